@@ -1,0 +1,3 @@
+"""A service manager for MCP servers."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,1 @@
+"""Run one program under bubblewrap. This is mechanism only: what to expose is the caller's job."""
