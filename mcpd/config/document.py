@@ -1,0 +1,110 @@
+"""A TOML file that knows which line each of its keys is on."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import tomlkit
+from tomlkit.exceptions import TOMLKitError
+from tomlkit.items import AoT, Table
+
+from mcpd.config import schema
+from mcpd.config.values import Key, Section
+from mcpd.text import one_line
+
+MAX_SIZE = 256 << 10
+MAX_PROBLEMS = 10
+_MARK = "mcpd-line-mark-4c1d"
+
+S = TypeVar("S", bound=Section)
+
+
+@dataclass(frozen=True)
+class Problem:
+    file: Path
+    line: int
+    cause: str
+    fix: str
+
+    def __str__(self) -> str:
+        return f"{one_line(f'{self.file}:{self.line}: {self.cause}')}\n  fix: {one_line(self.fix)}"
+
+
+class Invalid(Exception):
+    def __init__(self, *problems: Problem) -> None:
+        super().__init__("\n".join(map(str, problems)))
+        self.problems = problems
+
+
+class Document:
+    """Construction raises Invalid unless the file is TOML."""
+
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        self._text = self._read()
+        try:
+            self._data = tomlkit.parse(self._text).unwrap()
+        except TOMLKitError as error:
+            raise Invalid(self._syntax_problem(error)) from error
+
+    def decode(self, section: type[S]) -> S:
+        self.refuse(schema.faults(section, self._data))
+        return schema.convert(self._data, section)
+
+    def refuse(self, faults: list[schema.Fault]) -> None:
+        """Raise Invalid if there are any faults."""
+        if faults:
+            raise Invalid(*map(self.problem, faults[:MAX_PROBLEMS]))
+
+    def problem(self, fault: schema.Fault) -> Problem:
+        return Problem(self.file, self._line(fault.key), fault.cause, fault.fix)
+
+    def _read(self) -> str:
+        try:
+            if not self.file.is_file() or self.file.stat().st_size > MAX_SIZE:
+                cause = f"this is not a regular file of at most {MAX_SIZE >> 10} KiB"
+                raise Invalid(Problem(self.file, 1, cause, "replace it, or mend its link"))
+            return self.file.read_text(encoding="utf-8-sig")
+        except OSError as error:
+            cause = f"the file cannot be read: {error.strerror}"
+            raise Invalid(Problem(self.file, 1, cause, "check its permissions")) from error
+        except UnicodeDecodeError as error:
+            line = error.object.count(b"\n", 0, error.start) + 1
+            problem = Problem(self.file, line, "the file is not UTF-8", "save it as UTF-8")
+            raise Invalid(problem) from error
+
+    def _syntax_problem(self, error: TOMLKitError) -> Problem:
+        lines = self._text.split("\n")
+        line = min(getattr(error, "line", len(lines)), len(lines))
+        cause = re.sub(r"\.? at line \d+ col \d+$", "", str(error))
+        fix = 'write key = "value", with text in straight quotes that close on the same line'
+        if repeated := re.match(r'Key "(.+)" already exists', cause):
+            # tomlkit notices only at the end of the table.
+            mention = re.compile(rf"\s*\[?{re.escape(repeated[1])}\s*[]=]")
+            line = max((n for n in range(line) if mention.match(lines[n])), default=line - 1) + 1
+            fix = "keep one of the two"
+        elif odd := re.search(r"[\u201c\u201d\u2018\u2019\u00a0]", lines[line - 1]):
+            fix = f"replace the character U+{ord(odd[0]):04X} with a plain quote or space"
+        return Problem(self.file, line, f"this is not valid TOML: {cause}", fix)
+
+    def _line(self, key: Key) -> int:
+        """tomlkit keeps no positions, but it keeps the text: mark the item and look for it."""
+        if not key:
+            return 1
+        document = tomlkit.parse(self._text)
+        item: Any = document
+        for step in key:
+            parent, item = item, item[step]
+        while isinstance(item, dict | AoT) and item and not _has_header(item):
+            step = next(iter(item)) if isinstance(item, dict) else 0
+            parent, item = item, item[step]
+        if _has_header(item):
+            item.trivia.indent += _MARK
+        else:
+            parent[step] = _MARK
+        return document.as_string().partition(_MARK)[0].count("\n") + 1
+
+
+def _has_header(item: object) -> bool:
+    return isinstance(item, Table) and not item.is_super_table()

@@ -1,0 +1,35 @@
+"""`~` and `${...}` in a unit's values."""
+
+import re
+from pathlib import Path
+
+from mcpd.config.unit import Unit
+
+WORKSPACE = "${workspace}"
+_REFERENCE = re.compile(r"\$\$\{|\$\{[^}]*\}?")
+_ESCAPE = "$${"
+
+
+def references(template: str) -> list[str]:
+    return [found for found in _REFERENCE.findall(template) if found != _ESCAPE]
+
+
+def expand(template: str, user: Path, workspace: Path | None) -> str:
+    """Expand in one pass, so that a folder's name is never taken for a reference."""
+
+    def value(found: re.Match[str]) -> str:
+        if found[0] == _ESCAPE:
+            return "${"
+        assert found[0] == WORKSPACE and workspace, "loading and routing rule this out"
+        return str(workspace)
+
+    if template == "~" or template.startswith("~/"):
+        return str(user) + _REFERENCE.sub(value, template[1:])
+    return _REFERENCE.sub(value, template)
+
+
+def needs_workspace(unit: Unit) -> bool:
+    """Whether the unit runs apart for each workspace."""
+    return "workspace" in (unit.share, unit.home) or any(
+        WORKSPACE in references(template) for _, template in unit.templates()
+    )

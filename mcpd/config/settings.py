@@ -1,0 +1,43 @@
+"""The schema of mcpd.toml. docs/settings.md describes each key."""
+
+import ipaddress
+from typing import Annotated, ClassVar, Literal, NamedTuple
+from urllib.parse import urlsplit
+
+import msgspec
+
+from mcpd.config.values import Seconds, Section, Text, like
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+
+def loopback_address(listen: str) -> Address:
+    """Raises ValueError unless `listen` is a loopback address with a port."""
+    parts = urlsplit(f"//{listen}")
+    host = "127.0.0.1" if parts.hostname == "localhost" else parts.hostname or ""
+    if parts.port is None or not ipaddress.ip_address(host).is_loopback:
+        raise ValueError(listen)
+    return Address(host, parts.port)
+
+
+class Http(Section, frozen=True):
+    listen: Annotated[Text, like('"127.0.0.1:8931"')] = "127.0.0.1:8931"
+    auth: Literal["token", "same-user"] = "token"
+    session_timeout: Annotated[Seconds, like('"1h"')] = Seconds(3600)
+
+
+class Profile(Section, frozen=True):
+    UNSUPPORTED: ClassVar = ("mode", "ask")
+
+    units: Annotated[tuple[Text, ...], like('["github", "files"]')]
+    allow: Annotated[tuple[Text, ...], like('["files__read_*"]')] = ("*",)
+    deny: Annotated[tuple[Text, ...], like('["files__write_*"]')] = ()
+
+
+class Settings(Section, frozen=True):
+    path: Annotated[tuple[Text, ...], like('["~/.local/bin"]')] = ()
+    http: Http | None = None
+    profiles: dict[str, Profile] = msgspec.field(default_factory=dict)

@@ -1,0 +1,78 @@
+"""The schema of a unit file. docs/units.md describes each key."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, ClassVar, Literal
+
+import msgspec
+
+from mcpd.config.values import Bytes, Key, Seconds, Section, Text, like
+
+# Short and without "__", so that UNIT__NAME fits hosts' limits and names one unit only.
+NAME = re.compile(r"(?!.*[-_][-_])[A-Za-z0-9]([A-Za-z0-9_-]{0,30}[A-Za-z0-9])?")
+NAME_RULE = "at most 32 letters and digits, with single - or _ between them"
+
+
+class Files(Section, frozen=True):
+    read: Annotated[tuple[Text, ...], like('["~/notes"]')] = ()
+    write: Annotated[tuple[Text, ...], like('["${workspace}"]')] = ()
+    sockets: Annotated[bool, like("true")] = False
+
+
+class Limits(Section, frozen=True):
+    UNSUPPORTED: ClassVar = ("memory", "cpu", "tasks")
+
+    message: Annotated[Bytes, like('"64M"')] = Bytes(64 << 20)
+    start_timeout: Annotated[Seconds, like('"30s"')] = Seconds(30)
+    call_timeout: Annotated[Seconds, like('"10m"')] = Seconds(600)
+
+
+class Restart(Section, frozen=True):
+    burst: Annotated[int, like("5", ge=0, le=1000)] = 5
+    window: Annotated[Seconds, like('"5m"')] = Seconds(300)
+    delay: Annotated[Seconds, like('"100ms"')] = Seconds(0.1)
+    max_delay: Annotated[Seconds, like('"30s"')] = Seconds(30)
+
+
+class Tools(Section, frozen=True):
+    UNSUPPORTED: ClassVar = ("ask", "pin")
+
+    allow: Annotated[tuple[Text, ...], like('["read_*"]')] = ("*",)
+    deny: Annotated[tuple[Text, ...], like('["delete_*"]')] = ()
+
+
+class Unit(Section, frozen=True):
+    UNSUPPORTED: ClassVar = ("url", "headers", "network", "secrets")
+    MISPLACED: ClassVar = {
+        "args": 'put the arguments into the command: command = ["program", "argument"]',
+        "disabled": "write enabled = false",
+    }
+
+    command: Annotated[tuple[Text, ...], like('["program", "argument"]', min_length=1)]
+    description: Annotated[str, like('"What it is for"')] = ""
+    cwd: Annotated[Text | None, like('"${workspace}"')] = None
+    share: Literal["auto", "all", "workspace", "none"] = "auto"
+    start: Literal["on-demand", "always"] = "on-demand"
+    protocol: Literal["auto", "legacy", "modern"] = "auto"
+    home: Literal["unit", "workspace", "instance"] | None = None
+    enabled: Annotated[bool, like("false")] = True
+    env: dict[str, Annotated[Text | int | bool, like('"text"')]] = msgspec.field(
+        default_factory=dict
+    )
+    files: Files = Files()
+    limits: Limits = Limits()
+    restart: Restart = Restart()
+    tools: Tools = Tools()
+
+    def templates(self) -> Iterator[tuple[Key, str]]:
+        """Every value in which `~` and `${...}` are expanded, with its place."""
+        lists: dict[Key, tuple[str, ...]] = {
+            ("command",): self.command,
+            ("files", "read"): self.files.read,
+            ("files", "write"): self.files.write,
+        }
+        for place, words in lists.items():
+            yield from (((*place, index), word) for index, word in enumerate(words))
+        yield from ((("env", k), v) for k, v in self.env.items() if isinstance(v, str))
+        if self.cwd is not None:
+            yield ("cwd",), self.cwd

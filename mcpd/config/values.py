@@ -1,0 +1,47 @@
+"""The kinds of value that units and settings share."""
+
+import re
+from typing import Annotated, Any, ClassVar, Self
+
+import msgspec
+
+# No NUL: no command line, environment or path can hold one.
+Text = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00]*\Z")]
+
+# The way to a value: table names, a key, and perhaps an index.
+Key = tuple[str | int, ...]
+
+
+class Section(msgspec.Struct, frozen=True):
+    """A TOML table with fixed keys."""
+
+    # Keys that are refused because nothing enforces them yet.
+    UNSUPPORTED: ClassVar[tuple[str, ...]] = ()
+    # Keys that people bring from other formats, each with what to write instead.
+    MISPLACED: ClassVar[dict[str, str]] = {}
+
+
+def like(example: str, **constraints: Any) -> msgspec.Meta:
+    """Annotates a key with the example that an error about it offers as the fix."""
+    return msgspec.Meta(examples=[example], **constraints)
+
+
+class Seconds(float):
+    @classmethod
+    def parse(cls, value: object) -> Self:
+        scales = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+        return cls(_quantity(value, r"(ms|s|m|h|d)", scales, "ms, s, m, h or d"))
+
+
+class Bytes(int):
+    @classmethod
+    def parse(cls, value: object) -> Self:
+        scales: dict[str, float] = {"k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
+        return cls(_quantity(value, r"([kmg])(?:i?b)?", scales, "K, M or G"))
+
+
+def _quantity(value: object, suffix: str, scales: dict[str, float], suffixes: str) -> float:
+    found = re.fullmatch(rf"\s*(\d{{1,12}}(?:\.\d+)?) ?{suffix}\s*", str(value), re.IGNORECASE)
+    if not found or float(found[1]) == 0:
+        raise ValueError(f"expected a number above zero followed by {suffixes}")
+    return float(found[1]) * scales[found[2].lower()]

@@ -1,0 +1,1 @@
+"""The file policy: from a unit to exactly what its sandbox may see."""

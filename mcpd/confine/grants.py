@@ -1,0 +1,99 @@
+"""Resolves a unit's [files] grants, and refuses those that reach too far."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from mcpd.config.references import WORKSPACE, expand, references
+from mcpd.config.schema import Fault
+from mcpd.config.unit import Unit
+from mcpd.config.values import Key
+from mcpd.confine import known
+from mcpd.confine.paths import Trail, follow, holder
+from mcpd.confine.site import Refused, Site
+
+
+class Grant(NamedTuple):
+    key: Key
+    path: Path
+    links: dict[Path, str]
+    writable: bool
+    named: bool  # the unit spells this path out, so it lifts the protection of exactly this path
+
+
+def resolve(unit: Unit, site: Site, workspace: Path | None) -> Iterator[Grant]:
+    """Without a workspace, grants that mention one are left out. Raises Refused."""
+    for key, template in unit.templates():
+        if key[0] != "files" or (references(template) and not workspace):
+            continue
+        written = Path(expand(template, site.places.user, workspace))
+        try:
+            trail = follow(written)
+            trail.real.stat()
+        except OSError as error:
+            cause = f"cannot grant {written}: {error.strerror}"
+            raise Refused(Fault(key, cause, "create it, or remove the grant")) from error
+        writable = key[1] == "write"
+        objection = (
+            _out_of_bounds(trail.real, site)
+            or _unnamed_key_store(template, written, trail.real, site)
+            or _planted_link(trail, site, workspace)
+            or (_undermines_mcpd(trail.real, site) if writable else None)
+        )
+        if objection:
+            why, fix = objection
+            raise Refused(Fault(key, f"cannot grant {written}: {why}", fix))
+        named = template.rstrip("/") != WORKSPACE
+        yield Grant(key, trail.real, trail.links, writable, named)
+
+
+Objection = tuple[str, str] | None
+
+
+def _out_of_bounds(path: Path, site: Site) -> Objection:
+    if path == Path("/"):
+        return "that is the whole machine", 'grant "~" and any other folders by name'
+    if holder(path, known.RESERVED):
+        return "every sandbox has its own", "remove the grant"
+    if holder(path, site.sealed) or path == site.places.config.resolve():
+        return "it belongs to mcpd or to the session's services", "remove the grant"
+    return None
+
+
+def _unnamed_key_store(template: str, written: Path, path: Path, site: Site) -> Objection:
+    store = holder(path, site.key_stores)
+    if store is None:
+        return None
+    spelled = holder(Path(os.path.normpath(written)), (store, site.key_stores[store]))
+    if spelled and not references(template):
+        return None
+    return f"it leads into the key store {store}", f"grant {path} by name if you mean that"
+
+
+def _planted_link(trail: Trail, site: Site, workspace: Path | None) -> Objection:
+    """A link that a server or a cloned repository could have made must not widen a grant."""
+    untrusted = {*site.server_writable, *([workspace] if workspace else [])}
+    for link in trail.links:
+        if link.parent == site.user:  # no grant can write to the home folder itself
+            continue
+        for folder in untrusted:
+            if holder(link, [folder]) and not holder(trail.real, [folder]):
+                why = f"the link {link} leads out of {folder}, where others can put links"
+                return why, f"grant {trail.real} by name if you mean that"
+    return None
+
+
+def _undermines_mcpd(path: Path, site: Site) -> Objection:
+    if holder(path, site.installation):
+        return "mcpd runs from there", "grant it for reading only"
+    for link in site.anchors:
+        # A grant of the home folder, or of one above it, covers none of its hidden entries.
+        shielded = holder(site.user, [path]) and holder(link, [site.user])
+        if holder(link, [path]) and not (shielded and _hidden_at_home(link, site.user)):
+            return f"the server could redirect mcpd's link {link}", "grant a narrower folder"
+    return None
+
+
+def _hidden_at_home(path: Path, user: Path) -> bool:
+    return path.parent == user or path.relative_to(user).parts[0].startswith(".")

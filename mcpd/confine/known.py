@@ -1,0 +1,54 @@
+"""Well-known paths, by what the file policy does with them."""
+
+from pathlib import Path
+
+# Shown read-only to every server.
+SYSTEM = tuple(map(Path, ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")))
+SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
+ETC = tuple(
+    Path("/etc", name)
+    for name in (
+        *("alternatives", "ld.so.cache", "localtime", "timezone", "os-release", "mime.types"),
+        *("protocols", "services", "fonts", "ssl/certs", "ssl/openssl.cnf", "crypto-policies"),
+        *("pki/ca-trust", "pki/tls/certs", "pki/tls/cert.pem", "pki/tls/openssl.cnf"),
+    )
+)
+
+# Every sandbox has its own of these, so they cannot be granted.
+PRIVATE_HOME = Path("/mcpd/home")
+RESERVED = tuple(map(Path, ("/proc", "/sys", "/dev", "/mcpd")))
+
+# A bus or a service manager runs commands for whoever connects.
+BUSES = tuple(map(Path, ("/run/dbus", "/run/systemd", "/run/user")))
+
+# Under the home folder; hidden unless a grant names them. Hosts' files are here for their tokens.
+KEY_STORES = (
+    *(".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".password-store", ".pki"),
+    *(".netrc", ".npmrc", ".pypirc", ".pgpass", ".git-credentials", ".vault-token"),
+    *(".cargo/credentials.toml", ".config/gcloud", ".config/gh", ".config/git/credentials"),
+    *(".config/op", ".config/rclone", ".config/sops", ".cache/huggingface/token"),
+    *(".local/share/keyrings", ".local/share/kwalletd", "snap", ".var/app"),
+    *(".mozilla", ".config/mozilla", ".config/google-chrome", ".config/chromium"),
+    *(".config/BraveSoftware", ".config/microsoft-edge"),
+    *(".claude.json", ".claude/.credentials.json", ".codex", ".gemini", ".copilot", ".codeium"),
+    *(".cursor/mcp.json", ".config/Claude", ".config/Code", ".config/zed", ".config/opencode"),
+)
+
+# Wherever these names occur under a write grant, git, an editor, a shell or a host runs them.
+EXECUTED = frozenset(
+    (
+        *(".git", ".hg", ".githooks", ".husky", ".pre-commit-config.yaml", ".envrc"),
+        *(".vscode", ".idea", ".zed", ".devcontainer"),
+        *(".mcp.json", ".claude", ".cursor", ".codex", ".gemini", ".windsurf"),
+        *(".opencode", "opencode.json", "opencode.jsonc"),
+    )
+)
+# Under the home folder, and run by the session. Any of them may be a link into a granted folder.
+EXECUTED_AT_HOME = (
+    *(".profile", ".bashrc", ".bash_profile", ".zshrc", ".zshenv", ".zprofile", ".gitconfig"),
+    *(".config/autostart", ".config/systemd", ".config/environment.d", ".config/fish"),
+    *(".config/git", ".local/bin", ".local/lib", ".local/share/applications", "bin"),
+    *(".local/share/systemd", ".local/share/dbus-1"),
+)
+# Too large to search for EXECUTED names, and no tool is opened there.
+DEPENDENCY_FOLDERS = frozenset(("node_modules", "site-packages", "__pycache__"))

@@ -1,0 +1,156 @@
+"""Puts the file policy together: a unit goes in, the description of its sandbox comes out."""
+
+import os
+import pwd
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from mcpd.config.references import expand
+from mcpd.config.schema import Fault
+from mcpd.config.unit import Unit
+from mcpd.confine import grants, guards, known
+from mcpd.confine.grants import Grant
+from mcpd.confine.layout import Access, Layout, access_at, lay_out
+from mcpd.confine.paths import follow, holder, real
+from mcpd.confine.runtime import Runtime
+from mcpd.confine.site import Refused, Site
+from mcpd_sandbox.launch import Spec
+from mcpd_sandbox.mounts import Bind, Blank, File, Link, Mount, Scratch
+
+MAX_MOUNTS = 2000  # bubblewrap takes 9,000 arguments, and time that grows with the square
+_SCRATCH_SIZE = 1 << 30
+_TMP = Path("/tmp")
+
+
+@dataclass(frozen=True)
+class Plan:
+    spec: Spec
+    layout: Layout
+    folders: tuple[Path, ...]  # the granted folders, for a server that asks for roots
+
+    def shows(self, path: Path) -> bool:
+        return access_at(self.layout, path) is not Access.HIDDEN
+
+
+def plan(unit: Unit, site: Site, workspace: Path | None, home: Path) -> Plan:
+    """Reads the disk, perhaps for seconds, and changes nothing. Raises Refused."""
+
+    def expanded(template: str) -> str:
+        return expand(template, site.places.user, workspace)
+
+    command = [expanded(word) for word in unit.command]
+    runtime = Runtime(command, site)
+    granted = list(grants.resolve(unit, site, workspace))
+    system = [follow(path) for path in (*known.SYSTEM, *known.ETC) if path.exists()]
+    links = dict(runtime.links)
+    for each in [*(trail.links for trail in system), *(grant.links for grant in granted)]:
+        links |= each
+    layout = _layout(granted, {trail.real for trail in system}, runtime.code, site, links)
+
+    cwd = real(expanded(unit.cwd)) if unit.cwd else known.PRIVATE_HOME
+    if unit.cwd and not (cwd.is_dir() and any(holder(cwd, [g.path]) for g in granted)):
+        cause = f"the working directory {cwd} is not a folder that the unit is granted"
+        raise Refused(Fault(("cwd",), cause, f'add "{unit.cwd}" to read or write in [files]'))
+
+    name = _user_name()
+    environment = {
+        "HOME": str(known.PRIVATE_HOME),
+        "USER": name,
+        "LANG": "C.UTF-8",
+        "PATH": ":".join(dict.fromkeys([*runtime.path, *known.SYSTEM_PATH])),
+        **runtime.environment,
+        **{k: expanded(v) if isinstance(v, str) else str(v).lower() for k, v in unit.env.items()},
+    }
+    spec = Spec(
+        command=[str(runtime.program), *command[1:]],
+        environment=environment,
+        cwd=cwd,
+        mounts=[Bind(known.PRIVATE_HOME, home, writable=True), *_mounts(layout, links, name)],
+        # With no grant there is no outside socket to reach, and some runtimes need their own.
+        unix_sockets=unit.files.sockets or not granted,
+    )
+    return Plan(spec, layout, tuple(dict.fromkeys(g.path for g in granted if g.path.is_dir())))
+
+
+def _layout(
+    granted: list[Grant], system: set[Path], code: set[Path], site: Site, links: dict[Path, str]
+) -> Layout:
+    """Adds to `links` those that stand in a granted home folder."""
+    named = {grant.path for grant in granted if grant.named}
+    secret = {*site.sealed, real(site.places.config), *site.key_stores.keys() - named}
+    shown = {grant.path: grant for grant in sorted(granted, key=lambda grant: grant.writable)}
+    if over_home := holder(site.user, sorted(shown, reverse=True)):
+        for entry in site.user.glob("[!.]*"):
+            if entry.is_symlink():
+                links[entry] = os.readlink(entry)
+            elif entry not in shown:
+                shown[entry] = shown[over_home]._replace(path=entry)
+    hide = frozenset(path for path in {*secret, site.user} if os.path.lexists(path))
+
+    write = [grant for grant in shown.values() if grant.writable]
+    guard = {*code, *site.executed}
+    for grant in write:
+        guard.update(_executed(grant, hide))
+    guard = (guard - {grant.path for grant in write if grant.path in named}) | site.installation
+
+    layout = lay_out(
+        read=[*system, *code, *(path for path, grant in shown.items() if not grant.writable)],
+        write=[grant.path for grant in write],
+        hide=hide,
+        guard=filter(os.path.lexists, guard),
+    )
+    if len(layout) > MAX_MOUNTS:
+        cause = f"protecting what lies under the grants would take over {MAX_MOUNTS} mounts"
+        raise Refused(Fault(("files",), cause, "grant narrower folders, or ${workspace}"))
+    return layout
+
+
+def _executed(grant: Grant, hidden: frozenset[Path]) -> list[Path]:
+    if grant.path in hidden:
+        return []
+    if not grant.named and grant.path.name in known.EXECUTED:
+        return [grant.path]
+    try:
+        return list(guards.executed_under(grant.path, hidden))
+    except guards.TooLarge:
+        cause = f"{grant.path} holds over {guards.MAX_FOLDERS:,} folders, too many to protect"
+        raise Refused(Fault(grant.key, cause, "grant narrower folders, or ${workspace}")) from None
+
+
+def _mounts(layout: Layout, links: dict[Path, str], user_name: str) -> Iterator[Mount]:
+    for path, access in layout.items():
+        if access is not Access.HIDDEN:
+            yield Bind(path, path, writable=access is Access.WRITE)
+        elif path.is_dir():
+            yield Blank(path)
+        else:
+            yield Bind(path, Path(os.devnull))  # binds forbid devices, so it cannot be opened
+
+    made: list[Mount] = [Link(link, to) for link, to in links.items()]
+    made += [File(Path("/etc", name), text.encode()) for name, text in _etc(user_name).items()]
+    made += [Scratch(_TMP, _SCRATCH_SIZE), Scratch(Path("/dev/shm"), _SCRATCH_SIZE)]
+    yield from (mount for mount in made if access_at(layout, mount.path) is Access.HIDDEN)
+
+    # A write beside a grant under /tmp must fail, not vanish into the private /tmp.
+    tops = {Path(*p.parts[:3]) for p in (*layout, *links) if holder(p.parent.parent, [_TMP])}
+    for top in tops - layout.keys():
+        if access_at(layout, top) is Access.HIDDEN:
+            yield Blank(top)
+
+
+def _etc(user_name: str) -> dict[str, str]:
+    uid, gid = os.getuid(), os.getgid()
+    return {
+        "passwd": f"{user_name}:x:{uid}:{gid}::{known.PRIVATE_HOME}:/bin/sh\n",
+        "group": f"{user_name}:x:{gid}:\n",
+        "hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
+        "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
+    }
+
+
+def _user_name() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:  # containers often run under a uid with no entry
+        return "user"

@@ -1,0 +1,76 @@
+"""What can be said about a unit's confinement without starting it or knowing a workspace."""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from mcpd.config.references import expand, references
+from mcpd.config.schema import Fault
+from mcpd.config.unit import Unit
+from mcpd.confine import grants, known
+from mcpd.confine.paths import holder, real
+from mcpd.confine.plan import plan
+from mcpd.confine.runtime import Runtime, locate, script_of
+from mcpd.confine.site import Site
+
+_ANY_HOME = Path("/")
+
+
+def _command(unit: Unit, site: Site, workspace: Path | None) -> list[str]:
+    """The command up to its first word that needs a workspace which is not known."""
+    words = []
+    for word in unit.command:
+        if references(word) and not workspace:
+            break
+        words.append(expand(word, site.places.user, workspace))
+    return words
+
+
+def code_version(unit: Unit, site: Site, workspace: Path | None) -> list[int]:
+    """Numbers that change when the command's program or script is replaced. Raises Refused."""
+    command = _command(unit, site, workspace)
+    files = filter(None, (locate(command[0], site), script_of(command))) if command else ()
+    return [file.stat().st_ctime_ns for file in files]
+
+
+def check_quickly(unit: Unit, site: Site) -> None:
+    """Raise Refused if the program is missing or a grant is out of bounds."""
+    code_version(unit, site, None)
+    list(grants.resolve(unit, site, None))
+
+
+def check_fully(unit: Unit, site: Site) -> None:
+    """Raise Refused if any part of the unit that needs no workspace would stop a start."""
+    if any(references(template) for _, template in unit.templates()):
+        _code(unit, site)
+    else:
+        plan(unit, site, None, _ANY_HOME)
+
+
+def _code(unit: Unit, site: Site) -> set[Path]:
+    command = _command(unit, site, None)
+    return Runtime(command, site).code if command else set()
+
+
+def warnings(units: Mapping[str, Unit], site: Site) -> Iterator[tuple[str, Fault]]:
+    """Things that work as written but are unlikely to be meant. The units must pass the checks."""
+    code = {name: _code(unit, site) for name, unit in units.items()}
+    for name, unit in units.items():
+        granted = list(grants.resolve(unit, site, None))
+        for grant in (grant for grant in granted if grant.writable):
+            for other in sorted(units.keys() - {name}):
+                if any(_overlaps(grant.path, path, site) for path in code[other]):
+                    cause = f'writing to {grant.path} can change the code of the unit "{other}"'
+                    yield name, Fault(grant.key, cause, "narrow the grant, or move that code")
+        visible = [*known.SYSTEM, *known.RESERVED, *code[name], *(g.path for g in granted)]
+        for index, word in enumerate(_command(unit, site, None)):
+            exists = os.path.isabs(word) and os.path.exists(word)
+            if index and exists and not holder(real(word), visible):
+                cause = f"the command names {word}, which the server cannot see"
+                fix = f'add "{unit.command[index]}" to read or write in [files]'
+                yield name, Fault(("command", index), cause, fix)
+
+
+def _overlaps(grant: Path, code: Path, site: Site) -> bool:
+    hidden_at_home = holder(site.user, [grant]) and str(code).startswith(f"{site.user}/.")
+    return not hidden_at_home and bool(holder(code, [grant]) or holder(grant, [code]))

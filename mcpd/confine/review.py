@@ -1,0 +1,45 @@
+"""Everything that `mcpd check` looks for: the daemon's own checks, and slower ones."""
+
+from dataclasses import dataclass, field
+
+from mcpd.config.document import Document, Problem
+from mcpd.config.schema import Fault
+from mcpd.confine import preflight
+from mcpd.confine.site import Refused
+from mcpd.confine.survey import survey
+from mcpd.places import Places
+
+
+@dataclass
+class Found:
+    errors: list[Problem]
+    warnings: list[Problem] = field(default_factory=list)
+
+
+@dataclass
+class Findings:
+    settings: Found
+    units: dict[str, Found]
+
+
+def review(places: Places) -> Findings:
+    surveyed = survey(places)
+    units = {name: Found(list(each.problems)) for name, each in surveyed.units.items()}
+    sound = {}
+    for name, declared in surveyed.units.items():
+        if declared.unit and declared.unit.enabled:
+            try:
+                preflight.check_fully(declared.unit, surveyed.site)
+                sound[name] = declared.unit
+            except Refused as refusal:
+                units[name].errors += declared.refused(refusal).problems
+    for name, fault in preflight.warnings(sound, surveyed.site):
+        if document := surveyed.units[name].document:
+            units[name].warnings.append(document.problem(fault))
+
+    settings = Found(list(surveyed.settings_problems))
+    for name, profile in surveyed.settings.profiles.items():
+        for unit in sorted(set(profile.units) - units.keys()):
+            fault = Fault(("profiles", name, "units"), f'there is no unit "{unit}"', "correct it")
+            settings.warnings.append(Document(places.settings).problem(fault))
+    return Findings(settings, units)

@@ -1,0 +1,75 @@
+"""The facts about this user and machine that every unit's file policy rests on."""
+
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import mcpd
+import mcpd_sandbox
+from mcpd.config.references import expand, references
+from mcpd.config.schema import Fault
+from mcpd.config.settings import Settings
+from mcpd.config.unit import Unit
+from mcpd.confine import known
+from mcpd.confine.paths import follow, real
+from mcpd.places import Places
+
+
+class Refused(Exception):
+    """The unit cannot be confined as it is written."""
+
+    def __init__(self, fault: Fault) -> None:
+        super().__init__(f"{fault.cause}; fix: {fault.fix}")
+        self.fault = fault
+
+
+@dataclass(frozen=True)
+class Site:
+    """All paths but `search_path` are real ones."""
+
+    places: Places
+    user: Path
+    search_path: tuple[str, ...]
+    sealed: frozenset[Path]  # no grant reaches these
+    key_stores: Mapping[Path, Path]  # each with the path by which the user knows it
+    installation: frozenset[Path]  # no grant writes to these
+    anchors: frozenset[Path]  # links by which mcpd finds its own files
+    executed: frozenset[Path]
+    server_writable: frozenset[Path]  # any unit's server may have planted links in these
+
+    @classmethod
+    def survey(cls, places: Places, settings: Settings, units: Mapping[Path, Unit | None]) -> Self:
+        user = places.user
+        folders = [
+            *(expand(folder.replace("${", "$${"), user, None) for folder in settings.path),
+            *filter(os.path.isabs, os.environ.get("PATH", "").split(":")),
+            *(str(user / ".local/bin"), *known.SYSTEM_PATH),
+        ]
+        # A unit file may be a link into a folder of dotfiles that some unit is granted.
+        own = [places.units, places.settings, places.state, places.cache, places.socket, *units]
+        sealed = [*own, *known.BUSES, user / ".local/state/mcpd", user / ".config/mcpd/units"]
+        if runtime := os.environ.get("XDG_RUNTIME_DIR"):
+            sealed.append(Path(runtime, "bus"))
+        code = [Path(package.__path__[0]) for package in (mcpd, mcpd_sandbox)]
+        code += map(Path, (sys.prefix, sys.base_prefix))
+        return cls(
+            places=places,
+            user=real(user),
+            search_path=tuple(dict.fromkeys(folders)),
+            sealed=frozenset(map(real, sealed)),
+            key_stores={real(user / name): user / name for name in known.KEY_STORES},
+            installation=frozenset(map(real, code)),
+            anchors=frozenset(
+                link for path in own + code if path.exists() for link in follow(path).links
+            ),
+            executed=frozenset(real(user / path) for path in (*folders, *known.EXECUTED_AT_HOME)),
+            server_writable=frozenset(
+                real(expand(grant, user, None))
+                for unit in units.values()
+                for grant in (unit.files.write if unit else ())
+                if not references(grant)
+            ),
+        )

@@ -1,0 +1,30 @@
+"""Which folder is a host's project."""
+
+import os
+from pathlib import Path
+
+from mcpd.confine import known
+from mcpd.confine.paths import holder, real
+
+HOW_TO_GIVE = "start the host in a project folder, or pass `--workspace DIR` to `mcpd connect`"
+
+
+def named(folder: str, user: Path) -> Path:
+    """A workspace that the user chose. Raises ValueError, saying why it cannot be one."""
+    path = real(folder)
+    if not (os.path.isabs(folder) and os.path.isdir(path)):
+        raise ValueError(f"the workspace {folder} is not a folder")
+    if holder(user, [path]):
+        raise ValueError(f"the workspace {folder} is the home folder or above it; name a project")
+    return path
+
+
+def guessed(folder: str | Path | None, user: Path) -> Path | None:
+    """A folder that only a host suggests. Hosts are often started in no project at all."""
+    try:
+        path = named(str(folder), user)
+    except ValueError:
+        return None
+    shared = (Path("/tmp"), Path("/var/tmp"), *(user / n for n in (".config", ".local", ".cache")))
+    system = (*known.SYSTEM, *known.RESERVED, Path("/etc"))
+    return None if path in shared or (holder(path, system) and not holder(path, [user])) else path

@@ -1,0 +1,95 @@
+"""Where mcpd keeps its files."""
+
+import contextlib
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from mcpd import address, files
+
+# What the user's shell says and a host may strip.
+_SHELL_VARIABLES = ("PATH", *address.XDG_VARIABLES)
+
+
+@dataclass(frozen=True)
+class Places:
+    home: str | None
+    user: Path
+    config: Path
+    state: Path
+    cache: Path
+    run: Path
+
+    @classmethod
+    def find(cls, home: str | None) -> Self:
+        user, run = Path(address.user_home()), Path(address.socket_folder(home))
+        if home:
+            return cls(home, user, run, run / "state", run / "cache", run)
+
+        def xdg(variable: str, default: str) -> Path:
+            value = os.environ.get(variable, "")
+            return (Path(value) if os.path.isabs(value) else user / default) / "mcpd"
+
+        return cls(
+            home,
+            user,
+            xdg("XDG_CONFIG_HOME", ".config"),
+            xdg("XDG_STATE_HOME", ".local/state"),
+            xdg("XDG_CACHE_HOME", ".cache"),
+            run,
+        )
+
+    @property
+    def units(self) -> Path:
+        return self.config / "units"
+
+    @property
+    def settings(self) -> Path:
+        return self.config / "mcpd.toml"
+
+    @property
+    def socket(self) -> Path:
+        return self.run / address.SOCKET
+
+    @property
+    def lock(self) -> Path:
+        return self._beside_socket / "daemon.lock"
+
+    @property
+    def tokens(self) -> Path:
+        return self.state / "tokens.json"
+
+    @property
+    def daemon_log(self) -> Path:
+        return self.state / "daemon.log"
+
+    @property
+    def logs(self) -> Path:
+        return self.state / "logs"
+
+    def log(self, unit: str) -> Path:
+        return self.logs / f"{unit}.log"
+
+    @property
+    def _beside_socket(self) -> Path:
+        return self.state if self.home else self.run
+
+    def remember_shell(self) -> None:
+        """Note this shell's PATH and XDG folders for a daemon that a host starts later."""
+        record = self._beside_socket / "shell.json"
+        seen = {name: os.environ[name] for name in _SHELL_VARIABLES if name in os.environ}
+        content = json.dumps(seen).encode()
+        with contextlib.suppress(OSError):  # a convenience must not fail the command
+            if self.config.is_dir() and not (record.exists() and record.read_bytes() == content):
+                files.replace(record, content)
+
+    def recall_shell(self) -> Self:
+        """Put what `remember_shell` noted into the environment, and find the places anew."""
+        with contextlib.suppress(OSError, ValueError):
+            seen = json.loads((self._beside_socket / "shell.json").read_bytes())
+            for name in _SHELL_VARIABLES:
+                os.environ.pop(name, None)
+            os.environ.update(seen)
+        return self.find(self.home)
