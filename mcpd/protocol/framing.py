@@ -1,0 +1,61 @@
+"""One message a line, however the bytes arrive. The shim imports this."""
+
+import json
+import re
+
+MAX_HOST_MESSAGE = 64 << 20
+TOO_LARGE = f"the message is over mcpd's limit of {MAX_HOST_MESSAGE >> 20} MiB"
+
+_EDGE = 1024
+_ID = rb'"id"\s*:\s*(-?(?:0|[1-9]\d{0,18})(?![\d.eE])|"[ !#-\[\]-~]{0,200}")'
+_ID_FIRST = rb'\s*\{(?:\s*"(?:jsonrpc|method)"\s*:\s*"[^"\\]*"\s*,)*\s*' + _ID
+_ID_LAST = _ID + rb'(?:\s*,\s*"jsonrpc"\s*:\s*"2.0")?\s*\}\s*$'
+
+
+class Oversized(bytes):
+    """The two ends of a line that was over the limit."""
+
+
+class LineSplitter:
+    """Time is linear in the input, and little more than `limit` bytes are ever held."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self._pieces: list[bytes] = []
+        self._length = 0  # of the unfinished line, counting what was thrown away
+
+    @property
+    def overflowing(self) -> bool:
+        return self._length > self.limit
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        """The lines that `chunk` completes, without their newlines."""
+        lines = chunk.split(b"\n")
+        rest = lines.pop()
+        if len(chunk) > self.limit:
+            lines = [self._finish(line) for line in lines]
+        elif self._length and lines:
+            lines[0] = self._finish(lines[0])
+        if rest:
+            self._extend(rest)
+        return lines
+
+    def _extend(self, piece: bytes) -> None:
+        self._pieces.append(piece)
+        self._length += len(piece)
+        if self.overflowing:
+            ends = b"".join(self._pieces[:_EDGE])[:_EDGE], b"".join(self._pieces[-_EDGE:])[-_EDGE:]
+            self._pieces = list(ends)
+
+    def _finish(self, end: bytes) -> bytes:
+        self._extend(end)
+        line = b"".join(self._pieces)
+        overflowed, self._pieces, self._length = self.overflowing, [], 0
+        return Oversized(line) if overflowed else line
+
+
+def guess_id(line: bytes) -> int | str | None:
+    """The id at either end of a line that cannot be parsed, so that its request can be answered."""
+    found = re.match(_ID_FIRST, line[:_EDGE]) or re.search(_ID_LAST, line[-_EDGE:])
+    ident: int | str | None = json.loads(found[1]) if found else None
+    return ident

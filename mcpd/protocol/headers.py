@@ -1,0 +1,84 @@
+"""The HTTP headers that mirror a modern request. An intermediary may have acted on them."""
+
+import base64
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from mcpd.protocol.messages import HEADER_MISMATCH, Fields, Json, Message, RpcError, get
+from mcpd.protocol.revisions import CAPABILITIES_KEY, VERSION_KEY
+
+Headers = Mapping[str, str]  # by lower-case name
+
+_NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
+_NAMED_BY |= dict.fromkeys(("tasks/get", "tasks/update", "tasks/cancel"), "taskId")
+
+
+class Mirror(NamedTuple):
+    """An argument that a tool's schema wants repeated in a header."""
+
+    header: str
+    path: tuple[str, ...]
+
+
+def check_envelope(message: Message, meta: Fields, headers: Headers) -> None:
+    """Raises RpcError. An incomplete envelope is left for the router to name."""
+    version = get(meta, VERSION_KEY, str)
+    if version is None or CAPABILITIES_KEY not in meta:
+        return
+    _compare("mcp-protocol-version", headers.get("mcp-protocol-version"), version)
+    _compare("mcp-method", headers.get("mcp-method"), message.method)
+    if (name := get(message.params, _NAMED_BY.get(message.method or "", ""), str)) is not None:
+        _compare("mcp-name", _decoded(headers, "mcp-name"), name)
+
+
+def mirrors_of(tool: Fields) -> tuple[Mirror, ...]:
+    if b"x-mcp-header" not in bytes(tool["inputSchema"]):
+        return ()
+    return tuple(_mirrors(get(tool, "inputSchema", Json), ()))
+
+
+def _mirrors(schema: object, path: tuple[str, ...]) -> Iterator[Mirror]:
+    if isinstance(schema, dict):
+        if path and isinstance(name := schema.get("x-mcp-header"), str):
+            yield Mirror(f"mcp-param-{name.lower()}", path)
+        if isinstance(properties := schema.get("properties"), dict):
+            for key, inner in properties.items():
+                yield from _mirrors(inner, (*path, key))
+
+
+def check_arguments(mirrors: tuple[Mirror, ...], params: Fields, headers: Headers) -> None:
+    """Raises RpcError."""
+    arguments = get(params, "arguments", Json)
+    for header, path in mirrors:
+        value: object = arguments
+        for key in path:
+            value = value.get(key) if isinstance(value, dict) else None
+        sent: object = _decoded(headers, header)
+        if isinstance(value, bool):
+            value = str(value).lower()
+        elif isinstance(value, int | float) and isinstance(sent, str):
+            sent = _number(sent)
+        _compare(header, sent, value)
+
+
+def _number(text: str) -> object:
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def _decoded(headers: Headers, name: str) -> str | None:
+    value = headers.get(name)
+    if value is None or not (value.startswith("=?base64?") and value.endswith("?=")):
+        return value
+    try:
+        return base64.b64decode(value[9:-2], validate=True).decode()
+    except ValueError:
+        raise RpcError(HEADER_MISMATCH, f"the header {name} is not valid base64") from None
+
+
+def _compare(name: str, sent: object, body: object) -> None:
+    if sent != body:
+        how = "is missing" if sent is None else "does not match the body"
+        raise RpcError(HEADER_MISMATCH, f"the header {name} {how}")

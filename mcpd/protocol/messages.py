@@ -1,0 +1,112 @@
+"""JSON-RPC messages whose bodies stay as bytes, so that relaying them is cheap and lossless."""
+
+import functools
+from typing import Any, TypeVar, overload
+
+import msgspec
+from msgspec import UNSET, Raw, UnsetType
+
+Id = int | str
+Fields = dict[str, Raw]  # a JSON object, parsed one level deep
+Json = dict[str, Any]  # a JSON object, parsed whole
+
+T = TypeVar("T")
+
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
+RESOURCE_NOT_FOUND = -32002  # legacy
+HEADER_MISMATCH = -32020
+MISSING_CAPABILITY = -32021
+UNSUPPORTED_VERSION = -32022
+URL_ELICITATION_REQUIRED = -32042  # 2025-11-25
+UNAVAILABLE = -31000  # mcpd's own, outside the range that JSON-RPC reserves
+
+encode = msgspec.json.Encoder().encode
+
+
+class Message(msgspec.Struct, tag_field="jsonrpc", tag="2.0", omit_defaults=True, gc=False):
+    """A request, notification or response. The shim relies on the order of these fields."""
+
+    id: Id | UnsetType | None = UNSET
+    method: str | None = None
+    params: Fields | None = None
+    result: Fields | None = None
+    error: Fields | None = None
+
+    def line(self) -> bytes:
+        return _encode_lines((self,))
+
+
+_encode_lines = msgspec.json.Encoder().encode_lines
+
+
+class RpcError(Exception):
+    """Something to answer with a JSON-RPC error. `ident` is the request's id, where it is known."""
+
+    def __init__(self, code: int, text: str, data: object = None, ident: Id | None = None) -> None:
+        super().__init__(text)
+        self.code = code
+        self.data = data
+        self.ident = ident
+
+    def fields(self) -> Fields:
+        return pack(code=self.code, message=str(self), data=self.data)
+
+    def response(self) -> Message:
+        return Message(id=self.ident, error=self.fields())
+
+
+def raw(value: object) -> Raw:
+    return Raw(encode(value))
+
+
+def pack(**values: object) -> Fields:
+    """Fields from plain values, leaving out those that are None."""
+    return {key: raw(value) for key, value in values.items() if value is not None}
+
+
+@overload
+def get(fields: Fields | None, key: str, kind: type[T]) -> T | None: ...
+@overload
+def get(fields: Fields | None, key: str, kind: object) -> Any: ...
+def get(fields: Fields | None, key: str, kind: object) -> Any:
+    """A field's value, or None if it is absent or of another type."""
+    if not fields or (value := fields.get(key)) is None:
+        return None
+    try:
+        return _decoder(kind).decode(value)
+    except (msgspec.DecodeError, RecursionError):
+        return None
+
+
+@functools.cache
+def _decoder(kind: object) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(kind)
+
+
+def require(fields: Fields, key: str) -> str:
+    """A string parameter. Raises RpcError."""
+    value = get(fields, key, str)
+    if value is None:
+        raise RpcError(INVALID_PARAMS, f'"{key}" must be a string')
+    return value
+
+
+def put_last(fields: Fields, key: str, value: object) -> None:
+    """Write a value that policy has read, so that the server reads the same one.
+
+    It goes last because Go's decoder takes "Name" for "name", and keeps the last of them.
+    """
+    fields.pop(key, None)
+    fields[key] = raw(value)
+
+
+def error_text(error: Fields | None) -> str:
+    return f"{get(error, 'message', str)} (error {get(error, 'code', int)})"
+
+
+def text_block(text: str) -> Json:
+    return {"type": "text", "text": text}

@@ -1,0 +1,160 @@
+"""A unit in one workspace, as the router sees it: a catalogue, and instances on demand."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import trio
+
+from mcpd.config.unit import Unit
+from mcpd.protocol.capabilities import deliverable
+from mcpd.protocol.messages import Json
+from mcpd.protocol.revisions import Client, Era
+from mcpd.router import tasks
+from mcpd.router.background import Background
+from mcpd.router.call import Call
+from mcpd.router.caller import Caller, View
+from mcpd.router.catalogue import Catalogue
+from mcpd.router.listing import Listing
+from mcpd.router.upstream import Upstream
+from mcpd.supervisor import machine, sharing
+from mcpd.supervisor.instance import Blame
+from mcpd.supervisor.journal import Journal
+from mcpd.supervisor.service import Service, Transport, Unavailable
+from mcpd.supervisor.sharing import NEUTRAL, Terms
+
+# Told of a backend, the capability whose list it announced as changed, and who that concerns.
+OnChange = Callable[["Backend", str | None, list[Caller] | None], None]
+
+CATALOGUE_PATIENCE = 4  # hosts give up on a first list after 5 s
+
+
+class Backend:
+    def __init__(
+        self,
+        name: str,
+        unit: Unit,
+        workspace: Path | None,
+        catalogue: Catalogue,
+        journal: Journal,
+        transport: Transport,
+        background: Background,
+        on_change: OnChange,
+    ) -> None:
+        self.name = name
+        self.unit = unit
+        self.workspace = workspace
+        self.catalogue = catalogue
+        self.spawn = background.spawn
+        self.on_change = on_change
+        self.service = Service[Caller, Upstream](
+            name, unit, journal, transport, lambda run: Upstream(self, run), background.nursery
+        )
+        self.service.speaks = catalogue.speaks
+        self.problem: str | None = None  # why it has no catalogue
+        self.catalogue_due = 0.0
+        self._attempt: trio.Event | None = None
+        self._waiting: dict[Caller, list[Call]] = {}
+
+    def declared(self, caller: Caller, client: Client, *, modern_server: bool) -> Json:
+        """The client capabilities that a server hears on this host's behalf."""
+        return deliverable(
+            client,
+            apps=not caller.view.merged,
+            modern_server=modern_server,
+            own_roots=bool(self.unit.files.read or self.unit.files.write),
+        )
+
+    def _terms(self, caller: Caller) -> Terms:
+        client = caller.client
+        return Terms(Era.of(client.revision), self.declared(caller, client, modern_server=False))
+
+    def upstream_for(self, caller: Caller) -> Upstream | None:
+        """The instance that serves this host, or else a shared one that would."""
+        if upstream := self.service.serving.get(caller):
+            return upstream
+        run = self.service.joinable(self._terms(caller))
+        return run.attendant if run and run.ready else None
+
+    def listing_for(self, caller: Caller) -> Listing | None:
+        if upstream := self.upstream_for(caller):
+            return upstream.lists.listing
+        terms = sharing.settle(self.unit, self.service.speaks, self._terms(caller))
+        return self.catalogue.listing(terms)
+
+    def cataloguing(self) -> trio.Event | None:
+        """Start the unit once, if it was never catalogued. The event marks that attempt's end."""
+        if self.catalogue:
+            return None
+        if self._attempt is None:
+            self._attempt = trio.Event()
+            self.catalogue_due = trio.current_time() + CATALOGUE_PATIENCE
+            self.spawn(self._catalogue, self._attempt)
+        return self._attempt
+
+    async def _catalogue(self, attempt: trio.Event) -> None:
+        visitor, service = Caller(View(self.name)), self.service
+        try:
+            while not self.catalogue:
+                try:
+                    await service.acquire(visitor, NEUTRAL)
+                except Unavailable as error:
+                    self.problem = str(error)
+                    attempt.set()
+                    blame = service.last_failure and service.last_failure.blame
+                    if not isinstance(service.state, machine.Backoff) or blame is Blame.SETUP:
+                        return
+        finally:
+            service.leave(visitor, linger=0)
+            self._attempt = None
+            attempt.set()
+
+    async def acquire(self, caller: Caller) -> Upstream:
+        """Raises Unavailable."""
+        if caller.gone:
+            raise Unavailable("its host has gone.")
+        caller.backends.add(self)
+        return await self.service.acquire(caller, self._terms(caller))
+
+    def deliver(self, call: Call) -> None:
+        """Send a call now, or in its turn once the host's instance is up."""
+        caller = call.request.session.caller
+        upstream = self.service.serving.get(caller)
+        if caller in self._waiting:
+            self._waiting[caller].append(call)
+        elif upstream and not upstream.instance.ending:
+            call.send(upstream)
+        else:
+            self._waiting[caller] = [call]
+            self.spawn(self._deliver_later, caller)
+
+    async def _deliver_later(self, caller: Caller) -> None:
+        try:
+            upstream = await self.acquire(caller)
+        except Unavailable as error:
+            for call in self._waiting.pop(caller):
+                call.request.fail(not_sent(self.name, str(error)))
+        else:
+            for call in self._waiting.pop(caller):
+                if call.request.is_open:
+                    call.send(upstream)
+
+    async def dismiss(self, caller: Caller) -> None:
+        """Let go of a host that has gone, once the tasks that it began here are over."""
+        if upstream := self.service.serving.get(caller):
+            upstream.subscriptions.sync_soon()
+        for task in [task for task in caller.tasks.values() if task.upstream.backend is self]:
+            await tasks.outlast(task)
+        self.service.leave(caller)
+
+    async def retire(self) -> None:
+        """Stop, after the calls that are open now. No view leads here any more."""
+        runs = self.service.runs
+        with trio.move_on_after(self.unit.limits.call_timeout):
+            while self._waiting or any(run.attendant.open_calls() for run in runs):
+                await trio.sleep(0.05)
+        self.service.signal(machine.Signal.STOP)
+        await self.service.settled()
+
+
+def not_sent(unit: str, cause: str) -> str:
+    return f"{unit} is not available: {cause} The request was not sent, so it had no effect."

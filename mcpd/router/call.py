@@ -1,0 +1,161 @@
+"""A host's request on its way through a server. An ordinary one needs no task of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, TypeVarTuple
+
+import trio
+
+from mcpd.protocol.messages import URL_ELICITATION_REQUIRED, Fields, Message, get, pack, raw
+from mcpd.protocol.revisions import LAST_LEGACY, MODERN, envelope
+from mcpd.protocol.translate import COMPLETE, downgrade_result, translate_error
+from mcpd.router import rounds, tasks, uris
+from mcpd.router.session import Request
+from mcpd.supervisor.instance import Waiter
+
+if TYPE_CHECKING:
+    from mcpd.router.backend import Backend
+    from mcpd.router.parking import Parking
+    from mcpd.router.upstream import Upstream
+
+INTERACTIVE = ("tools/call", "prompts/get", "resources/read")  # may end in a question
+
+Arguments = TypeVarTuple("Arguments")
+
+
+class Call(Waiter):
+    upstream: Upstream | None = None
+    ticket = 0
+    rounds = 0
+    parking: Parking | None = None
+    _detour: trio.CancelScope | None = None
+
+    def __init__(self, request: Request, backend: Backend, params: Fields) -> None:
+        """`params` are those for the server."""
+        self.backend = backend
+        self.params = params
+        self.request = request
+        request.on_cancel = self._cancel
+
+    def serve(self, request: Request) -> None:
+        """Answer `request` in place of the one that began the call."""
+        self.request = request
+        request.on_cancel = self._cancel
+
+    def start(self) -> None:
+        self.backend.deliver(self)
+
+    def send(self, upstream: Upstream) -> None:
+        request, instance = self.request, upstream.instance
+        client, meta = request.client, request.meta
+        if instance.is_modern:
+            capabilities = self.backend.declared(request.caller, client, modern_server=True)
+            meta = (meta or {}) | envelope(capabilities, client.info, client.log_level)
+            if "inputResponses" in self.params:
+                rounds.narrow_roots(self.params, upstream)
+        upstream.before_call(request)
+        self.upstream = upstream
+        self.ticket = instance.request(request.method, self.params, meta, self)
+
+    def meanwhile(
+        self, work: Callable[[*Arguments], Awaitable[None]], *arguments: *Arguments
+    ) -> None:
+        """Carry on in a task, which ends if the host cancels."""
+        self._detour = scope = trio.CancelScope()
+
+        async def detour() -> None:
+            with scope:
+                await work(*arguments)
+
+        self.backend.spawn(detour, request=self.request)
+
+    def _cancel(self, reason: str | None) -> None:
+        if self._detour:
+            self._detour.cancel()
+        if self.upstream and self.ticket in self.upstream.instance.waiters:
+            self.upstream.on_abandoned(self)
+            self.upstream.instance.cancel(self.ticket, reason)
+
+    def on_progress(self, params: Fields) -> None:
+        if token := (self.request.meta or {}).get("progressToken"):
+            self.request.notify("notifications/progress", params | {"progressToken": token})
+
+    def on_failure(self, cause: str) -> None:
+        name = self.backend.name
+        if self.upstream:
+            self.upstream.on_abandoned(self)
+        effect = " The call may have taken effect, and mcpd has not repeated it."
+        self.request.fail(
+            f"{name} did not complete {self.request.method}: {cause}."
+            f"{effect if self.request.method == 'tools/call' else ''} See `mcpd logs {name}`."
+        )
+
+    def on_reply(self, reply: Message) -> None:
+        upstream, result = self.upstream, reply.result
+        assert upstream
+        if result is None:
+            self._on_error(upstream, reply.error or {})
+        elif result.get("resultType", COMPLETE) != COMPLETE:
+            self._on_other_type(upstream, result)
+        elif "task" in result and "task" in self.params:
+            self._on_legacy_task(upstream, result)
+        else:
+            self._complete(upstream, result)
+
+    def _complete(self, upstream: Upstream, result: Fields) -> None:
+        request = self.request
+        if upstream.tasks:
+            tasks.publish_ids(result, upstream)
+        if request.method == "tasks/get":
+            self._expose_task_state(upstream, result)
+        self._expose(upstream, result)
+        request.answer(result)
+
+    def _expose(self, upstream: Upstream, result: Fields) -> None:
+        request = self.request
+        if upstream.has_resources and request.caller.view.merged:
+            uris.expose_links(result, request.method, request.caller, self.backend)
+        downgrade_result(result, request.method, request.client.revision)
+
+    def _expose_task_state(self, upstream: Upstream, state: Fields) -> None:
+        rounds.pass_on(state, get(state, "inputRequests", rounds.Asked) or {}, self, upstream)
+        if outcome := get(state, "result", Fields):
+            self._expose(upstream, outcome)
+            state["result"] = raw(outcome)
+
+    def _on_other_type(self, upstream: Upstream, result: Fields) -> None:
+        kind = get(result, "resultType", str)
+        if kind == "input_required" and self.request.method in INTERACTIVE:
+            rounds.on_input_required(self, upstream, result)
+        elif kind == "task" and self.request.client.revision == MODERN:
+            self._register_task(upstream, result)
+            self.request.answer(result)
+        else:
+            self.on_failure(f"it answered with the unexpected resultType {kind!r}")
+
+    def _on_legacy_task(self, upstream: Upstream, result: Fields) -> None:
+        task = get(result, "task", Fields) or {}
+        if "task" in self.request.params:
+            self._register_task(upstream, task)
+            self._complete(upstream, result | {"task": raw(task)})
+        else:  # the tool runs only as a task and the host did not ask for one, so wait for it here
+            self.params = pack(taskId=task.get("taskId"))
+            self.ticket = upstream.instance.request("tasks/result", self.params, None, self)
+
+    def _register_task(self, upstream: Upstream, task: Fields) -> None:
+        if own_id := get(task, "taskId", str):
+            token = (self.request.meta or {}).get("progressToken")
+            tasks.register(tasks.Task(upstream, own_id, self.request.caller, self.ticket, token))
+            tasks.publish_ids(task, upstream)
+
+    def _on_error(self, upstream: Upstream, error: Fields) -> None:
+        request = self.request
+        host, server = request.client.revision, upstream.instance.greeting.revision
+        if get(error, "code", int) == URL_ELICITATION_REQUIRED and host != LAST_LEGACY:
+            pages = get(get(error, "data", Fields), "elicitations", list[Fields])
+            if pages and request.method in INTERACTIVE:
+                self.meanwhile(rounds.elicit_urls, self, upstream, pages)
+                return
+        translate_error(error, request.method, server, host)
+        request.finish(Message(request.id, error=error))

@@ -1,0 +1,56 @@
+"""Who is calling: an identity with a view and a workspace. It need not be a connection."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from mcpd.protocol.messages import Fields
+from mcpd.protocol.revisions import MODERN, Client
+
+if TYPE_CHECKING:
+    from mcpd.router.backend import Backend
+    from mcpd.router.index import Index
+    from mcpd.router.parking import Parking
+    from mcpd.router.session import Session
+    from mcpd.router.tasks import Task
+
+
+class View(NamedTuple):
+    """One unit, a profile, or with neither, every unit."""
+
+    unit: str | None = None
+    profile: str | None = None
+
+    @property
+    def merged(self) -> bool:
+        return self.unit is None
+
+
+@dataclass(eq=False)
+class Watch:
+    """A standing wish for notifications: a legacy session's, or one `subscriptions/listen`."""
+
+    send: Callable[[str, Fields], None]
+    lists: set[str]  # by capability
+    resources: dict[tuple[str, str], str] = field(default_factory=dict)  # (unit, URI): as spelled
+    tasks: set[str] = field(default_factory=set)
+
+
+@dataclass(eq=False)
+class Caller:
+    view: View
+    workspace: Path | None = None
+    may_ask_roots: bool = False  # the workspace is only a guess, which the host's roots can better
+    client: Client = field(default_factory=lambda: Client(MODERN, {}))  # as last heard
+    session: Session | None = None  # set by a legacy handshake
+    index: Index | None = None
+    listed: set[str] = field(default_factory=set)  # capabilities whose lists it may have cached
+    backends: set[Backend] = field(default_factory=set)  # those that it has used
+    watches: list[Watch] = field(default_factory=list)
+    parked: dict[str, Parking] = field(default_factory=dict)
+    tasks: dict[str, Task] = field(default_factory=dict)
+    links: dict[str, str] = field(default_factory=dict)  # URIs met in results, with their unit
+    gone: bool = False

@@ -1,0 +1,213 @@
+"""The requests that go to a server. Every one passes `_dispatch`, where the rules apply."""
+
+from collections.abc import Callable
+
+from mcpd.policy.rules import restricts
+from mcpd.protocol.capabilities import WITH_TASKS
+from mcpd.protocol.headers import check_arguments
+from mcpd.protocol.messages import (
+    INVALID_PARAMS,
+    METHOD_NOT_FOUND,
+    MISSING_CAPABILITY,
+    RESOURCE_NOT_FOUND,
+    Fields,
+    RpcError,
+    get,
+    pack,
+    put_last,
+    raw,
+    require,
+)
+from mcpd.protocol.revisions import LAST_LEGACY, MODERN, OLDEST, TASKS_EXTENSION, declares
+from mcpd.router import names, parking, tasks, uris
+from mcpd.router.backend import not_sent
+from mcpd.router.call import Call
+from mcpd.router.caller import Caller
+from mcpd.router.index import Index, Route
+from mcpd.router.listing import PROMPTS, RESOURCES, TOOLS, Kind
+from mcpd.router.router import Router
+from mcpd.router.session import Request
+
+Proceed = Callable[[Request, Route], None]
+
+
+def call_tool(router: Router, request: Request) -> None:
+    if not _resumes(request):
+        resolve(router, request, TOOLS, require(request.params, "name"), _call_tool)
+
+
+def get_prompt(router: Router, request: Request) -> None:
+    if not _resumes(request):
+        resolve(router, request, PROMPTS, require(request.params, "name"), _by("name"))
+
+
+def read_resource(router: Router, request: Request) -> None:
+    if not _resumes(request):
+        resolve(router, request, RESOURCES, require(request.params, "uri"), _by("uri"))
+
+
+def complete(router: Router, request: Request) -> None:
+    reference = get(request.params, "ref", Fields) or {}
+    kind = PROMPTS if get(reference, "type", str) == "ref/prompt" else RESOURCES
+
+    def proceed(request: Request, route: Route) -> None:
+        listing = route.backend.listing_for(request.caller)
+        said = listing.greeting if listing else None
+        # The oldest revision had completions, but no capability for them.
+        if said and said.revision != OLDEST and not said.offers("completions"):
+            request.answer(pack(completion={"values": []}))
+            return
+        put_last(reference, kind.key, route.name)
+        _dispatch(request, route, request.params | {"ref": raw(reference)})
+
+    resolve(router, request, kind, require(reference, kind.key), proceed)
+
+
+def _by(key: str) -> Proceed:
+    def proceed(request: Request, route: Route) -> None:
+        put_last(params := dict(request.params), key, route.name)
+        _dispatch(request, route, params)
+
+    return proceed
+
+
+def _call_tool(request: Request, route: Route) -> None:
+    if "task" in request.params and not (
+        request.client.revision == LAST_LEGACY and route.task_support in ("optional", "required")
+    ):
+        raise RpcError(METHOD_NOT_FOUND, f"{route.name} cannot be run as a task")
+    if route.mirrors and request.session.headers is not None:
+        check_arguments(route.mirrors, request.params, request.session.headers)
+    params = dict(request.params)
+    if route.task_support == "required":
+        params.setdefault("task", raw({}))
+    put_last(params, "name", route.name)
+    _dispatch(request, route, params)
+
+
+def _dispatch(request: Request, route: Route, params: Fields) -> None:
+    if route.refusal:
+        request.fail(
+            f"the tool {route.name} of {route.backend.name} is not allowed by {route.refusal}."
+            " The call was not sent; only the user can change that rule."
+        )
+    else:
+        Call(request, route.backend, params).start()
+
+
+def _resumes(request: Request) -> bool:
+    """Hand a retry to the call that is parked for it. Raises RpcError if none is."""
+    if "requestState" not in request.params:
+        return False
+    state = get(request.params, "requestState", str) or ""
+    if not state.startswith(parking.STATE_PREFIX):
+        return False
+    if state not in request.caller.parked:
+        raise RpcError(INVALID_PARAMS, "requestState is unknown, used or expired; call afresh")
+    request.caller.parked[state].resume(request)
+    return True
+
+
+def resolve(router: Router, request: Request, kind: Kind, name: str, proceed: Proceed) -> None:
+    """Find who offers `name`, then proceed. Only a miss waits, for lists that are on their way."""
+    caller = request.session.caller
+    index = caller.index or router.index(caller)
+    if len(found := _lookup(index, caller, kind, name)) == 1:
+        backend = found[0].backend
+        if index.listings[backend] and not (backend.workspace and caller.may_ask_roots):
+            proceed(request, found[0])
+            return
+    unit = caller.view.unit or _unit_named_in(kind, name)
+    router.background.in_turn(
+        (caller, unit), request, lambda: _resolve_slowly(router, request, kind, name, unit, proceed)
+    )
+
+
+def _lookup(index: Index, caller: Caller, kind: Kind, name: str) -> list[Route]:
+    if kind is RESOURCES:
+        return uris.routes(index, caller, name)
+    route = (index.tools if kind is TOOLS else index.prompts).get(name)
+    return [route] if route else []
+
+
+def _unit_named_in(kind: Kind, name: str) -> str | None:
+    if kind is not RESOURCES:
+        return names.unit_of(name)
+    qualified = names.unqualify(name)
+    return qualified[0] if qualified else None
+
+
+async def _resolve_slowly(
+    router: Router, request: Request, kind: Kind, name: str, unit: str | None, proceed: Proceed
+) -> None:
+    caller = request.caller
+    await router.find_workspace(caller)
+    entry = router.entries(caller.view).get(unit or "")
+    if entry and (obstacle := entry.obstacle(caller.workspace)):
+        request.fail(not_sent(entry.name, obstacle))
+        return
+    if backend := router.index(caller).backends.get(unit or ""):
+        if (attempt := backend.cataloguing()) is not None:
+            await attempt.wait()
+        if not backend.catalogue:
+            request.fail(not_sent(backend.name, backend.problem or "it did not start."))
+            return
+        await router.await_fresh(caller, kind, [backend])
+    elif unit is None:
+        await router.await_catalogues(caller)
+        await router.await_fresh(caller, kind, list(router.index(caller).listings))
+
+    index = router.index(caller)
+    found = _lookup(index, caller, kind, name)
+    if not found and not index.merged:
+        # A server may take names that it does not list. Under rules, it might read one as another.
+        found = [
+            Route(b, name)
+            for b in index.listings
+            if not restricts(b.unit.tools) or kind is not TOOLS
+        ]
+    if len(found) != 1:
+        raise _not_found(request, kind, name, found)
+    if request.is_open:
+        proceed(request, found[0])
+
+
+def _not_found(request: Request, kind: Kind, name: str, found: list[Route]) -> RpcError:
+    if kind is not RESOURCES:
+        return RpcError(INVALID_PARAMS, f"unknown {kind.field[:-1]}: {name[:200]}")
+    if found:
+        choices = " or ".join(names.qualify(route.backend.name, name) for route in found)
+        return RpcError(
+            INVALID_PARAMS, f"several units offer this URI; use {choices}", {"uri": name}
+        )
+    code = INVALID_PARAMS if request.client.revision == MODERN else RESOURCE_NOT_FOUND
+    return RpcError(code, "resource not found", {"uri": name})
+
+
+def follow_task(router: Router, request: Request) -> None:
+    """tasks/get, tasks/result, tasks/update and tasks/cancel: to the instance that has the task."""
+    client = request.client
+    if client.revision == MODERN and not declares(
+        client.capabilities, "extensions", TASKS_EXTENSION
+    ):
+        needed = {"requiredCapabilities": WITH_TASKS}
+        raise RpcError(
+            MISSING_CAPABILITY, "the request does not declare the Tasks extension", needed
+        )
+    task = tasks.find(request.caller, request.params)
+    put_last(params := dict(request.params), "taskId", task.own_id)
+    Call(request, task.upstream.backend, params).send(task.upstream)
+
+
+def list_tasks(router: Router, request: Request) -> None:
+    """Task by task, because a shared server's own list would show other hosts' tasks."""
+
+    async def answer() -> None:
+        states = []
+        for task in list(request.caller.tasks.values()):
+            if state := await task.state():
+                tasks.publish_ids(state, task.upstream)
+                states.append(state)
+        request.answer(pack(tasks=states))
+
+    router.background.spawn(answer, request=request)

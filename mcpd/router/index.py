@@ -1,0 +1,157 @@
+"""A view's lists and routing tables. One index serves all callers that see the same listings."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec import Raw
+
+from mcpd.config.settings import Profile
+from mcpd.policy.rules import permits
+from mcpd.protocol.headers import Mirror, mirrors_of
+from mcpd.protocol.messages import Fields, get, raw
+from mcpd.protocol.translate import downgrade_tool
+from mcpd.router import names
+from mcpd.router.listing import PROMPTS, RESOURCES, TEMPLATES, TOOLS, Kind, Listing
+
+if TYPE_CHECKING:
+    from mcpd.router.backend import Backend
+
+
+class Route(NamedTuple):
+    backend: Backend
+    name: str  # as the server knows it
+    refusal: str | None = None  # the rule that forbids it
+    task_support: str | None = None
+    mirrors: tuple[Mirror, ...] = ()
+
+
+class Index:
+    def __init__(
+        self, listings: Mapping[Backend, Listing | None], merged: bool, profile: Profile | None
+    ) -> None:
+        self.listings = listings
+        self.merged = merged
+        self.backends = {backend.name: backend for backend in listings}
+        self._profile = profile
+        self._known = {backend: listing for backend, listing in listings.items() if listing}
+        self._pages: dict[tuple[Kind, str], Raw] = {}
+
+    @cached_property
+    def tools(self) -> dict[str, Route]:
+        return {
+            public: Route(
+                backend,
+                name,
+                self._refusal(backend, name, public),
+                get(get(item, "execution", Fields), "taskSupport", str),
+                mirrors_of(item),
+            )
+            for backend, name, public, item in self._named(TOOLS)
+        }
+
+    @cached_property
+    def prompts(self) -> dict[str, Route]:
+        return {public: Route(backend, name) for backend, name, public, _ in self._named(PROMPTS)}
+
+    def _refusal(self, backend: Backend, name: str, public: str) -> str | None:
+        if not permits(backend.unit.tools, name):
+            return f"[tools] in the unit {backend.name}"
+        if self._profile and not permits(self._profile, public, f"{backend.name}__{name}"):
+            return "its profile in mcpd.toml"
+        return None
+
+    def _named(self, kind: Kind) -> Iterator[tuple[Backend, str, str, Fields]]:
+        for backend, listing in self._known.items():
+            items = listing.items(kind)
+            public = names.public_names(backend.name, items) if self.merged else {}
+            for name, item in items.items():
+                yield backend, name, public.get(name, name), item
+
+    def page(self, kind: Kind, revision: str) -> Raw:
+        """A whole list, encoded once."""
+        if (kind, revision) not in self._pages:
+            self._pages[kind, revision] = raw(list(self._items(kind, revision)))
+        return self._pages[kind, revision]
+
+    def _items(self, kind: Kind, revision: str) -> Iterator[Fields]:
+        if kind.key != "name":
+            for backend, listing in self._known.items():
+                for uri, item in listing.items(kind).items():
+                    yield item | {kind.key: raw(self._listed_uri(backend, uri, kind))}
+            return
+        for _, _, public, item in self._named(kind):
+            shown = item | {"name": raw(public)}
+            if kind is TOOLS:
+                if self.tools[public].refusal or (self.merged and not _strip_app(shown)):
+                    continue
+                downgrade_tool(shown, revision)
+            yield shown
+
+    def sources(self, capability: str) -> object:
+        """Equal for two indexes of a view whose lists under that capability are the same."""
+        kinds = {"tools": [TOOLS], "prompts": [PROMPTS], "resources": [RESOURCES, TEMPLATES]}
+        return self._profile, [
+            (backend.name, backend.unit.tools if kind is TOOLS else None, listing.items(kind))
+            for backend, listing in self._known.items()
+            for kind in kinds[capability]
+            if listing.items(kind)
+        ]
+
+    def offering(self, *capability: str) -> list[Backend]:
+        return [b for b, listing in self._known.items() if listing.greeting.offers(*capability)]
+
+    def claimants(self, uri: str) -> set[Backend]:
+        """The units that list this URI, or failing those, have a template that may stand for it."""
+        return self._listers.get(uri) or {b for stem, b in self._stems if uri.startswith(stem)}
+
+    def _listed_uri(self, backend: Backend, uri: str, kind: Kind) -> str:
+        """A URI stays as it is unless it could be taken for another unit's."""
+        if not self.merged:
+            return uri
+        rivals = self._template_rivals(uri) if kind is TEMPLATES else self.claimants(uri)
+        ambiguous = rivals - {backend} or names.unqualify(uri)
+        return names.qualify(backend.name, uri) if ambiguous else uri
+
+    def _template_rivals(self, template: str) -> set[Backend]:
+        stem = _stem(template)
+        rivals = {b for other, b in self._stems if other.startswith(stem) or stem.startswith(other)}
+        uris = self._sorted_uris
+        for position in range(bisect.bisect_left(uris, stem), len(uris)):
+            if not uris[position].startswith(stem):
+                break
+            rivals |= self._listers[uris[position]]
+        return rivals
+
+    @cached_property
+    def _listers(self) -> dict[str, set[Backend]]:
+        listers: dict[str, set[Backend]] = {}
+        for backend, listing in self._known.items():
+            for uri in listing.items(RESOURCES):
+                listers.setdefault(uri, set()).add(backend)
+        return listers
+
+    @cached_property
+    def _sorted_uris(self) -> list[str]:
+        return sorted(self._listers)
+
+    @cached_property
+    def _stems(self) -> set[tuple[str, Backend]]:
+        known = self._known.items()
+        return {(_stem(t), backend) for backend, listing in known for t in listing.items(TEMPLATES)}
+
+
+def _stem(template: str) -> str:
+    return template.partition("{")[0]
+
+
+def _strip_app(tool: Fields) -> bool:
+    """Apps call tools by their own names, so a merged view has none. False if it is app-only."""
+    meta = get(tool, "_meta", Fields) or {}
+    audience = get(get(meta, "ui", Fields), "visibility", list[str])
+    if meta.keys() & {"ui", "ui/resourceUri"}:
+        tool["_meta"] = raw({k: v for k, v in meta.items() if k not in ("ui", "ui/resourceUri")})
+    return audience is None or "model" in audience

@@ -1,0 +1,123 @@
+"""Lets a modern host be asked in the middle of a call that a legacy server keeps open.
+
+The host's request is answered with `input_required`, and a stand-in takes its place. The host's
+retry delivers the answers and takes over from the stand-in. The call is never sent again.
+"""
+
+from __future__ import annotations
+
+import itertools
+import secrets
+from typing import TYPE_CHECKING
+
+import trio
+from msgspec import UNSET
+
+from mcpd.protocol.messages import (
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
+    Fields,
+    Message,
+    RpcError,
+    get,
+    pack,
+)
+from mcpd.router.session import Request, Session
+from mcpd.supervisor.instance import Exchange, NoReply
+
+if TYPE_CHECKING:
+    from mcpd.router.call import Call
+
+PATIENCE = 900  # seconds for which a person may think
+STATE_PREFIX = "mcpd-parked-"
+
+
+class Parking:
+    """One call's open questions. It is also the stand-in's channel."""
+
+    def __init__(self, call: Call) -> None:
+        self.state: str | None = None
+        self._call = call
+        self._subject = _subject(call.request)
+        self._keys = itertools.count(1)
+        self._questions: dict[str, tuple[Fields, Exchange]] = {}
+        self._outcome: Message | None = None
+        self._timer = trio.CancelScope()
+
+    async def ask(self, method: str, params: Fields) -> Fields:
+        """Raises RpcError."""
+        key = f"question-{next(self._keys)}"
+        self._questions[key] = pack(method=method, params=params), (exchange := Exchange())
+        try:
+            if self.state is None:
+                self._park()
+            return (await exchange.reply()).result or {}
+        except NoReply as error:
+            raise RpcError(INTERNAL_ERROR, str(error)) from None
+        finally:
+            self._questions.pop(key, None)
+
+    def _park(self) -> None:
+        request = self._call.request
+        if not request.is_open:
+            self._give_up("the call has ended")
+            return
+        self.state = STATE_PREFIX + secrets.token_urlsafe(24)
+        request.caller.parked[self.state] = self
+        stand_in = Session(request.caller, self)
+        self._call.serve(
+            Request(stand_in, self, request.client, 0, request.method, request.params, None)
+        )
+        self._timer = trio.CancelScope()
+        self._call.backend.spawn(self._expire_later, self._timer)
+        asked = {key: question for key, (question, _) in self._questions.items()}
+        request.answer(
+            pack(resultType="input_required", inputRequests=asked, requestState=self.state)
+        )
+
+    def send(self, message: Message) -> None:
+        if message.id is not UNSET:
+            self._outcome = message
+
+    def abandon(self) -> None:
+        pass
+
+    def resume(self, retry: Request) -> None:
+        """Raises RpcError if this is not a retry of the parked request."""
+        if _subject(retry) != self._subject:
+            raise RpcError(INVALID_PARAMS, "requestState belongs to a different request")
+        self._unpark()
+        for key, answer in (get(retry.params, "inputResponses", dict[str, Fields]) or {}).items():
+            if key in self._questions:
+                self._questions.pop(key)[1].on_reply(Message(result=answer))
+        if self._outcome:
+            retry.finish(Message(retry.id, result=self._outcome.result, error=self._outcome.error))
+            self._give_up("the call has ended")
+        else:
+            self._call.serve(retry)
+            if self._questions:
+                self._park()
+
+    def expire(self) -> None:
+        self._unpark()
+        self._give_up("the host did not come back with an answer")
+        self._call.request.cancel("the host did not come back with an answer")
+
+    async def _expire_later(self, timer: trio.CancelScope) -> None:
+        with timer:
+            await trio.sleep(PATIENCE)
+        if not timer.cancel_called:
+            self.expire()
+
+    def _unpark(self) -> None:
+        self._call.request.caller.parked.pop(self.state or "", None)
+        self.state = None
+        self._timer.cancel()
+
+    def _give_up(self, cause: str) -> None:
+        while self._questions:
+            self._questions.popitem()[1][1].on_failure(cause)
+
+
+def _subject(request: Request) -> object:
+    return request.method, *(get(request.params, k, object) for k in ("name", "uri", "arguments"))

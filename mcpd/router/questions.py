@@ -1,0 +1,75 @@
+"""Puts a server's question (elicitation, sampling or roots) to a host of either era."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import TYPE_CHECKING
+
+import trio
+
+from mcpd.protocol.capabilities import ELICIT, ROOTS, SAMPLE, lacking
+from mcpd.protocol.messages import METHOD_NOT_FOUND, Fields, RpcError, get, pack, raw
+from mcpd.protocol.revisions import MODERN
+from mcpd.protocol.translate import Untranslatable, downgrade_answer, translate_question
+from mcpd.router import roots, tasks
+from mcpd.router.caller import Caller
+from mcpd.router.parking import Parking
+
+if TYPE_CHECKING:
+    from mcpd.router.call import Call
+    from mcpd.router.upstream import Upstream
+
+_ROOTS_PATIENCE = 5  # no person is involved, and some hosts never answer
+
+
+async def ask(
+    upstream: Upstream, caller: Caller | None, call: Call | None, method: str, params: Fields
+) -> Fields:
+    """The host's answer. With no `caller`, it is uncertain who to ask. Raises RpcError."""
+    if method == ROOTS:
+        answer: Fields = {}
+        with contextlib.suppress(RpcError), trio.move_on_after(_ROOTS_PATIENCE):
+            answer = await _deliver(upstream, caller, call, method, params)
+        return roots.visible(answer, upstream.instance.plan)
+    answer = await _deliver(upstream, caller, call, method, params)
+    downgrade_answer(method, answer, upstream.instance.greeting.revision)
+    return answer
+
+
+async def _deliver(
+    upstream: Upstream, caller: Caller | None, call: Call | None, method: str, params: Fields
+) -> Fields:
+    if caller is None:
+        raise _cannot(method, "mcpd cannot tell which host this question is for")
+    client = call.request.client if call else caller.client
+    if missing := lacking(client, method, params):
+        raise _cannot(method, f"the host does not support {missing}")
+    try:
+        translate_question(method, params, client.revision)
+    except Untranslatable as error:
+        raise _cannot(method, f"the host cannot show it: {error}") from None
+    label(method, params, caller, upstream)
+    if client.revision != MODERN and caller.session:
+        return await caller.session.ask(method, params, call.request if call else None)
+    if call is None:
+        raise _cannot(method, "this host takes questions only during a call")
+    call.parking = call.parking or Parking(call)
+    return await call.parking.ask(method, params)
+
+
+def _cannot(method: str, why: str) -> RpcError:
+    return RpcError(METHOD_NOT_FOUND, f"{method} is not available: {why}")
+
+
+def label(method: str, params: Fields, caller: Caller, upstream: Upstream) -> None:
+    """In a merged view the host would credit every question to mcpd, so name the unit."""
+    if upstream.tasks:
+        tasks.publish_ids(params, upstream)
+    if not caller.view.merged or method == ROOTS:
+        return
+    unit = upstream.backend.name
+    params["_meta"] = raw((get(params, "_meta", Fields) or {}) | pack(**{"mcpd/unit": unit}))
+    if method == ELICIT:
+        params["message"] = raw(f"[{unit}] {get(params, 'message', str) or ''}")
+    elif method == SAMPLE and "includeContext" in params:
+        params["includeContext"] = raw("none")  # to the host, "thisServer" means every unit

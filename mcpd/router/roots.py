@@ -1,0 +1,55 @@
+"""Roots: a server hears only of folders that its sandbox shows."""
+
+import contextlib
+import os
+from pathlib import Path
+from urllib.parse import unquote_to_bytes, urlsplit
+
+import trio
+
+from mcpd.confine.paths import holder, real
+from mcpd.confine.plan import Plan
+from mcpd.confine.workspace import guessed
+from mcpd.protocol.capabilities import ROOTS
+from mcpd.protocol.messages import Fields, RpcError, get, pack, raw
+from mcpd.protocol.revisions import declares
+from mcpd.router.session import Session
+
+_WORKSPACE_PATIENCE = 0.75  # it comes out of the 5 s in which hosts want their first list
+
+
+def path_of(root: Fields) -> Path | None:
+    try:
+        uri = urlsplit(get(root, "uri", str) or "")
+        path = os.fsdecode(unquote_to_bytes(uri.path))
+        is_local = uri.scheme == "file" and uri.netloc in ("", "localhost")
+        return real(path) if is_local and os.path.isabs(path) else None
+    except ValueError:
+        return None
+
+
+async def workspace_of(session: Session, user: Path) -> Path | None:
+    """The first of a legacy host's roots that can be a workspace."""
+    if session.client and declares(session.client.capabilities, "roots"):
+        with contextlib.suppress(RpcError), trio.move_on_after(_WORKSPACE_PATIENCE):
+            offered = get(await session.ask(ROOTS, {}), "roots", list[Fields]) or ()
+            return next(filter(None, (guessed(path_of(root), user) for root in offered)), None)
+    return None
+
+
+def visible(answer: Fields, plan: Plan | None) -> Fields:
+    """A host's roots, narrowed to the grants. If that leaves none, the granted folders."""
+    folders = plan.folders if plan else ()
+    roots: dict[Path, Fields] = {}
+    for root in get(answer, "roots", list[Fields]) or ():
+        if (path := path_of(root)) is None:
+            continue
+        if plan and holder(path, folders) and plan.shows(path):
+            roots[path] = root | pack(uri=path.as_uri())
+        else:
+            roots |= {folder: _root(folder) for folder in folders if holder(folder, [path])}
+    return answer | {"roots": raw(list(roots.values()) or [_root(folder) for folder in folders])}
+
+
+def _root(folder: Path) -> Fields:
+    return pack(uri=folder.as_uri(), name=os.fsencode(folder.name).decode(errors="replace"))

@@ -1,0 +1,157 @@
+"""The requests that are open between mcpd and one host, in both directions."""
+
+import secrets
+from collections.abc import Callable
+from typing import Protocol
+
+from mcpd.protocol.headers import Headers
+from mcpd.protocol.messages import (
+    INTERNAL_ERROR,
+    INVALID_REQUEST,
+    UNAVAILABLE,
+    Fields,
+    Id,
+    Message,
+    RpcError,
+    get,
+    pack,
+    text_block,
+)
+from mcpd.protocol.revisions import Client
+from mcpd.protocol.translate import stamp_result
+from mcpd.router.caller import Caller, Watch
+from mcpd.supervisor.instance import Exchange, NoReply
+
+MAX_OPEN = 16384
+
+
+class Channel(Protocol):
+    """A way to the host. A request's channel gets its response, or else `abandon`."""
+
+    def send(self, message: Message) -> None: ...
+    def abandon(self) -> None: ...
+
+
+class Session:
+    """One space of request ids: a connection, a legacy HTTP session, or one modern POST."""
+
+    def __init__(self, caller: Caller, channel: Channel, headers: Headers | None = None) -> None:
+        self.caller = caller
+        self.headers = headers  # of a modern POST
+        self.channel = channel  # for what belongs to no request
+        self.client: Client | None = None  # set by a legacy handshake
+        self.watch = Watch(self.notify, {"tools", "prompts", "resources"})
+        self.open: dict[Id, Request] = {}
+        self._asked: dict[object, Exchange] = {}
+        self._closed = False
+
+    def notify(self, method: str, params: Fields) -> None:
+        self.channel.send(Message(method=method, params=params or None))
+
+    async def ask(self, method: str, params: Fields, about: "Request | None" = None) -> Fields:
+        """Put a request to a legacy host, and return its result. Raises RpcError."""
+        channel = about.channel if about else self.channel
+        # Random, so that an answer meant for a daemon that has since restarted matches nothing.
+        ident = "mcpd-" + secrets.token_hex(8)
+        self._asked[ident] = exchange = Exchange()
+        if self._closed:
+            exchange.on_failure("the host has gone")
+        channel.send(Message(ident, method, params))
+        try:
+            reply = await exchange.reply()
+        except NoReply as error:
+            raise RpcError(INTERNAL_ERROR, str(error)) from None
+        finally:
+            if self._asked.pop(ident, None):
+                cancelled = pack(requestId=ident)
+                channel.send(Message(method="notifications/cancelled", params=cancelled))
+        if reply.result is None:
+            code = get(reply.error, "code", int) or INTERNAL_ERROR
+            text = get(reply.error, "message", str) or "the host gave no reason"
+            raise RpcError(code, text, (reply.error or {}).get("data"))
+        return reply.result
+
+    def on_response(self, response: Message) -> None:
+        if exchange := self._asked.pop(response.id, None):
+            exchange.on_reply(response)
+
+    def give_up_asking(self) -> None:
+        """The host will send nothing more."""
+        self._closed = True
+        while self._asked:
+            self._asked.popitem()[1].on_failure("the host has gone")
+
+    def close(self) -> None:
+        for request in list(self.open.values()):
+            request.cancel("the host has gone")
+        self.give_up_asking()
+
+
+class Request:
+    """A host's request. Whatever is tried, it is answered at most once."""
+
+    __slots__ = ("channel", "client", "id", "meta", "method", "on_cancel", "params", "session")
+
+    def __init__(
+        self,
+        session: Session,
+        channel: Channel,
+        client: Client,
+        ident: Id,
+        method: str,
+        params: Fields,
+        meta: Fields | None,
+    ) -> None:
+        """Raises RpcError if the session cannot take it."""
+        if ident in session.open:
+            raise RpcError(INVALID_REQUEST, "another open request has this id")
+        if len(session.open) >= MAX_OPEN:
+            raise RpcError(UNAVAILABLE, f"this host has {MAX_OPEN:,} requests open already")
+        session.open[ident] = self
+        self.session = session
+        self.channel = channel
+        self.client = client
+        self.id = ident
+        self.method = method
+        self.params = params
+        self.meta = meta
+        self.on_cancel: Callable[[str | None], None] | None = None
+
+    @property
+    def caller(self) -> Caller:
+        return self.session.caller
+
+    @property
+    def is_open(self) -> bool:
+        return self.session.open.get(self.id) is self
+
+    def notify(self, method: str, params: Fields) -> None:
+        if self.is_open:
+            self.channel.send(Message(method=method, params=params))
+
+    def answer(self, result: Fields) -> None:
+        stamp_result(result, self.method, self.client.revision)
+        self.finish(Message(self.id, result=result))
+
+    def reject(self, error: RpcError) -> None:
+        self.finish(Message(self.id, error=error.fields()))
+
+    def fail(self, text: str) -> None:
+        """Say that mcpd could not see it through, where the model can read it if there is a way."""
+        if self.method == "tools/call" and "task" not in self.params:
+            self.answer(pack(content=[text_block(f"mcpd: {text}")], isError=True))
+        else:
+            self.reject(RpcError(UNAVAILABLE, f"mcpd: {text}"))
+
+    def finish(self, response: Message) -> None:
+        if self.session.open.get(self.id) is self:
+            del self.session.open[self.id]
+            self.on_cancel = None  # breaks a cycle, so that no collection is needed
+            self.channel.send(response)
+
+    def cancel(self, reason: str | None) -> None:
+        if self.is_open:
+            del self.session.open[self.id]
+            self.channel.abandon()
+            if self.on_cancel:
+                self.on_cancel(reason)

@@ -1,0 +1,225 @@
+"""The router's side of one instance: it finds the host that each unprompted message is for."""
+
+from __future__ import annotations
+
+import secrets
+from typing import TYPE_CHECKING
+
+import trio
+
+from mcpd.protocol.capabilities import ROOTS
+from mcpd.protocol.messages import UNAVAILABLE, Fields, Id, Message, RpcError, get, pack, raw
+from mcpd.protocol.revisions import LAST_LEGACY, LOG_LEVELS, MODERN
+from mcpd.router import questions, tasks
+from mcpd.router.call import INTERACTIVE, Call
+from mcpd.router.caller import Caller
+from mcpd.router.lists import LiveLists
+from mcpd.router.session import Request
+from mcpd.router.subscriptions import Subscriptions
+from mcpd.supervisor.service import Run
+
+if TYPE_CHECKING:
+    from mcpd.router.backend import Backend
+
+MAX_QUESTIONS = 256
+
+
+class Upstream:
+    def __init__(self, backend: Backend, run: Run[Caller, Upstream]) -> None:
+        self.backend = backend
+        self.instance = run.instance
+        self.nonce = secrets.token_hex(4)  # tells its task ids from every other instance's
+        self.calls = 0
+        self.has_resources = False
+        self.lists = LiveLists(self)
+        self.subscriptions = Subscriptions(self)
+        self.tasks: dict[str, tasks.Task] = {}
+        self._run = run
+        self._log_level: str | None = None
+        self._sole_caller: Caller | None = None  # while no other has ever called
+        self._abandoned: dict[int, tuple[Caller, float]] = {}  # calls that it may still work on
+        self._questions: dict[object, trio.CancelScope] = {}
+        self._visits: dict[str, Caller] = {}  # by elicitationId
+
+    @property
+    def callers(self) -> list[Caller]:
+        return self._run.users
+
+    @property
+    def is_ready(self) -> bool:
+        return self._run.ready
+
+    def open_calls(self) -> list[Call]:
+        return [waiter for waiter in self.instance.waiters.values() if isinstance(waiter, Call)]
+
+    async def prepare(self) -> None:
+        catalogue, terms = self.backend.catalogue, self._run.terms
+        self.has_resources = self.instance.greeting.offers("resources")
+        await self.subscriptions.sync()
+        await self.lists.load(catalogue.listing(terms))
+        if not self.instance.ending:
+            speaks = self.backend.service.speaks
+            self.lists.listing = catalogue.record(terms, self.lists.listing, speaks)
+
+    def on_ready(self) -> None:
+        self.lists.refresh_stale()
+        self.subscriptions.sync_soon()
+        self.on_listing_changed(None)
+
+    def on_listing_changed(self, announced: str | None) -> None:
+        self.backend.on_change(self.backend, announced, self.callers if self._run.private else None)
+
+    def on_end(self) -> None:
+        for scope in self._questions.values():
+            scope.cancel()
+        for task in list(self.tasks.values()):
+            task.forget()
+        self.on_listing_changed(None)
+
+    def before_call(self, request: Request) -> None:
+        caller = request.session.caller
+        if caller is not self._sole_caller:
+            self._sole_caller = None if self.calls else caller
+        self.calls += 1
+        if request.client.log_level != self._log_level:
+            self.lower_log_level(request.client.log_level)
+
+    def lower_log_level(self, level: str | None) -> None:
+        """A legacy server has one level for all, so it gets the lowest and mcpd filters."""
+        if level is None or self.instance.is_modern or not self.instance.greeting.offers("logging"):
+            return
+        if not self._log_level or LOG_LEVELS.index(level) < LOG_LEVELS.index(self._log_level):
+            self._log_level = level
+            self.instance.begin("logging/setLevel", pack(level=level))
+
+    def on_roots_changed(self) -> None:
+        if self._run.private and not self.instance.is_modern:
+            self.instance.send(Message(method="notifications/roots/list_changed"))
+
+    def on_abandoned(self, call: Call) -> None:
+        if not self._run.private:
+            until = trio.current_time() + self.instance.limits.call_timeout
+            self._abandoned[call.ticket] = call.request.caller, until
+            self._forget_abandoned()
+
+    def on_late_reply(self, ticket: int) -> None:
+        self._abandoned.pop(ticket, None)
+
+    def _forget_abandoned(self) -> None:
+        while self._abandoned and next(iter(self._abandoned.values()))[1] < trio.current_time():
+            del self._abandoned[next(iter(self._abandoned))]
+
+    def _owner(self, params: Fields) -> Caller | None:
+        """The one host that a message can be for, or None if that is not certain."""
+        if self._run.private:
+            return self.callers[0] if self.callers else None
+        if task := self.tasks.get(tasks.related_id(params) or ""):
+            return task.caller
+        self._forget_abandoned()
+        active = {call.request.caller for call in self.open_calls()}
+        possible = active | {caller for caller, _ in self._abandoned.values()}
+        return active.pop() if active and len(possible) == 1 else None
+
+    def _calls_of(self, caller: Caller | None) -> list[Call]:
+        return [call for call in self.open_calls() if call.request.caller is caller]
+
+    def on_request(self, request: Message) -> None:
+        if len(self._questions) >= MAX_QUESTIONS or request.id in self._questions:
+            error = RpcError(UNAVAILABLE, "too many questions are open, or this id is in use")
+            self.instance.send(Message(request.id, error=error.fields()))
+            return
+        # A shared server would keep one host's roots and apply them to all.
+        is_shared_roots = request.method == ROOTS and not self._run.private
+        caller = None if is_shared_roots else self._owner(request.params or {})
+        self._questions[request.id] = scope = trio.CancelScope()
+        self.backend.spawn(self._answer, request, caller, scope)
+
+    async def _answer(
+        self, request: Message, caller: Caller | None, scope: trio.CancelScope
+    ) -> None:
+        params, calls = request.params or {}, self._calls_of(caller)
+        if caller and (visit := get(params, "elicitationId", str)):
+            self._visits = dict([*self._visits.items(), (visit, caller)][-MAX_QUESTIONS:])
+        try:
+            with scope, self.instance.holding(calls):
+                call = _carrier(calls)
+                answer = await questions.ask(self, caller, call, request.method or "", params)
+                self.instance.send(Message(request.id, result=answer))
+        except RpcError as error:
+            self.instance.note(f"its question got an error: {error}")
+            self.instance.send(Message(request.id, error=error.fields()))
+        finally:
+            del self._questions[request.id]
+
+    def on_notification(self, method: str, params: Fields) -> None:
+        match method.removeprefix("notifications/"):
+            case "tools/list_changed" | "prompts/list_changed" | "resources/list_changed":
+                self.lists.on_changed(method)
+            case "resources/updated":
+                self.subscriptions.on_updated(params)
+            case "subscriptions/acknowledged":
+                self.subscriptions.on_acknowledged(params)
+            case "cancelled":
+                self._on_cancelled(get(params, "requestId", Id))
+            case "message":
+                self._on_log(method, params)
+            case "elicitation/complete":
+                self._on_visit_complete(method, params)
+            case "progress" | "tasks/status" | "tasks":
+                self._on_task_news(method, params)
+
+    def _on_visit_complete(self, method: str, params: Fields) -> None:
+        caller = self._visits.pop(get(params, "elicitationId", str) or "", None)
+        caller = caller or (self._owner({}) if self._run.private else None)
+        if caller and caller.session and caller.client.revision == LAST_LEGACY:
+            caller.session.notify(method, params)
+
+    def _on_cancelled(self, ident: Id | None) -> None:
+        if self.instance.is_modern:
+            self.subscriptions.on_cancelled(ident)
+        elif scope := self._questions.get(ident):
+            scope.cancel()
+
+    def _on_log(self, method: str, params: Fields) -> None:
+        level = get(params, "level", str)
+        data = bytes(params.get("data", b""))[:4096].decode(errors="replace")
+        self.instance.note(f"{level}: {data}", "log")
+        # A legacy server logs whenever it likes, so an open call proves nothing about a line.
+        is_traceable = self._run.private or self.instance.is_modern
+        caller = self._owner(params) if is_traceable else self._sole_caller
+        if caller is None:
+            return
+        if caller.view.merged:
+            logger = get(params, "logger", str)
+            params["logger"] = raw(self.backend.name + (f"/{logger}" if logger else ""))
+        session = caller.session
+        for request in reversed([call.request for call in self._calls_of(caller)]):
+            is_legacy = request.client.revision != MODERN
+            client = session.client if session and session.client and is_legacy else request.client
+            if client.wants_log(level):
+                request.notify(method, params)
+                return
+        if session and session.client and session.client.wants_log(level):
+            session.notify(method, params)
+
+    def _on_task_news(self, method: str, params: Fields) -> None:
+        ticket = get(params, "progressToken", int)
+        task = self.tasks.get(get(params, "taskId", str) or "")
+        task = task or next((each for each in self.tasks.values() if each.ticket == ticket), None)
+        if task is None or not self.subscriptions.accepts(params):
+            return
+        tasks.publish_ids(params, self)
+        if self.instance.is_modern:
+            for watch in task.caller.watches:
+                if task.public_id in watch.tasks:
+                    watch.send(method, params)
+        elif task.caller.session and (ticket is None or task.progress_token):
+            token = pack(progressToken=task.progress_token if ticket else None)
+            task.caller.session.notify(method, params | token)
+
+
+def _carrier(calls: list[Call]) -> Call | None:
+    """The call to send a question along with: the host's latest that is not parked already."""
+    able = [c for c in calls if c.request.method in (*INTERACTIVE, "tasks/result")]
+    free = [call for call in able if not (call.parking and call.parking.state)]
+    return (free or able)[-1] if able else None

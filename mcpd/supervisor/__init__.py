@@ -1,0 +1,1 @@
+"""Runs servers: a pure state machine, and the trio shell around it."""

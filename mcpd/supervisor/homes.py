@@ -1,0 +1,49 @@
+"""The private, writable home folder of each sandbox."""
+
+import contextlib
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+import trio
+
+from mcpd.config.unit import Unit
+from mcpd.files import private_folder
+from mcpd.places import Places
+
+
+def workspace_label(workspace: Path | None) -> str:
+    """A file name for what a unit keeps per workspace. Stored homes depend on this format."""
+    if workspace is None:
+        return "unit"
+    return "workspace-" + hashlib.sha256(os.fsencode(workspace)).hexdigest()[:20]
+
+
+@contextlib.asynccontextmanager
+async def open_home(
+    places: Places, name: str, unit: Unit, workspace: Path | None
+) -> AsyncIterator[Path]:
+    if unit.home != "instance":
+        label = workspace_label(None if unit.home == "unit" else workspace)
+        yield private_folder(places.state / "homes" / name / label).resolve()
+        return
+    folder = tempfile.TemporaryDirectory(
+        dir=private_folder(_throwaways(places)).resolve(), ignore_cleanup_errors=True
+    )
+    try:
+        yield Path(folder.name)
+    finally:
+        with trio.CancelScope(shield=True):
+            await trio.to_thread.run_sync(folder.cleanup)
+
+
+def clear_throwaways(places: Places) -> None:
+    """Remove the homes that a killed daemon left."""
+    shutil.rmtree(_throwaways(places), ignore_errors=True)
+
+
+def _throwaways(places: Places) -> Path:
+    return places.cache / "instance-homes"

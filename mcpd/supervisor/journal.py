@@ -1,0 +1,66 @@
+"""A unit's log: what its servers print, and what mcpd did about them."""
+
+import contextlib
+import datetime
+import os
+from pathlib import Path
+
+from mcpd.files import private_folder
+from mcpd.text import inert, one_line
+
+MAX_SIZE = 2 << 20  # the file before it is kept too
+_TAIL = 8
+
+
+def previous(file: Path) -> Path:
+    return file.with_name(file.name + ".1")
+
+
+class Journal:
+    """Each line starts with a time and a source, so a server cannot forge one of mcpd's."""
+
+    def __init__(self, file: Path) -> None:
+        self._file = file
+
+    def write(self, source: str, text: str) -> None:
+        prefix = f"{datetime.datetime.now().isoformat(timespec='milliseconds')} {source}: "
+        lines = prefix + inert(text.replace("\r\n", "\n").rstrip("\r")).replace("\n", "\n" + prefix)
+        with contextlib.suppress(OSError):  # a full disk must not stop the server
+            private_folder(self._file.parent)
+            with open(self._file, "ab", opener=_private) as log:
+                log.write(f"{lines}\n".encode())
+                if log.tell() > MAX_SIZE:
+                    os.replace(self._file, previous(self._file))
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+class StreamLog:
+    """Copies a byte stream to a journal by whole lines, and keeps the last few in `tail`."""
+
+    _MAX_LINE = 16 << 10
+
+    def __init__(self, journal: Journal, source: str, tail: list[str]) -> None:
+        self._tail = tail
+        self._journal = journal
+        self._source = source
+        self._unfinished = b""
+
+    def feed(self, chunk: bytes) -> None:
+        lines, _, self._unfinished = (self._unfinished + chunk).rpartition(b"\n")
+        self._write(lines)
+        if len(self._unfinished) > self._MAX_LINE:
+            self.finish()
+
+    def finish(self) -> None:
+        self._write(self._unfinished)
+        self._unfinished = b""
+
+    def _write(self, lines: bytes) -> None:
+        if lines.strip():
+            text = lines.decode(errors="replace")
+            self._journal.write(self._source, text)
+            last = [one_line(line, 300) for line in text.rsplit("\n", _TAIL)[-_TAIL:]]
+            self._tail[:] = [*self._tail, *filter(None, last)][-_TAIL:]

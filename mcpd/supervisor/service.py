@@ -1,0 +1,311 @@
+"""One unit in one workspace: which instances run, for whom, and what happens when one ends."""
+
+from collections.abc import Awaitable, Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Generic, Protocol, TypeVar
+
+import structlog
+import trio
+
+from mcpd.config.unit import Unit
+from mcpd.protocol.revisions import Era
+from mcpd.supervisor import machine, sharing
+from mcpd.supervisor.instance import Blame, Ending, Instance, Listener, NoReply
+from mcpd.supervisor.journal import Journal
+from mcpd.supervisor.machine import Signal
+from mcpd.supervisor.opening import Declined, greet
+from mcpd.supervisor.sharing import NEUTRAL, Terms
+
+LINGER = 300  # seconds that a shared instance outlives its last host
+
+log = structlog.get_logger()
+
+Transport = Callable[[Instance], Awaitable[None]]
+
+
+class Attendant(Listener, Protocol):
+    """The router's side of an instance."""
+
+    async def prepare(self) -> None:
+        """Runs between the opening and the first call. Raises Declined or NoReply."""
+
+    def on_ready(self) -> None: ...
+    def on_end(self) -> None: ...
+
+
+User = TypeVar("User", bound=Hashable)
+A = TypeVar("A", bound=Attendant)
+
+
+class Unavailable(Exception):
+    """No instance can be had. The argument gives the cause and what the user can do."""
+
+
+@dataclass(eq=False)
+class Run(Generic[User, A]):
+    """An instance, and who it is for."""
+
+    instance: Instance
+    terms: Terms
+    private: bool
+    users: list[User] = field(default_factory=list)
+    ready: bool = False
+    failed: bool = False  # to start
+    probing: bool = False
+    idle: trio.CancelScope = field(default_factory=trio.CancelScope)  # expires when unused
+    attendant: A = field(init=False)
+
+
+class Service(Generic[User, A]):
+    """Keeps an instance for every user that has acquired one and not left.
+
+    Every change ends in `_reconcile`, which starts what is wanted if the state machine allows.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        unit: Unit,
+        journal: Journal,
+        transport: Transport,
+        attend: Callable[[Run[User, A]], A],
+        nursery: trio.Nursery,
+    ) -> None:
+        self.name = name
+        self.unit = unit
+        self.state: machine.State = machine.Ready()
+        self.speaks: dict[Era, bool] = {}
+        self.last_failure: Ending | None = None
+        self.runs: list[Run[User, A]] = []
+        self.serving: dict[User, A] = {}  # the users whose instance is ready
+        self._wanted: dict[User, Terms] = {}
+        self._keep_warm = False
+        self._changed = trio.lowlevel.ParkingLot()
+        self._journal = journal
+        self._transport = transport
+        self._attend = attend
+        self._nursery = nursery
+
+    async def acquire(self, user: User, terms: Terms) -> A:
+        """Wait out any backoff and start. Raises Unavailable, as soon as one start fails."""
+        self._wanted[user] = terms
+        self._reconcile()
+        while user not in self.serving or self._is_ending(user):
+            match self.state:
+                case machine.Quarantined(reason):
+                    fix = f"Read `mcpd logs {self.name}`, then run `mcpd release {self.name}`."
+                    raise Unavailable(f"it is quarantined because {reason}. {fix}")
+                case machine.Stopped():
+                    raise Unavailable(f"it is stopped. Run `mcpd start {self.name}`.")
+            if user not in self._wanted:
+                raise Unavailable("its host has gone.")
+            run = self._run_of(user)
+            await self._changed.park()
+            if run and run.failed and run.instance.ending:
+                raise Unavailable(self._explain_failed_start(run.instance.ending))
+        return self.serving[user]
+
+    def _explain_failed_start(self, ending: Ending) -> str:
+        # It has served no host yet, so what it printed is nobody's secret.
+        said = f" Its last words: {' | '.join(ending.stderr)}." if ending.stderr else ""
+        return f"it did not start: {ending.cause}.{said} See `mcpd logs {self.name}`."
+
+    def leave(self, user: User, linger: float = LINGER) -> None:
+        self._wanted.pop(user, None)
+        self.serving.pop(user, None)
+        if run := self._run_of(user):
+            run.users.remove(user)
+            if not run.users and run.private:
+                run.instance.close(Blame.NOBODY, "its host has gone")
+            elif not run.users and not self._keep_warm:
+                run.idle.deadline = trio.current_time() + linger
+        self._reconcile()
+
+    def signal(self, signal: Signal) -> None:
+        self._step(signal)
+        if signal is Signal.RELEASE:
+            self.speaks.clear()
+            self.last_failure = None
+        elif signal is Signal.STOP:
+            self._keep_warm = False
+        self._reconcile()
+
+    def keep_warm(self) -> None:
+        """Have an instance running even with no user. If it is private, the next user gets it."""
+        self._keep_warm = True
+        for run in self.runs:
+            run.idle.deadline = float("inf")
+        self._reconcile()
+
+    async def settled(self) -> None:
+        """Wait until no instance is starting or stopping."""
+        while any(not run.ready or run.instance.ending for run in self.runs):
+            await self._changed.park()
+
+    def _is_ending(self, user: User) -> bool:
+        run = self._run_of(user)
+        return run is not None and run.instance.ending is not None
+
+    def _run_of(self, user: User) -> Run[User, A] | None:
+        return next((run for run in self.runs if user in run.users), None)
+
+    def _step(self, event: machine.Crashed | Signal) -> None:
+        before = self.state
+        self.state = machine.step(self.unit.restart, before, event, trio.current_time())
+        match self.state:
+            case state if state == before:
+                pass
+            case machine.Backoff(until=until):
+                self._journal.write("mcpd", f"restarting in {until - trio.current_time():.1f} s")
+                self._nursery.start_soon(self._tick_at, until)
+            case machine.Quarantined(reason):
+                self._journal.write("mcpd", f"quarantined until `mcpd release {self.name}`")
+                log.error("quarantined", unit=self.name, reason=reason)
+                self.close_all("it was quarantined")
+            case machine.Stopped():
+                self.close_all("it was stopped")
+
+    def close_all(self, cause: str) -> None:
+        for run in self.runs:
+            run.instance.close(Blame.NOBODY, cause)
+
+    async def _tick_at(self, time: float) -> None:
+        await trio.sleep_until(time)
+        self.signal(Signal.TICK)
+
+    def _reconcile(self) -> None:
+        self._changed.unpark_all()
+        if not isinstance(self.state, machine.Ready):
+            return
+        placed = {user for run in self.runs for user in run.users}
+        for user, wanted in self._wanted.items():
+            if user not in placed and (run := self._place(wanted)):
+                run.users.append(user)
+                run.idle.deadline = float("inf")
+                if run.ready:
+                    self.serving[user] = run.attendant
+                    run.attendant.on_ready()
+        if self._keep_warm and not self.runs:
+            self._start(NEUTRAL)
+
+    def joinable(self, wanted: Terms) -> Run[User, A] | None:
+        """An instance, ready or not, that one more host could use."""
+        era = sharing.settle(self.unit, self.speaks, wanted).era
+        for run in self.runs:
+            has_room = not (run.private and run.users) and not run.instance.ending
+            if has_room and (run.terms.era is era or self.unit.share in ("all", "workspace")):
+                return run
+        return None
+
+    def _place(self, wanted: Terms) -> Run[User, A] | None:
+        """An instance for one more user, or None if that must wait for the next change."""
+        if run := self.joinable(wanted):
+            return run
+        era = sharing.settle(self.unit, self.speaks, wanted).era
+        for run in self.runs:
+            # Until a server has answered, it is unknown whether this host will need its own.
+            if not run.ready and era not in self.speaks:
+                return None
+            # A shared server may own a store, so its successor waits until it has gone.
+            if run.instance.ending and not run.private:
+                return None
+        return self._start(wanted)
+
+    def _start(self, wanted: Terms) -> Run[User, A]:
+        terms = sharing.settle(self.unit, self.speaks, wanted)
+        instance = Instance(self.unit.limits, self._journal)
+        run = Run[User, A](instance, terms, sharing.is_private(self.unit, terms.era))
+        instance.listener = run.attendant = self._attend(run)
+        self.runs.append(run)
+        self._nursery.start_soon(self._supervise, run, wanted)
+        return run
+
+    async def _supervise(self, run: Run[User, A], wanted: Terms) -> None:
+        instance = run.instance
+        try:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._transport, instance)
+                async with trio.open_nursery() as lifetime:
+                    lifetime.start_soon(self._live, run, wanted)
+                    lifetime.start_soon(instance.enforce_deadlines)
+                    await instance.closed.wait()
+                    lifetime.cancel_scope.cancel()
+                self._ended(run)
+        except Exception:
+            log.exception("bug while running a server", unit=self.name)
+            if run.instance.ending is None or run.users:
+                instance.close(Blame.SERVER, "mcpd hit a bug while running it")
+                self._ended(run)
+        self.runs.remove(run)
+        self._reconcile()
+
+    async def _live(self, run: Run[User, A], wanted: Terms) -> None:
+        instance = run.instance
+        await instance.connected.wait()
+        timeout = self.unit.limits.start_timeout
+        try:
+            with trio.fail_after(timeout):
+                await self._open(run, wanted)
+        except NoReply as error:
+            instance.close(Blame.SERVER, str(error))
+        except (Declined, trio.TooSlowError) as error:
+            run.probing = False
+            late = f"it was not ready within start_timeout ({timeout:g} s)"
+            instance.close(Blame.SERVER, str(error) if isinstance(error, Declined) else late)
+        if instance.ending:
+            return
+        instance.note(f"started as pid {instance.pid}, speaking {instance.greeting.revision}")
+        run.ready = True
+        self.last_failure = None
+        self.serving |= dict.fromkeys(run.users, run.attendant)
+        run.attendant.on_ready()
+        self._reconcile()
+        while run.users or not run.idle.cancelled_caught:
+            if run.idle.cancelled_caught:  # a user came just as the time ran out
+                run.idle = trio.CancelScope()
+            with run.idle:
+                await trio.sleep_forever()
+        instance.close(Blame.NOBODY, "no host uses it")
+
+    async def _open(self, run: Run[User, A], wanted: Terms) -> None:
+        era, fall_back = run.terms.era, self.unit.protocol == "auto"
+        capabilities = sharing.in_era(self.unit, Era.LEGACY, wanted).capabilities
+        run.probing = fall_back and era is Era.MODERN and era not in self.speaks
+        run.instance.greeting = await greet(run.instance, era, capabilities, fall_back=fall_back)
+        run.probing = False
+        self._opened_in(run, Era.of(run.instance.greeting.revision), wanted)
+        await run.attendant.prepare()
+
+    def _opened_in(self, run: Run[User, A], era: Era, wanted: Terms) -> None:
+        self.speaks |= {run.terms.era: False, era: True}
+        run.terms = sharing.in_era(self.unit, era, wanted)
+        run.private = sharing.is_private(self.unit, era)
+        if run.private:
+            del run.users[1:]
+        elif any(
+            other.ready and not (other.private or other.instance.ending) for other in self.runs
+        ):
+            run.instance.close(Blame.NOBODY, "a shared instance serves its hosts")
+
+    def _ended(self, run: Run[User, A]) -> None:
+        ending = run.instance.ending
+        assert ending
+        for user in run.users:
+            self.serving.pop(user, None)
+        users, run.users = run.users, []
+        run.instance.note(f"ended: {ending.cause}")
+        run.attendant.on_end()
+        if ending.blame is Blame.SERVER and run.probing:
+            run.instance.note("it may have died of the probe; starting it as a legacy server")
+            self.speaks[Era.MODERN] = False
+        elif ending.blame is not Blame.NOBODY:
+            log.warning("failed", unit=self.name, reason=ending.cause)
+            run.failed = not run.ready
+            self.last_failure = ending
+            if ending.blame is Blame.SERVER:
+                self._step(machine.Crashed(ending.cause))
+            else:  # trying again cannot help, so that is left to the next call
+                self._keep_warm = False
+                for user in users:
+                    self._wanted.pop(user, None)
+        self._reconcile()
