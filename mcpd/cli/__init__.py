@@ -1,0 +1,1 @@
+"""The commands: thin layers over the daemon's socket and the user's files."""

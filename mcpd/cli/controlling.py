@@ -1,0 +1,27 @@
+"""start, stop, restart and release."""
+
+import click
+
+from mcpd import shim
+from mcpd.cli.common import Failure, control, say, with_places
+from mcpd.places import Places
+
+
+def _command(verb: str, summary: str) -> click.Command:
+    @click.command(verb, help=summary)
+    @click.argument("unit")
+    @with_places
+    def command(places: Places, unit: str) -> None:
+        after = control(places, verb, unit=unit, cwd=shim.whereabouts(None)["cwd"])
+        if verb in ("start", "restart") and not after["instances"]:
+            evidence = "".join(f"\n  | {line}" for line in after["stderr"])
+            raise Failure(f"{unit} did not start: {after['reason']}{evidence}")
+        say(f"{unit} is {after['state']}.")
+
+    return command
+
+
+start = _command("start", "Start a unit now, and keep it running.")
+stop = _command("stop", "Stop a unit, and refuse calls until it is started.")
+restart = _command("restart", "Replace a unit's processes with new ones.")
+release = _command("release", "End a unit's quarantine.")

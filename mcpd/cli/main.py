@@ -1,0 +1,26 @@
+"""The list of commands."""
+
+import click
+
+from mcpd import __version__
+from mcpd.cli import checking, controlling, running, seeing, tokens, trying
+from mcpd.cli.common import home_option
+
+
+@click.group(
+    context_settings={"help_option_names": ["-h", "--help"]},
+    commands=[
+        *(running.serve, running.connect, running.shutdown),
+        *(checking.check, tokens.token),
+        *(controlling.start, controlling.stop, controlling.restart, controlling.release),
+        *(seeing.status, seeing.logs, trying.tools, trying.call),
+    ],
+)
+@home_option
+@click.version_option(__version__, message="mcpd %(version)s")
+def main(home: str | None) -> None:
+    """Run MCP servers in sandboxes, behind one socket.
+
+    Describe each server in ~/.config/mcpd/units/NAME.toml, and give your hosts
+    `mcpd connect` as their one server.
+    """

@@ -1,0 +1,104 @@
+"""token create, list and revoke."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import click
+
+from mcpd.cli import common
+from mcpd.cli.common import Failure, say, with_places
+from mcpd.places import Places
+
+if TYPE_CHECKING:
+    from mcpd.endpoints.tokens import Tokens
+
+
+@click.group()
+def token() -> None:
+    """Manage bearer tokens for HTTP."""
+
+
+@contextlib.contextmanager
+def _store(places: Places) -> Iterator[Tokens]:
+    from mcpd.endpoints.tokens import TokenError, Tokens
+
+    try:
+        yield Tokens(places.tokens)
+    except TokenError as error:
+        raise Failure(str(error)) from error
+
+
+def _path(unit: str | None, profile: str | None) -> str:
+    return f"/mcp/units/{unit}" if unit else f"/mcp/profiles/{profile}" if profile else "/mcp"
+
+
+@token.command()
+@click.argument("name")
+@click.option("--unit", metavar="NAME", help="Use this unit's view.")
+@common.profile_option
+@common.workspace_option
+@common.json_option
+@with_places
+def create(
+    places: Places,
+    name: str,
+    unit: str | None,
+    profile: str | None,
+    workspace: str | None,
+    as_json: bool,
+) -> None:
+    """Print a new token, valid for one view. It cannot be shown again."""
+    from mcpd.confine.survey import survey
+    from mcpd.confine.workspace import named
+
+    surveyed = survey(places)
+    if unit and profile:
+        raise click.UsageError("give a unit or a profile, not both")
+    if unit and unit not in surveyed.units:
+        raise Failure(f'there is no unit "{unit}" in {places.units}')
+    if profile and profile not in surveyed.settings.profiles:
+        raise Failure(f'there is no valid profile "{profile}" in {places.settings}')
+    try:
+        folder = workspace and str(named(os.path.abspath(workspace), surveyed.site.user))
+    except ValueError as error:
+        raise Failure(str(error)) from error
+    with _store(places) as store:
+        secret = store.create(name, unit, profile, folder)
+    http, path = surveyed.settings.http, _path(unit, profile)
+    if as_json:
+        common.say_json({"name": name, "token": secret, "path": path})
+        return
+    say(secret)
+    where = f"http://{http.listen}{path}" if http else f"{path}, once mcpd.toml has an [http] table"
+    say(f'Send it as "Authorization: Bearer TOKEN" to {where}.', err=True)
+
+
+@token.command("list")
+@common.json_option
+@with_places
+def list_tokens(places: Places, as_json: bool) -> None:
+    """List the tokens, without their values."""
+    keys = ("name", "created", "path", "workspace")
+    with _store(places) as store:
+        rows = [
+            (each.name, each.created.isoformat(), _path(each.unit, each.profile), each.workspace)
+            for each in store.all().values()
+        ]
+    if as_json:
+        common.say_json([dict(zip(keys, row, strict=True)) for row in rows])
+    else:
+        common.say_table([key.upper() for key in keys], [[c or "" for c in row] for row in rows])
+
+
+@token.command()
+@click.argument("name")
+@with_places
+def revoke(places: Places, name: str) -> None:
+    """Revoke a token, and end its sessions."""
+    with _store(places) as store:
+        store.revoke(name)
+    say(f"Revoked {name}.")

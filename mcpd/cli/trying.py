@@ -1,0 +1,98 @@
+"""tools and call: be a host, from the shell."""
+
+import json
+import sys
+
+import click
+
+from mcpd import __version__, shim
+from mcpd.cli import common
+from mcpd.cli.common import Failure, Json, Line, say, say_json, with_places
+from mcpd.places import Places
+
+_ENVELOPE = {
+    "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+    "io.modelcontextprotocol/clientCapabilities": {},
+    "io.modelcontextprotocol/clientInfo": {"name": "mcpd", "version": __version__},
+}
+
+
+def _request(
+    places: Places, view: Json, workspace: str | None, method: str, **params: object
+) -> Json:
+    with shim.attach(places.home, view | shim.whereabouts(workspace)) as connection:
+        return Line(connection).request(method, _meta=_ENVELOPE, **params)
+
+
+@click.command()
+@click.argument("unit", required=False)
+@common.profile_option
+@common.workspace_option
+@common.json_option
+@with_places
+def tools(
+    places: Places, unit: str | None, profile: str | None, workspace: str | None, as_json: bool
+) -> None:
+    """List the tools that a host would see, or UNIT's under their own names."""
+    listed = _request(places, {"unit": unit, "profile": profile}, workspace, "tools/list")
+    if as_json:
+        say_json(listed["tools"])
+    elif listed["tools"]:
+        rows = [(tool["name"], tool.get("description", "")) for tool in listed["tools"]]
+        common.say_table(("TOOL", "DESCRIPTION"), rows)
+    else:
+        say("No tools.")
+    for name, why in listed.get("_meta", {}).get("mcpd/unlisted", {}).items():
+        say(f"{name} is not listed: {why}", err=True)
+
+
+@click.command()
+@click.argument("tool")
+@click.argument("arguments", metavar="[JSON]", default="{}")
+@click.option("--unit", metavar="NAME", help="Call this unit's tool by its own name.")
+@common.profile_option
+@common.workspace_option
+@common.json_option
+@with_places
+def call(
+    places: Places,
+    tool: str,
+    arguments: str,
+    unit: str | None,
+    profile: str | None,
+    workspace: str | None,
+    as_json: bool,
+) -> None:
+    """Call TOOL with a JSON object of arguments (- reads them from stdin).
+
+    \b
+    Example:
+      mcpd call time__get_current_time '{"timezone": "UTC"}'
+    """
+    try:
+        parsed = json.loads(sys.stdin.read() if arguments == "-" else arguments)
+    except (ValueError, RecursionError) as error:
+        raise Failure(f"the arguments are not JSON: {error}; quote them for the shell") from error
+    if not isinstance(parsed, dict):
+        raise Failure("""the arguments must be an object, such as '{"key": "value"}'""")
+    view = {"unit": unit, "profile": profile}
+    result = _request(places, view, workspace, "tools/call", name=tool, arguments=parsed)
+    if as_json:
+        say_json(result)
+    else:
+        _show(result)
+    if result.get("isError"):
+        raise SystemExit(1)
+
+
+def _show(result: Json) -> None:
+    for block in result.get("content") or ():
+        match block:
+            case {"text": str(text)} | {"resource": {"text": str(text)}}:
+                say(text.replace("\r\n", "\n"))
+            case {"uri": uri} | {"resource": {"uri": uri}}:
+                say(f"[resource {uri}]")
+            case {"type": kind}:
+                say(f"[{kind}: {block.get('mimeType')}; --json has its data]")
+    if not result.get("content") and "structuredContent" in result:
+        say_json(result["structuredContent"])

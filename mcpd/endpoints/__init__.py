@@ -1,0 +1,1 @@
+"""Where hosts and commands reach the daemon."""

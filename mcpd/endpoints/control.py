@@ -1,0 +1,93 @@
+"""Requests from the `mcpd` command."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from mcpd.config.settings import Http
+from mcpd.confine import workspace
+from mcpd.endpoints import status
+from mcpd.protocol.messages import (
+    METHOD_NOT_FOUND,
+    UNAVAILABLE,
+    Fields,
+    Json,
+    RpcError,
+    get,
+    require,
+)
+from mcpd.router.caller import View
+from mcpd.router.registry import Entry
+from mcpd.router.router import Router
+from mcpd.supervisor.machine import Quarantined, Signal
+
+
+class HttpListener(Protocol):
+    url: str | None
+    problem: str | None
+
+    def apply(self, settings: Http | None) -> None: ...
+
+
+class Control:
+    def __init__(self, router: Router, http: HttpListener, shut_down: Callable[[], None]) -> None:
+        self.router = router
+        self._http = http
+        self._shut_down = shut_down
+
+    def refresh(self) -> None:
+        self.router.refresh()
+        self._http.apply(self.router.registry.survey.settings.http)
+
+    async def perform(self, method: str, params: Fields) -> Json:
+        """Raises RpcError."""
+        match method.removeprefix("mcpd/"):
+            case "status":
+                return self._status(get(params, "unit", str))
+            case "shutdown":
+                self._shut_down()
+                return {"daemon": status.describe_daemon(self.router)}
+            case "start" | "stop" | "restart" | "release" as verb:
+                entry = self._entry(require(params, "unit"))
+                await self._change(entry, verb, params)
+                return status.describe_unit(entry)
+        raise RpcError(METHOD_NOT_FOUND, f"this daemon does not know {method}; run `mcpd shutdown`")
+
+    def _entry(self, name: str) -> Entry:
+        self.router.check(View(unit=name))
+        return self.router.registry.entries[name]
+
+    def _status(self, name: str | None) -> Json:
+        registry = self.router.registry
+        entries = [self._entry(name)] if name else registry.entries.values()
+        problems = [*map(str, registry.survey.settings_problems), self._http.problem]
+        daemon = {"http": self._http.url, "problems": list(filter(None, problems))}
+        return {
+            "daemon": status.describe_daemon(self.router) | daemon,
+            "units": list(map(status.describe_unit, entries)),
+        }
+
+    async def _change(self, entry: Entry, verb: str, params: Fields) -> None:
+        if verb in ("start", "restart"):
+            self._start(entry, params, restart=verb == "restart")
+        else:
+            entry.stopped = entry.stopped or verb == "stop"
+            for backend in entry.backends.values():
+                backend.service.signal(Signal(verb))
+        for backend in list(entry.backends.values()):
+            await backend.service.settled()
+
+    def _start(self, entry: Entry, params: Fields, *, restart: bool) -> None:
+        folder = workspace.guessed(get(params, "cwd", str), self.router.user_home)
+        here = self.router.registry.backend(entry, folder)
+        if here is None and not entry.backends:
+            raise RpcError(UNAVAILABLE, f"{entry.name} cannot start: {entry.obstacle(folder)}")
+        if here and isinstance(here.service.state, Quarantined):
+            text = f"{entry.name} is quarantined; run `mcpd release {entry.name}` first"
+            raise RpcError(UNAVAILABLE, text)
+        entry.stopped = False
+        for backend in entry.backends.values():
+            if restart:
+                backend.service.close_all("it was restarted")
+            backend.service.signal(Signal.START)
+        if here:
+            here.service.keep_warm()

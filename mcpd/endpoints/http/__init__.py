@@ -1,0 +1,1 @@
+"""Streamable HTTP on loopback, for both eras at once."""

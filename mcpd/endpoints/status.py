@@ -1,0 +1,79 @@
+"""What `mcpd status` reports. The JSON form of these is part of the interface."""
+
+import os
+
+import trio
+
+from mcpd import __version__
+from mcpd.protocol.messages import Json
+from mcpd.router.backend import Backend
+from mcpd.router.registry import Entry
+from mcpd.router.router import Router
+from mcpd.supervisor import machine
+from mcpd.supervisor.instance import Blame
+
+# A unit has a state in each workspace, and shows the one that most needs attention.
+_URGENCY = ("quarantined", "invalid", "backoff", "running", "starting", "stopped", "idle")
+
+
+def describe_daemon(router: Router) -> Json:
+    registry = router.registry
+    return {
+        "pid": os.getpid(),
+        "version": __version__,
+        "socket": str(registry.places.socket),
+        "cgroup": registry.cgroups.root and str(registry.cgroups.root),
+        "hosts": len(router.callers),
+    }
+
+
+def describe_unit(entry: Entry) -> Json:
+    unit, backends = entry.declared.unit, entry.backends.values()
+    state: str
+    reason: str | None
+    if unit is None:
+        state, reason = "invalid", "\n".join(map(str, entry.declared.problems))
+    elif not unit.enabled:
+        state, reason = "disabled", None
+    else:
+        states = [*map(_state, backends), ("stopped" if entry.stopped else "idle", None)]
+        state, reason = min(states, key=lambda each: _URGENCY.index(each[0]))
+    failures = filter(None, (backend.service.last_failure for backend in backends))
+    return {
+        "name": entry.name,
+        "description": unit.description if unit else "",
+        "file": str(entry.declared.file),
+        "state": state,
+        "reason": reason,
+        "stderr": [line for failure in failures for line in failure.stderr],
+        "instances": [
+            {
+                "pid": run.instance.pid,
+                "revision": run.instance.greeting.revision if run.ready else None,
+                "shared": not run.private,
+                "hosts": len(run.users),
+                "calls": run.attendant.calls,
+                "workspace": backend.workspace and str(backend.workspace),
+            }
+            for backend in backends
+            for run in backend.service.runs
+            if run.instance.pid and not run.instance.ending
+        ],
+    }
+
+
+def _state(backend: Backend) -> tuple[str, str | None]:
+    service, failure = backend.service, backend.service.last_failure
+    live = [run for run in service.runs if not run.instance.ending]
+    match service.state:
+        case machine.Quarantined(reason):
+            return "quarantined", reason
+        case machine.Stopped():
+            return "stopped", None
+        case machine.Backoff(until=until, reason=reason):
+            return "backoff", f"{reason}; next start in {until - trio.current_time():.1f} s"
+    if live:
+        return "running" if any(run.ready for run in live) else "starting", None
+    if failure and failure.blame is Blame.SETUP:
+        return "invalid", failure.cause
+    return "idle", failure and f"last failure: {failure.cause}"

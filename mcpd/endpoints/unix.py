@@ -1,0 +1,174 @@
+"""The unix socket: MCP as on stdio, one message a line.
+
+A connection's first line may instead be `mcpd/attach`, which chooses a view and a workspace, or
+a control request. Later lines cannot, so nothing that a host relays can control the daemon.
+"""
+
+import os
+import select
+import socket
+
+import msgspec
+import trio
+
+from mcpd.address import peer_uid
+from mcpd.confine import workspace
+from mcpd.endpoints.control import Control
+from mcpd.endpoints.peer import Peer
+from mcpd.protocol import parsing
+from mcpd.protocol.framing import MAX_HOST_MESSAGE, TOO_LARGE, LineSplitter, Oversized, guess_id
+from mcpd.protocol.messages import (
+    INVALID_PARAMS,
+    INVALID_REQUEST,
+    Fields,
+    Message,
+    RpcError,
+    encode,
+    get,
+    pack,
+)
+from mcpd.router import dispatch
+from mcpd.router.background import as_rpc_error
+from mcpd.router.caller import Caller, View
+from mcpd.router.session import Session
+
+_LISTS = ("tools", "prompts", "resources")
+
+
+async def serve_connection(control: Control, connection: socket.socket) -> None:
+    if peer_uid(connection) == os.getuid():
+        control.refresh()
+        await _Connection(control, connection).run()
+
+
+class _Connection:
+    def __init__(self, control: Control, connection: socket.socket) -> None:
+        self._control = control
+        self._router = control.router
+        self._peer = Peer(connection, self._on_chunk)
+        self._lines = LineSplitter(MAX_HOST_MESSAGE)
+        self._session = Session(Caller(View()), self)
+        self._is_first = True
+        self._command: Message | None = None
+
+    def send(self, message: Message) -> None:
+        self._peer.write(message.line())
+
+    def abandon(self) -> None:
+        pass
+
+    async def run(self) -> None:
+        try:
+            with self._peer.running():
+                await self._peer.wire.ended()
+                self._on_chunk(b"\n")  # the last line may lack one
+                if self._command:
+                    await self._obey(self._command)
+                await self._finish_open_requests()
+        finally:
+            self._session.close()
+            self._router.dismiss(self._session.caller)
+
+    async def _obey(self, command: Message) -> None:
+        try:
+            result = await self._control.perform(command.method or "", command.params or {})
+            self.send(Message(command.id, result=pack(**result)))
+        except Exception as error:
+            self.send(Message(command.id, error=as_rpc_error(error).fields()))
+
+    async def _finish_open_requests(self) -> None:
+        """A peer that has closed only its own half, as in a shell pipeline, wants its answers."""
+        hangup = select.poll()
+        hangup.register(self._peer.connection, select.POLLHUP)
+        self._session.give_up_asking()
+        while not hangup.poll(0) and (self._peer.wire.backlog or self._has_work()):
+            await trio.sleep(0.02)
+
+    def _has_work(self) -> bool:
+        return any(each.method != "subscriptions/listen" for each in self._session.open.values())
+
+    def _on_chunk(self, chunk: bytes) -> None:
+        for line in self._lines.feed(chunk):
+            try:
+                if isinstance(line, Oversized):
+                    raise RpcError(INVALID_REQUEST, TOO_LARGE, ident=guess_id(line))
+                if (batch := parsing.split_batch(line)) is not None:
+                    dispatch.receive_batch(self._router, self._session, batch, self, self._on_batch)
+                elif line and not line.isspace():
+                    self._on_message(parsing.from_host(line))
+            except RpcError as error:
+                self.send(error.response())
+
+    def _on_batch(self, responses: list[Message]) -> None:
+        if responses:
+            self._peer.write(encode(responses) + b"\n")
+
+    def _on_message(self, message: Message) -> None:
+        if self._is_first:
+            self._is_first = False
+            if message.method == "mcpd/attach":
+                self._attach(message)
+                return
+            if (message.method or "").startswith("mcpd/"):
+                self._command = message
+                self._peer.shut(socket.SHUT_RD)
+                return
+            self._router.admit(self._session.caller)
+        if self._session.caller in self._router.callers:
+            dispatch.receive(self._router, self._session, message, self)
+
+    def _attach(self, hello: Message) -> None:
+        params, caller = hello.params or {}, self._session.caller
+        caller.view = View(get(params, "unit", str), get(params, "profile", str))
+        resumed = get(params, "resume", list[str])
+        try:
+            if resumed is None:  # a host that is connected already stays, even if its unit has gone
+                self._router.check(caller.view)
+            self._choose_workspace(params, caller, strict=resumed is None)
+        except RpcError as error:
+            self.send(Message(hello.id, error=error.fields()))
+            self._peer.shut(socket.SHUT_RD)
+            return
+        self._router.admit(caller)
+        self.send(Message(hello.id, result={}))
+        if resumed is not None:
+            self._resume(resumed)
+
+    def _choose_workspace(self, params: Fields, caller: Caller, *, strict: bool) -> None:
+        user = self._router.user_home
+        if (chosen := get(params, "workspace", str)) is not None:
+            try:
+                caller.workspace = workspace.named(chosen, user)
+            except ValueError as error:
+                if strict:
+                    raise RpcError(INVALID_PARAMS, str(error)) from None
+            return
+        caller.workspace = workspace.guessed(get(params, "project", str), user)
+        if caller.workspace is None:
+            caller.workspace = workspace.guessed(get(params, "cwd", str), user)
+            caller.may_ask_roots = True
+
+    def _resume(self, lines: list[str]) -> None:
+        """Restore what the host had set up with the daemon before this one."""
+        caller = self._session.caller
+        for number, line in enumerate(lines):
+            message = parsing.from_host(line.encode())
+            if message.method != "subscriptions/listen":  # its old id may be in use again by now
+                message = msgspec.structs.replace(message, id=f"mcpd-resumed-{number}")
+            dispatch.receive(self._router, self._session, message, _Replay(self))
+        caller.listed.update(_LISTS)
+        self._router.index(caller)
+
+
+class _Replay:
+    """The channel of a request that the host has had its answer to."""
+
+    def __init__(self, connection: _Connection) -> None:
+        self._connection = connection
+
+    def send(self, message: Message) -> None:
+        if message.method not in (None, "notifications/subscriptions/acknowledged"):
+            self._connection.send(message)
+
+    def abandon(self) -> None:
+        pass
