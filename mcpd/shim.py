@@ -18,14 +18,22 @@ from mcpd.protocol.framing import MAX_HOST_MESSAGE, TOO_LARGE, LineSplitter, Ove
 
 TYPE_CHECKING = False  # importing typing would add a tenth to the start
 if TYPE_CHECKING:
+    from collections.abc import Iterator
     from typing import Any, NoReturn
 
 _CHUNK = 1 << 16
+_NEWLINE = ord("\n")
+_MAX_UNREAD = 64
 _LINGER = 60  # seconds for which open requests outlast the host's input
 _OPTIONS = {"--home": "home", "--profile": "profile", "--workspace": "workspace"}
 # The daemon writes every response this way, so none has to be parsed here.
-_RESPONSE = re.compile(rb'\{"jsonrpc":"2.0","id":(-?\d+|"(?:[^"\\]|\\.)*"),"(?:result|error)"')
+_RESPONSE = re.compile(
+    rb'\n\{"jsonrpc":"2.0","id":(?:(-?\d+)|("(?:[^"\\]|\\.)*")),"(?:result|error)"'
+)
+_LISTEN = "subscriptions/listen"
 _LOST = "the daemon stopped during this request. It may have taken effect, and was not repeated."
+
+_decode = json.JSONDecoder().raw_decode
 
 
 def parse_plainly(words: list[str]) -> dict[str, str | None] | None:
@@ -88,61 +96,85 @@ def run(
 
 
 class _Ledger:
-    """What the host has set up, and the requests that it awaits answers to."""
+    """What the host has set up, and the requests that it awaits answers to.
+
+    Traffic is only appended to `unread` as it passes. Reading it later, many lines at a time,
+    keeps the parsing out of each call's latency and makes it several times cheaper.
+    """
 
     def __init__(self) -> None:
-        self.open: dict[object, tuple[str, bool]] = {}  # id: method, and whether it is modern
-        self.setup: dict[object, str] = {}
+        self.unread: list[tuple[bool, bytes]] = []  # whole lines, and whether the host sent them
+        self._open: dict[object, dict[str, Any]] = {}
+        self._setup: dict[object, str] = {}
 
-    def note_request(self, line: bytes) -> None:
-        with contextlib.suppress(ValueError, RecursionError):  # the daemon will say what is wrong
-            parsed = json.loads(line.decode())
-            for message in parsed if isinstance(parsed, list) else [parsed]:
-                with contextlib.suppress(AttributeError, KeyError, TypeError):
-                    self._note(message)
+    def catch_up(self) -> None:
+        count = len(self.unread)  # the other thread may append meanwhile
+        for from_host, lines in self.unread[:count]:
+            if from_host:
+                for message in _messages(lines):
+                    try:  # noqa: SIM105
+                        self._note(message)
+                    except (AttributeError, KeyError, TypeError):
+                        pass  # a response, or something that the daemon refuses
+            elif lines[:1] == b"[" or b"\n[" in lines:
+                for message in _messages(lines):
+                    if "method" not in message:
+                        self._open.pop(message["id"], None)
+            else:
+                for number, string in _RESPONSE.findall(b"\n" + lines):
+                    self._open.pop(int(number) if number else json.loads(string), None)
+        del self.unread[:count]
+
+    def setup(self) -> list[str]:
+        """The requests that would bring a new daemon up to date."""
+        listens = (each for each in self._open.values() if each["method"] == _LISTEN)
+        return [*self._setup.values(), *map(json.dumps, listens)]
 
     def _note(self, message: "dict[str, Any]") -> None:
-        method, params = message["method"], message.get("params") or {}
+        method = message["method"]
         if method == "notifications/cancelled":
-            self._forget(params["requestId"])
+            self._open.pop(message["params"]["requestId"], None)
         elif type(ident := message["id"]) in (int, str):
-            meta = params.get("_meta") or ()
-            self.open[ident] = method, "io.modelcontextprotocol/protocolVersion" in meta
-            if method == "initialize":
-                self.setup.setdefault(method, json.dumps(message))
+            self._open[ident] = message
+            if method == "tools/call":
+                message["params"]["arguments"] = None  # they may be large, and are never resent
+            elif method == "initialize":
+                self._setup.setdefault(method, json.dumps(message))
             elif method in ("logging/setLevel", "resources/subscribe"):
-                self.setup[method, params.get("uri")] = json.dumps(message)
+                self._setup[method, message["params"].get("uri")] = json.dumps(message)
             elif method == "resources/unsubscribe":
-                self.setup.pop(("resources/subscribe", params["uri"]), None)
-            elif method == "subscriptions/listen":
-                self.setup["listen", ident] = json.dumps(message)
-
-    def note_reply(self, line: bytes) -> None:
-        if found := _RESPONSE.match(line):
-            self._forget(json.loads(found[1]) if found[1][:1] == b'"' else int(found[1]))
-        elif line[:1] == b"[":
-            for response in json.loads(line):
-                self._forget(response["id"])
-
-    def _forget(self, ident: object) -> None:
-        self.open.pop(ident, None)
-        self.setup.pop(("listen", ident), None)
+                self._setup.pop(("resources/subscribe", message["params"]["uri"]), None)
 
     def fail_open(self, cause: str) -> bytes:
         """An answer to every open request but the subscriptions, which can be restored."""
-        answers = []
-        for ident, (method, is_modern) in list(self.open.items()):
-            if method == "tools/call":
-                result = {"content": [{"type": "text", "text": f"mcpd: {cause}"}], "isError": True}
-                kind = {"resultType": "complete"} if is_modern else {}
-                answers.append(_line({"jsonrpc": "2.0", "id": ident, "result": result | kind}))
-            elif method == "subscriptions/listen":
-                continue
-            else:
-                answers.append(_error(ident, -31000, f"mcpd: {cause}"))
-            if self.open.pop(ident)[0] == "initialize":
-                self.setup.pop("initialize", None)
-        return b"".join(answers)
+        self.catch_up()
+        lost = [request for request in self._open.values() if request["method"] != _LISTEN]
+        for request in lost:
+            del self._open[request["id"]]
+            if request["method"] == "initialize":
+                self._setup.pop("initialize", None)
+        return b"".join(_failure(request, f"mcpd: {cause}") for request in lost)
+
+
+def _messages(lines: bytes) -> "Iterator[dict[str, Any]]":
+    for line in lines.split(b"\n")[:-1]:
+        try:
+            parsed = _decode(line.decode().lstrip())[0]
+        except (ValueError, RecursionError):
+            continue  # the daemon says what is wrong with it
+        yield from parsed if isinstance(parsed, list) else (parsed,)
+
+
+def _failure(request: "dict[str, Any]", text: str) -> bytes:
+    if request["method"] != "tools/call":
+        return _error(request["id"], -31000, text)
+    # Legacy results may hold unknown fields, so the one that modern hosts need does no harm.
+    result = {
+        "content": [{"type": "text", "text": text}],
+        "isError": True,
+        "resultType": "complete",
+    }
+    return _line({"jsonrpc": "2.0", "id": request["id"], "result": result})
 
 
 class _Shim:
@@ -163,58 +195,63 @@ class _Shim:
         return daemon
 
     def relay(self) -> None:
-        lines = LineSplitter(MAX_HOST_MESSAGE)
+        splitter = LineSplitter(MAX_HOST_MESSAGE)
         while chunk := _read_stdin():
-            if whole := lines.feed(chunk):
-                self._to_daemon(whole)
-        if last := lines.feed(b"\n")[0]:
-            self._to_daemon([last])
+            if chunk[-1] == _NEWLINE and not splitter.unfinished:
+                self._to_daemon(chunk)
+            elif lines := splitter.feed(chunk):
+                self._to_daemon_checked(lines)
+        if splitter.unfinished:
+            self._to_daemon_checked(splitter.feed(b"\n"))
         if daemon := self._daemon:
             self._await_answers(daemon)
 
-    def _to_daemon(self, lines: list[bytes]) -> None:
-        if any(isinstance(line, Oversized) for line in lines):
+    def _to_daemon_checked(self, lines: list[bytes]) -> None:
+        if isinstance(lines[0], Oversized):  # only the first can be longer than a chunk
             self._write(_error(guess_id(lines.pop(0)), -32600, TOO_LARGE))
+        self._to_daemon(b"\n".join([*lines, b""]))
+
+    def _to_daemon(self, lines: bytes) -> None:
         with self._lock:
-            daemon, trouble = self._daemon, b""
             try:
-                daemon = daemon or self._connect(
-                    self._params | {"resume": list(self._ledger.setup.values())}
+                daemon = self._daemon or self._connect(
+                    self._params | {"resume": self._ledger.setup()}
                 )
             except address.Unreachable as error:
-                cause = f"{error}. The request was not sent."
-            for line in lines:
-                self._ledger.note_request(line)
-            if daemon is None:
-                trouble = self._ledger.fail_open(cause)
-        if daemon is None:
-            self._write(trouble)
-            return
+                self._ledger.unread.append((True, lines))
+                self._write(self._ledger.fail_open(f"{error}. The request was not sent."))
+                return
+            self._ledger.unread.append((True, lines))
         try:
-            daemon.sendall(b"\n".join([*lines, b""]))
+            daemon.sendall(lines)
         except OSError:
             return  # the other thread sees the end as well, and answers for these
+        self._tidy(lines)
 
     def _to_host(self, daemon: socket.socket) -> None:
         splitter = LineSplitter(sys.maxsize)
         with contextlib.suppress(ConnectionError):
-            while chunk := daemon.recv(_CHUNK):
-                if lines := splitter.feed(chunk):
-                    with self._lock:
-                        for line in lines:
-                            self._ledger.note_reply(line)
-                    self._write(b"\n".join([*lines, b""]))
+            while lines := daemon.recv(_CHUNK):
+                if lines[-1] != _NEWLINE or splitter.unfinished:
+                    lines = b"\n".join([*splitter.feed(lines), b""])
+                self._ledger.unread.append((False, lines))
+                self._write(lines)
+                self._tidy(lines)
         with self._lock:
             self._daemon = None
             answers = self._ledger.fail_open(_LOST)
         self._write(answers)
 
+    def _tidy(self, latest: bytes) -> None:
+        if len(self._ledger.unread) > _MAX_UNREAD or len(latest) > _CHUNK // 4:
+            with self._lock:
+                self._ledger.catch_up()
+
     def _write(self, data: bytes) -> None:
-        rest = memoryview(data)
         with self._stdout_lock:
-            while rest:
+            while data:
                 try:
-                    rest = rest[os.write(1, rest) :]
+                    data = data[os.write(1, data) :]
                 except BlockingIOError:
                     select.select([], [1], [])
                 except OSError:

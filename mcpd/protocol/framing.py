@@ -22,11 +22,11 @@ class LineSplitter:
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self._pieces: list[bytes] = []
-        self._length = 0  # of the unfinished line, counting what was thrown away
+        self.unfinished = 0  # the length of the last line so far, counting what was thrown away
 
     @property
     def overflowing(self) -> bool:
-        return self._length > self.limit
+        return self.unfinished > self.limit
 
     def feed(self, chunk: bytes) -> list[bytes]:
         """The lines that `chunk` completes, without their newlines."""
@@ -34,7 +34,7 @@ class LineSplitter:
         rest = lines.pop()
         if len(chunk) > self.limit:
             lines = [self._finish(line) for line in lines]
-        elif self._length and lines:
+        elif self.unfinished and lines:
             lines[0] = self._finish(lines[0])
         if rest:
             self._extend(rest)
@@ -42,7 +42,7 @@ class LineSplitter:
 
     def _extend(self, piece: bytes) -> None:
         self._pieces.append(piece)
-        self._length += len(piece)
+        self.unfinished += len(piece)
         if self.overflowing:
             ends = b"".join(self._pieces[:_EDGE])[:_EDGE], b"".join(self._pieces[-_EDGE:])[-_EDGE:]
             self._pieces = list(ends)
@@ -50,7 +50,7 @@ class LineSplitter:
     def _finish(self, end: bytes) -> bytes:
         self._extend(end)
         line = b"".join(self._pieces)
-        overflowed, self._pieces, self._length = self.overflowing, [], 0
+        overflowed, self._pieces, self.unfinished = self.overflowing, [], 0
         return Oversized(line) if overflowed else line
 
 
