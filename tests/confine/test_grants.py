@@ -1,0 +1,93 @@
+"""What [files] shows to a real sandbox, and which grants are refused."""
+
+import socket
+import sys
+
+import pytest
+
+from tests.support import failure_of
+
+
+def attempt(host, code):
+    [outcome] = host.value("p__evaluate", code=code).values()
+    return outcome
+
+
+def test_a_grant_of_the_home_folder_means_its_visible_entries(home):
+    for name in ".bashrc", ".ssh/key", "papers/draft", "bin/tool":
+        home.file(f"user/{name}")
+    (home.user / "keys").symlink_to(".ssh")
+    home.puppet(files={"write": ["~"]})
+    host = home.host()
+
+    assert attempt(host, f"sorted(os.listdir('{home.user}'))") == ["bin", "keys", "papers"]
+    assert attempt(host, f"open('{home.user}/papers/draft', 'w').write('x')") == 1
+    assert attempt(host, f"open('{home.user}/keys/key')") == "ENOENT"
+    for name in "bin/tool", ".profile":
+        assert attempt(host, f"open('{home.user}/{name}', 'w')") == "EROFS"
+
+
+def test_a_key_store_needs_a_grant_of_its_own(home):
+    key = home.file("user/.config/gh/hosts.yml", "token")
+    home.puppet(files={"read": ["~/.config"]})
+    assert attempt(home.host(), f"open('{key}').read()") == "ENOENT"
+    home.puppet(files={"read": ["~/.config/gh"]})
+    assert attempt(home.host(), f"open('{key}').read()") == "token"
+
+
+def test_no_grant_reaches_mcpds_own_files(home):
+    home.puppet(files={"write": [home.root]})
+    host = home.host()
+    assert attempt(host, f"os.listdir('{home.mcpd}')") == []
+    assert attempt(host, f"open('{home.mcpd}/mcpd.toml', 'w')") == "EROFS"
+    assert attempt(host, f"os.rename('{home.mcpd}', '{home.root}/moved')") == "EBUSY"
+    assert attempt(host, f"open('{home.script}', 'a')") == "EROFS"  # its own code
+
+
+def test_naming_a_protected_path_makes_it_writable(home):
+    config = home.file("user/project/.git/config")
+    home.puppet(files={"write": ["~/project", "~/project/.git"]})
+    assert attempt(home.host(), f"open('{config}', 'w').write('x')") == 1
+
+
+def test_no_placeholder_is_left_in_a_project(home):
+    project = home.folder("user/project")
+    home.puppet(files={"write": [project]})
+    home.host().call("p__echo")
+    assert list(project.iterdir()) == []
+
+
+def test_a_socket_under_a_grant_can_be_allowed(home, monkeypatch):
+    monkeypatch.chdir(folder := home.folder("user/db"))
+    home.puppet(files={"read": [folder], "sockets": True}, cwd=folder)
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind("db.sock")
+        server.listen()
+        code = "import socket\nsocket.socket(socket.AF_UNIX).connect('db.sock')"
+        assert attempt(home.host(), code) is None
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        ({"read": ["/"]}, "the whole machine"),
+        ({"read": ["/proc"]}, "every sandbox has its own"),
+        ({"read": ["~/../mcpd/units"]}, "belongs to mcpd"),
+        ({"write": [sys.prefix]}, "mcpd runs from there"),
+        ({"read": ["~/absent"]}, "No such file"),
+        ({"read": ["~/innocent"]}, "key store"),
+        ({"write": ["~/project"], "read": ["~/project/docs"]}, "where others can put links"),
+    ],
+)
+def test_a_grant_that_reaches_too_far_is_refused(home, files, cause):
+    (home.user / "innocent").symlink_to(home.folder("user/.ssh"))
+    (home.folder("user/project") / "docs").symlink_to(home.folder("user/diary"))
+    home.puppet(files=files)
+    assert cause in home.run("check", status=1)
+    assert cause in failure_of(home.host().call("p__echo"))
+
+
+def test_check_flags_a_write_grant_over_another_units_code(home):
+    home.puppet()
+    home.unit("editor", command=["cat"], files={"write": [home.root / "servers"]})
+    assert 'can change the code of the unit "p"' in home.run("check")

@@ -1,0 +1,25 @@
+import types
+
+import pytest
+import trio
+
+from mcpd.protocol.messages import RpcError
+from mcpd.protocol.revisions import MODERN, Client
+from mcpd.router import parking
+from mcpd.router.call import Call
+from mcpd.router.caller import Caller, View
+from mcpd.router.session import Request, Session
+
+
+async def test_a_parked_call_expires(nursery, autojump_clock):
+    sent, caller = [], Caller(View())
+    channel = types.SimpleNamespace(send=sent.append)
+    request = Request(
+        Session(caller, channel), channel, Client(MODERN, {}), 1, "tools/call", {}, None
+    )
+    call = Call(request, types.SimpleNamespace(spawn=nursery.start_soon), {})
+
+    with pytest.raises(RpcError, match="did not come back"):
+        await parking.Parking(call).ask("elicitation/create", {})
+    assert trio.current_time() == parking.PATIENCE
+    assert len(sent) == 1 and not caller.parked and not call.request.is_open

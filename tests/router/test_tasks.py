@@ -1,0 +1,86 @@
+"""Tasks of 2025-11-25, and the Tasks extension."""
+
+import pytest
+
+from tests.support import LEGACY, MODERN, PREFIX, eventually, value_of
+
+EXTENSION = {"extensions": {PREFIX + "tasks": {}}}
+
+
+def offer_tasks(home, name, era, support="optional", **options):
+    if era == MODERN:
+        options["capabilities"] = EXTENSION
+    else:
+        options["capabilities"] = {"tasks": {"cancel": {}, "requests": {"tools": {"call": {}}}}}
+        options["tools"] = [{"name": "begin_task", "execution": {"taskSupport": support}}]
+    home.puppet(name, era, options, share="all")
+
+
+def host_with_tasks(home, era):
+    return home.host(revision=era, capabilities=EXTENSION if era == MODERN else {})
+
+
+def begin_task(host, unit):
+    if host.revision == MODERN:
+        return host.call(f"{unit}__begin_task")["taskId"]
+    return host.request("tools/call", name=f"{unit}__begin_task", task={})["task"]["taskId"]
+
+
+@pytest.mark.parametrize("era", [LEGACY, MODERN])
+def test_tasks_reach_their_instance_and_only_their_owner_sees_them(home, era):
+    for unit in "ab":
+        offer_tasks(home, unit, era)
+    owner, other = host_with_tasks(home, era), host_with_tasks(home, era)
+    idents = {unit: begin_task(owner, unit) for unit in "ab"}  # each server calls it task-1
+
+    for unit, ident in idents.items():
+        state = owner.request("tasks/get", taskId=ident)
+        assert (state["taskId"], state["statusMessage"]) == (ident, unit)
+        for method in "tasks/get", "tasks/cancel":
+            assert other.error(method, taskId=ident)["code"] == -32602
+        assert owner.request("tasks/cancel", taskId=ident)["status"] == "cancelled"
+    if era == LEGACY:
+        collected = owner.request("tasks/result", taskId=idents["b"])
+        assert value_of(collected) == {"server": "b", "task": "task-1"}
+        assert [task["taskId"] for task in owner.request("tasks/list")["tasks"]] == [
+            *idents.values()
+        ]
+        assert other.request("tasks/list")["tasks"] == []
+
+
+def test_the_extension_must_be_declared(home):
+    offer_tasks(home, "p", MODERN)
+    host = host_with_tasks(home, MODERN)
+    ident = begin_task(host, "p")
+    assert host.greeting["capabilities"]["extensions"] == EXTENSION["extensions"]
+    host.request("tasks/update", taskId=ident, inputResponses={})
+    host.capabilities = {}
+    assert host.error("tasks/get", taskId=ident)["code"] == -32021
+
+
+def test_news_of_a_task_goes_to_its_owner(home):
+    offer_tasks(home, "p", LEGACY)
+    owner, other = home.host(), home.host()
+    ident = begin_task(owner, "p")
+    other.call("p__notify", method="tasks/status", params={"taskId": "task-1", "status": "failed"})
+    assert owner.expect("tasks/status")["params"] == {"taskId": ident, "status": "failed"}
+    assert other.unprompted() == []
+
+
+def test_a_tool_that_needs_a_task_works_for_a_host_without_them(home):
+    offer_tasks(home, "p", LEGACY, support="required")
+    assert home.host(revision=MODERN).value("p__begin_task") == {"server": "p", "task": "task-1"}
+
+
+def test_a_server_with_a_live_task_outlasts_its_host(home):
+    tools = [{"name": "begin_task", "execution": {"taskSupport": "optional"}}]
+    finish = (
+        "import threading; threading.Timer(3, OPTIONS.update, [{'status': 'completed'}]).start()"
+    )
+    home.puppet(options={"tools": tools, "status": "working"})
+    host = home.host()
+    begin_task(host, "p")
+    host.call("p__evaluate", code=f"{finish}\n1")
+    host.close()
+    assert eventually(lambda: home.status()["daemon"]["hosts"] == 0) and home.pids("p")
+    eventually(lambda: not home.pids("p"))

@@ -1,0 +1,133 @@
+"""Who shares a process, and when there is none."""
+
+import pytest
+
+from tests.support import LEGACY, MODERN, eventually, failure_of, value_of
+
+IN_WORKSPACE = {"files": {"write": ["${workspace}"]}, "cwd": "${workspace}"}
+
+
+def starts(home, unit="p"):
+    return home.log(unit).count("started as pid")
+
+
+@pytest.mark.parametrize(
+    ("share", "server", "processes"),
+    [("auto", LEGACY, 2), ("auto", MODERN, 1), ("all", LEGACY, 1), ("none", MODERN, 2)],
+)
+def test_share_decides_how_many_processes_two_hosts_get(home, share, server, processes):
+    home.puppet(revision=server, share=share)
+    hosts = home.host(), home.host(revision=MODERN)
+    assert len({host.value("p__pid") for host in hosts}) == processes
+
+
+@pytest.mark.parametrize("era", [LEGACY, MODERN])
+def test_a_server_of_both_eras_is_opened_in_its_hosts(home, era):
+    home.puppet(options={"revisions": [LEGACY, MODERN]})
+    home.host(revision=era).call("p__echo")
+    assert [each["revision"] for each in home.status("p")["instances"]] == [era]
+
+
+def test_a_private_server_ends_with_its_host(home):
+    home.puppet()
+    host = home.host()
+    host.call("p__echo")
+    assert home.pids("p")
+    host.close()
+    eventually(lambda: not home.pids("p"))
+
+
+def test_listing_costs_no_process_even_after_a_restart(home):
+    for name in "ab":
+        home.puppet(name)
+    listed = home.host().names()
+    assert {"a__echo", "b__echo"} <= set(listed)
+    home.run("shutdown")
+
+    assert home.host().names() == listed
+    assert (starts(home, "a"), home.pids("a"), home.status("a")["state"]) == (1, [], "idle")
+
+
+def test_racing_first_calls_start_one_process(home):
+    home.puppet(share="all", options={"at_start": "import time; time.sleep(0.3)"})
+    home.run("tools")
+    home.run("shutdown")
+    hosts = [home.host() for _ in range(4)]
+    calls = [(host, host.begin("p__pid")) for _ in range(10) for host in hosts]
+    assert len({value_of(host.result(ident)) for host, ident in calls}) == 1
+    assert starts(home) == 2  # and one to be catalogued
+
+
+def test_an_edit_brings_a_fresh_catalogue(home):
+    home.puppet()
+    earlier = home.host()
+    earlier.names()
+    home.puppet(options={"tools": [{"name": "added"}]})
+    assert "p__added" in home.host().names()
+    earlier.expect("tools/list_changed")
+
+
+def test_the_catalogue_is_checked_at_every_start(home):
+    offer = "OPTIONS['tools'] = [{'name': name} for name in os.listdir()]"
+    home.puppet(options={"at_start": offer})
+    first = home.host()
+    first.call("p__evaluate", code="open('later', 'w').close()")
+    second = home.host()
+    assert "p__later" not in second.names()
+    second.call("p__echo")
+    second.expect("tools/list_changed")
+    assert "p__later" in home.host().names()
+
+
+def test_a_slow_unit_misses_the_first_list_and_follows(home):
+    gate = home.folder("gate")
+    wait = f"import time\nwhile not os.listdir('{gate}'): time.sleep(0.02)"
+    home.puppet("slow", options={"at_start": wait}, files={"read": [gate]}, protocol="legacy")
+    home.puppet()
+    assert home.host(revision=MODERN).greeting["supportedVersions"] == [MODERN]
+    host = home.host()
+    assert {name.partition("__")[0] for name in host.names()} == {"p"}
+    (gate / "open").touch()
+    host.expect("tools/list_changed")
+    assert "slow__echo" in host.names()
+
+
+def test_workspaces_share_neither_process_nor_home_nor_failure_budget(home):
+    home.puppet(share="all", restart={"burst": 0}, **IN_WORKSPACE)
+    one, two = home.folder("user/one"), home.folder("user/two")
+    first, again, second = home.host(cwd=one), home.host("--workspace", one), home.host(cwd=two)
+
+    assert first.value("p__pid") == again.value("p__pid") != second.value("p__pid")
+    first.call("p__evaluate", code="open(os.environ['HOME'] + '/mine', 'w').close()")
+    look = f"os.getcwd(), os.listdir(os.environ['HOME']), os.path.exists('{one}')"
+    assert second.value("p__evaluate", code=look) == {"value": [str(two), [], False]}
+    first.call("p__crash")
+    assert "quarantined" in failure_of(again.call("p__echo"))
+    assert second.value("p__echo") == {}
+
+
+def test_the_workspace_comes_from_a_hosts_variable_or_roots(home):
+    home.puppet(**IN_WORKSPACE)
+    project = home.folder("user/project")
+    by_variable = home.host(env=home.environment | {"CLAUDE_PROJECT_DIR": str(project)})
+    assert by_variable.value("p__evaluate", code="os.getcwd()") == {"value": str(project)}
+
+    by_roots = home.host(capabilities={"roots": {}})
+    roots = {"roots": [{"uri": project.as_uri()}]}
+    _, result = by_roots.converse("p__evaluate", roots, code="os.getcwd()")
+    assert value_of(result) == {"value": str(project)}
+
+
+def test_the_home_folder_and_those_above_are_never_a_workspace(home):
+    home.puppet(**IN_WORKSPACE)
+    for folder in home.user, home.root, "/":
+        assert "--workspace" in failure_of(home.host(cwd=folder).call("p__echo"))
+        assert "name a project" in home.run("connect", "--workspace", folder, status=1)
+
+
+def test_an_instance_home_is_thrown_away(home):
+    home.puppet(home="instance")
+    home.host().call("p__evaluate", code="open('scrap', 'w').close()")
+    assert home.host().value("p__evaluate", code="os.listdir()") == {"value": []}
+    home.run("shutdown")
+    assert not list(home.mcpd.rglob("scrap"))

@@ -1,0 +1,45 @@
+"""What the tests share: a scratch home with its own daemon, and hosts that speak raw JSON-RPC."""
+
+import json
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+CACHE = ROOT / ".cache"  # `./run test` installs the real servers and SDKs here
+SERVERS = ROOT / "tests/servers"
+PYTHON = "/usr/bin/python3"
+
+MODERN = "2026-07-28"
+LEGACY = "2025-11-25"
+ERAS = [LEGACY, MODERN]
+REVISIONS = ["2024-11-05", "2025-03-26", "2025-06-18", LEGACY, MODERN]
+PREFIX = "io.modelcontextprotocol/"
+PATIENCE = 30  # only a failing test waits this long
+
+
+def eventually(probe):
+    """Poll until `probe` returns something true, and return that."""
+    deadline = time.monotonic() + PATIENCE
+    while not (found := probe()):
+        assert time.monotonic() < deadline, f"still {found!r} after {PATIENCE} s"
+        time.sleep(0.02)
+    return found
+
+
+def text_of(result):
+    return "\n".join(block["text"] for block in result["content"])
+
+
+def value_of(result):
+    """What a tool of the puppet returned."""
+    assert not result.get("isError"), result
+    return json.loads(text_of(result))
+
+
+def failure_of(result):
+    assert result.get("isError"), result
+    return text_of(result)
+
+
+def envelope(capabilities=None):
+    return {PREFIX + "protocolVersion": MODERN, PREFIX + "clientCapabilities": capabilities or {}}

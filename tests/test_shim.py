@@ -1,0 +1,97 @@
+"""`mcpd connect`, and the one daemon behind it."""
+
+import contextlib
+import json
+import socket
+import stat
+
+import psutil
+import pytest
+
+from tests.support import ERAS, LEGACY, MODERN, envelope, eventually, failure_of, value_of
+from tests.support.home import Home, is_alive
+
+
+def daemons_of(home):
+    found = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            is_ours = process.environ().get("MCPD_HOME") == str(home.mcpd)
+            if is_ours and "serve" in process.cmdline() and is_alive(process):
+                found.append(process)
+    return found
+
+
+def test_ten_hosts_at_once_start_one_daemon_despite_a_stale_socket(home, monkeypatch):
+    monkeypatch.chdir(home.mcpd)
+    with socket.socket(socket.AF_UNIX) as stale:
+        stale.bind("mcpd.sock")
+    home.puppet(share="all")
+    hosts = [home.connect() for _ in range(10)]
+    assert len({host.greet().value("p__pid") for host in hosts}) == 1
+    assert daemons_of(home) == [home.daemon()]
+    assert stat.S_IMODE((home.mcpd / "mcpd.sock").stat().st_mode) == 0o600
+
+
+def test_it_works_with_an_empty_environment(home):
+    home.puppet()
+    assert home.host("--home", home.mcpd, env={}).value("p__echo") == {}
+
+
+def test_the_daemon_takes_nothing_from_the_host_that_starts_it(home):
+    project = home.folder("user/project")
+    host = home.host(cwd=project, env=home.environment | {"TOKEN": "hunter2", "PYTHONPATH": "/x"})
+    daemon = home.daemon()
+    assert not daemon.environ().keys() & {"TOKEN", "PYTHONPATH"}
+    assert daemon.cwd() == "/" and daemon.ppid() != host.process.pid
+
+
+def test_a_host_that_strips_xdg_variables_finds_the_users_units(home):
+    del home.environment["MCPD_HOME"]
+    home.environment["XDG_CONFIG_HOME"] = str(home.user / "config")
+    home.puppet().rename(home.folder("user/config/mcpd/units") / "p.toml")
+    home.run("check")
+    assert home.host(env={"HOME": str(home.user)}).value("p__echo") == {}
+
+
+def test_a_home_may_be_too_deep_for_a_socket_address(tmp_path):
+    home = Home(tmp_path / ("deep folder " * 12))
+    home.puppet()
+    with contextlib.closing(home):
+        assert home.host().value("p__echo") == {}
+
+
+def test_a_pipeline_gets_its_answers_after_its_input_ends(home):
+    home.puppet()
+    params = {"name": "p__echo", "arguments": {"a": 1}, "_meta": envelope()}
+    request = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})
+    assert value_of(json.loads(home.run("connect", stdin=request))["result"]) == {"a": 1}
+
+
+@pytest.mark.parametrize("era", ERAS)
+def test_a_host_carries_on_through_the_death_of_the_daemon(home, era):
+    home.puppet()
+    host = home.host(revision=era)
+    if era == MODERN:
+        host.send("subscriptions/listen", notifications={"resourceSubscriptions": ["x://one"]})
+        host.expect("subscriptions/acknowledged")
+    else:
+        host.request("resources/subscribe", uri="x://one")
+    held = host.send("tools/call", 'é"', name="p__hold", arguments={})
+    for _ in range(100):  # none of these may be answered twice
+        host.call("p__echo")
+    home.kill(home.daemon())
+
+    assert "may have taken effect" in failure_of(host.result(held))
+    assert len(host.value("p__received", method="tools/call")) == 1
+    eventually(lambda: host.value("p__touch", uri="x://one"))
+    host.expect("resources/updated")
+    assert host.unprompted() == []
+
+
+def test_shutdown_stays_down_until_a_host_speaks(home):
+    home.puppet()
+    host = home.host(revision=LEGACY)
+    home.run("shutdown")
+    assert daemons_of(home) == []
+    assert host.value("p__echo") == {}
