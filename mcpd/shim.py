@@ -7,33 +7,28 @@ requests get an error; when the host next speaks, a new daemon is started and br
 import contextlib
 import json
 import os
-import re
 import select
 import socket
 import sys
-import threading
+import time
 
 from mcpd import address
 from mcpd.protocol.framing import MAX_HOST_MESSAGE, TOO_LARGE, LineSplitter, Oversized, guess_id
 
 TYPE_CHECKING = False  # importing typing would add a tenth to the start
 if TYPE_CHECKING:
-    from collections.abc import Iterator
     from typing import Any, NoReturn
 
+    from mcpd.ledger import Ledger
+
+_STDIN, _STDOUT = 0, 1
 _CHUNK = 1 << 16
 _NEWLINE = ord("\n")
-_MAX_UNREAD = 64
+_FIRST_READING = 256 << 10  # bytes of traffic that are worth loading the ledger for
+_LATER_READINGS = 1500  # few enough that reading them holds no call up
 _LINGER = 60  # seconds for which open requests outlast the host's input
 _OPTIONS = {"--home": "home", "--profile": "profile", "--workspace": "workspace"}
-# The daemon writes every response this way, so none has to be parsed here.
-_RESPONSE = re.compile(
-    rb'\n\{"jsonrpc":"2.0","id":(?:(-?\d+)|("(?:[^"\\]|\\.)*")),"(?:result|error)"'
-)
-_LISTEN = "subscriptions/listen"
 _LOST = "the daemon stopped during this request. It may have taken effect, and was not repeated."
-
-_decode = json.JSONDecoder().raw_decode
 
 
 def parse_plainly(words: list[str]) -> dict[str, str | None] | None:
@@ -85,197 +80,167 @@ def attach(home: str | None, params: "dict[str, Any]") -> socket.socket:
 def run(
     home: str | None, unit: str | None, profile: str | None, workspace: str | None
 ) -> "NoReturn":
+    was_blocking = os.get_blocking(_STDOUT)
     try:
         view = {"unit": unit, "profile": profile}
-        _Shim(address.chosen_home(home), view | whereabouts(workspace)).relay()
+        shim = _Shim(address.chosen_home(home), view | whereabouts(workspace))
+        # A host may write much before it reads. A terminal never does, and the shell shares it.
+        os.set_blocking(_STDOUT, was_blocking and os.isatty(_STDOUT))
+        shim.relay()
     except address.Unreachable as error:
         sys.exit(f"mcpd: {error}")
     except KeyboardInterrupt:
-        os._exit(130)
-    os._exit(0)  # without waiting for a thread that is blocked in a read
+        sys.exit(130)
+    finally:
+        os.set_blocking(_STDOUT, was_blocking)
+    sys.exit(0)
 
 
-class _Ledger:
-    """What the host has set up, and the requests that it awaits answers to.
+class _Outlet:
+    """A descriptor, and what it has not taken yet."""
 
-    Traffic is only appended to `unread` as it passes. Reading it later, many lines at a time,
-    keeps the parsing out of each call's latency and makes it several times cheaper.
-    """
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+        self.unsent: bytes | memoryview = b""
 
-    def __init__(self) -> None:
-        self.unread: list[tuple[bool, bytes]] = []  # whole lines, and whether the host sent them
-        self._open: dict[object, dict[str, Any]] = {}
-        self._setup: dict[object, str] = {}
+    def send(self, data: bytes) -> None:
+        self.unsent = b"".join((self.unsent, data)) if self.unsent else data
+        self.flush()
 
-    def catch_up(self) -> None:
-        count = len(self.unread)  # the other thread may append meanwhile
-        for from_host, lines in self.unread[:count]:
-            if from_host:
-                for message in _messages(lines):
-                    try:  # noqa: SIM105
-                        self._note(message)
-                    except (AttributeError, KeyError, TypeError):
-                        pass  # a response, or something that the daemon refuses
-            elif lines[:1] == b"[" or b"\n[" in lines:
-                for message in _messages(lines):
-                    if "method" not in message:
-                        self._open.pop(message["id"], None)
-            else:
-                for number, string in _RESPONSE.findall(b"\n" + lines):
-                    self._open.pop(int(number) if number else json.loads(string), None)
-        del self.unread[:count]
-
-    def setup(self) -> list[str]:
-        """The requests that would bring a new daemon up to date."""
-        listens = (each for each in self._open.values() if each["method"] == _LISTEN)
-        return [*self._setup.values(), *map(json.dumps, listens)]
-
-    def _note(self, message: "dict[str, Any]") -> None:
-        method = message["method"]
-        if method == "notifications/cancelled":
-            self._open.pop(message["params"]["requestId"], None)
-        elif type(ident := message["id"]) in (int, str):
-            self._open[ident] = message
-            if method == "tools/call":
-                message["params"]["arguments"] = None  # they may be large, and are never resent
-            elif method == "initialize":
-                self._setup.setdefault(method, json.dumps(message))
-            elif method in ("logging/setLevel", "resources/subscribe"):
-                self._setup[method, message["params"].get("uri")] = json.dumps(message)
-            elif method == "resources/unsubscribe":
-                self._setup.pop(("resources/subscribe", message["params"]["uri"]), None)
-
-    def fail_open(self, cause: str) -> bytes:
-        """An answer to every open request but the subscriptions, which can be restored."""
-        self.catch_up()
-        lost = [request for request in self._open.values() if request["method"] != _LISTEN]
-        for request in lost:
-            del self._open[request["id"]]
-            if request["method"] == "initialize":
-                self._setup.pop("initialize", None)
-        return b"".join(_failure(request, f"mcpd: {cause}") for request in lost)
-
-
-def _messages(lines: bytes) -> "Iterator[dict[str, Any]]":
-    for line in lines.split(b"\n")[:-1]:
+    def flush(self) -> None:
         try:
-            parsed = _decode(line.decode().lstrip())[0]
-        except (ValueError, RecursionError):
-            continue  # the daemon says what is wrong with it
-        yield from parsed if isinstance(parsed, list) else (parsed,)
-
-
-def _failure(request: "dict[str, Any]", text: str) -> bytes:
-    if request["method"] != "tools/call":
-        return _error(request["id"], -31000, text)
-    # Legacy results may hold unknown fields, so the one that modern hosts need does no harm.
-    result = {
-        "content": [{"type": "text", "text": text}],
-        "isError": True,
-        "resultType": "complete",
-    }
-    return _line({"jsonrpc": "2.0", "id": request["id"], "result": result})
+            written = os.write(self.descriptor, self.unsent)
+        except BlockingIOError:
+            return
+        except OSError:  # the loop will see that the other end has gone
+            written = len(self.unsent)
+        self.unsent = memoryview(self.unsent)[written:] if written < len(self.unsent) else b""
 
 
 class _Shim:
-    """One thread for each direction, so that neither a slow host nor a busy daemon can jam it."""
+    """A side is read only while the other has taken everything, so little is ever held."""
 
     def __init__(self, home: str | None, params: "dict[str, Any]") -> None:
         self._home = home
         self._params = params
-        self._ledger = _Ledger()
-        self._lock = threading.Lock()  # for the ledger and `_daemon`
-        self._stdout_lock = threading.Lock()
-        self._daemon: socket.socket | None = None
+        self._unread: list[tuple[bool, bytes]] = []  # whole lines, and whether the host sent them
+        self._unread_size = 0
+        self._ledger: Ledger | None = None
+        self._from_host = LineSplitter(MAX_HOST_MESSAGE)
+        self._to_host = _Outlet(_STDOUT)
+        self._deadline: float | None = None  # set when the host's input ends
         self._connect(params)
 
-    def _connect(self, params: "dict[str, Any]") -> socket.socket:
-        self._daemon = daemon = attach(self._home, params)
-        threading.Thread(target=self._to_host, args=[daemon], daemon=True).start()
-        return daemon
+    def _connect(self, params: "dict[str, Any]") -> None:
+        connection = attach(self._home, params)
+        connection.setblocking(False)
+        self._daemon: socket.socket | None = connection
+        self._from_daemon = LineSplitter(sys.maxsize)
+        self._to_daemon = _Outlet(connection.fileno())
 
     def relay(self) -> None:
-        splitter = LineSplitter(MAX_HOST_MESSAGE)
-        while chunk := _read_stdin():
-            if chunk[-1] == _NEWLINE and not splitter.unfinished:
-                self._to_daemon(chunk)
-            elif lines := splitter.feed(chunk):
-                self._to_daemon_checked(lines)
-        if splitter.unfinished:
-            self._to_daemon_checked(splitter.feed(b"\n"))
-        if daemon := self._daemon:
-            self._await_answers(daemon)
-
-    def _to_daemon_checked(self, lines: list[bytes]) -> None:
-        if isinstance(lines[0], Oversized):  # only the first can be longer than a chunk
-            self._write(_error(guess_id(lines.pop(0)), -32600, TOO_LARGE))
-        self._to_daemon(b"\n".join([*lines, b""]))
-
-    def _to_daemon(self, lines: bytes) -> None:
-        with self._lock:
-            try:
-                daemon = self._daemon or self._connect(
-                    self._params | {"resume": self._ledger.setup()}
-                )
-            except address.Unreachable as error:
-                self._ledger.unread.append((True, lines))
-                self._write(self._ledger.fail_open(f"{error}. The request was not sent."))
+        """Until the host goes, or its input has ended and it has had its answers."""
+        state, poller = None, select.poll()
+        while self._deadline is None or self._daemon or self._to_host.unsent:
+            now = self._daemon, not self._to_daemon.unsent, not self._to_host.unsent, self._deadline
+            if now != state:
+                state, poller = now, self._poller()
+            patience = self._deadline and max(0, self._deadline - time.monotonic()) * 1000
+            if not (ready := poller.poll(patience)):
                 return
-            self._ledger.unread.append((True, lines))
+            for descriptor, events in ready:
+                if descriptor == _STDIN:
+                    self._read_host()
+                elif descriptor == _STDOUT:
+                    if events != select.POLLOUT:
+                        return
+                    self._to_host.flush()
+                elif events & select.POLLOUT and self._to_daemon.unsent:
+                    self._to_daemon.flush()
+                else:
+                    self._read_daemon()
+            if self._unread_size > (_LATER_READINGS if self._ledger else _FIRST_READING):
+                self._caught_up()
+
+    def _poller(self) -> "select.poll":
+        poller = select.poll()
+        poller.register(_STDOUT, select.POLLOUT * bool(self._to_host.unsent))
+        if self._daemon:
+            reading = select.POLLIN * (not self._to_host.unsent)
+            poller.register(self._daemon, reading | select.POLLOUT * bool(self._to_daemon.unsent))
+        if self._to_daemon.unsent:
+            return poller
+        if self._deadline is None:
+            poller.register(_STDIN, select.POLLIN)
+        elif self._daemon:
+            with contextlib.suppress(OSError):
+                self._daemon.shutdown(socket.SHUT_WR)
+        return poller
+
+    def _read_host(self) -> None:
+        if (chunk := _read(_STDIN)) is None:
+            return
+        if not chunk:  # in a pipeline, the host still wants its answers
+            self._deadline = time.monotonic() + _LINGER
+            chunk = b"\n"
+        elif chunk[-1] == _NEWLINE and not self._from_host.unfinished:
+            self._forward(chunk)
+            return
+        lines = self._from_host.feed(chunk)
+        if lines and isinstance(lines[0], Oversized):  # only the first can be longer than a chunk
+            self._to_host.send(_error(guess_id(lines.pop(0)), -32600, TOO_LARGE))
+        if any(lines):
+            self._forward(b"\n".join([*lines, b""]))
+
+    def _forward(self, lines: bytes) -> None:
         try:
-            daemon.sendall(lines)
-        except OSError:
-            return  # the other thread sees the end as well, and answers for these
-        self._tidy(lines)
+            if self._daemon is None:
+                self._connect(self._params | {"resume": self._caught_up().setup()})
+        except address.Unreachable as error:
+            self._note(lines, from_host=True)
+            self._to_host.send(self._caught_up().fail_open(f"{error}. The request was not sent."))
+        else:
+            self._to_daemon.send(lines)
+            self._note(lines, from_host=True)
 
-    def _to_host(self, daemon: socket.socket) -> None:
-        splitter = LineSplitter(sys.maxsize)
-        with contextlib.suppress(ConnectionError):
-            while lines := daemon.recv(_CHUNK):
-                if lines[-1] != _NEWLINE or splitter.unfinished:
-                    lines = b"\n".join([*splitter.feed(lines), b""])
-                self._ledger.unread.append((False, lines))
-                self._write(lines)
-                self._tidy(lines)
-        with self._lock:
-            self._daemon = None
-            answers = self._ledger.fail_open(_LOST)
-        self._write(answers)
+    def _read_daemon(self) -> None:
+        assert self._daemon
+        if (chunk := _read(self._to_daemon.descriptor)) is None:
+            return
+        if not chunk:
+            self._daemon.close()
+            self._daemon, self._to_daemon.unsent = None, b""
+            self._to_host.send(self._caught_up().fail_open(_LOST))
+        elif chunk[-1] == _NEWLINE and not self._from_daemon.unfinished:
+            self._to_host.send(chunk)
+            self._note(chunk, from_host=False)
+        elif lines := self._from_daemon.feed(chunk):  # half a line cannot be taken back
+            self._to_host.send(whole := b"\n".join([*lines, b""]))
+            self._note(whole, from_host=False)
 
-    def _tidy(self, latest: bytes) -> None:
-        if len(self._ledger.unread) > _MAX_UNREAD or len(latest) > _CHUNK // 4:
-            with self._lock:
-                self._ledger.catch_up()
+    def _note(self, lines: bytes, *, from_host: bool) -> None:
+        self._unread.append((from_host, lines))
+        self._unread_size += len(lines)
 
-    def _write(self, data: bytes) -> None:
-        with self._stdout_lock:
-            while data:
-                try:
-                    data = data[os.write(1, data) :]
-                except BlockingIOError:
-                    select.select([], [1], [])
-                except OSError:
-                    os._exit(0)  # the host has gone
+    def _caught_up(self) -> "Ledger":
+        """Traffic is read after it has passed, which keeps parsing out of a call's latency."""
+        from mcpd.ledger import Ledger  # slow to import, and a quiet host never needs it
 
-    def _await_answers(self, daemon: socket.socket) -> None:
-        """The host's input has ended, but in a pipeline it still wants its answers."""
-        with contextlib.suppress(OSError):
-            daemon.shutdown(socket.SHUT_WR)
-        host_gone = select.poll()
-        host_gone.register(1, select.POLLERR)
-        for _ in range(_LINGER * 200):
-            if threading.active_count() == 1 or host_gone.poll(5):
-                return
+        ledger = self._ledger = self._ledger or Ledger()
+        for from_host, lines in self._unread:
+            (ledger.note_from_host if from_host else ledger.note_from_daemon)(lines)
+        self._unread, self._unread_size = [], 0
+        return ledger
 
 
-def _read_stdin() -> bytes:
-    while True:
-        try:
-            return os.read(0, _CHUNK)
-        except BlockingIOError:
-            select.select([0], [], [])
-        except OSError:
-            return b""
+def _read(descriptor: int) -> bytes | None:
+    """Empty at the end, and None if nothing is waiting after all."""
+    try:
+        return os.read(descriptor, _CHUNK)
+    except BlockingIOError:
+        return None
+    except OSError:
+        return b""
 
 
 def _line(message: object) -> bytes:

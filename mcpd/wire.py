@@ -1,8 +1,8 @@
 """Lean I/O on non-blocking descriptors, for the path that every call takes.
 
-A trip through trio's scheduler costs twice what handling a message does. So one task watches
+A trip through trio's scheduler costs more than handling a message does. So one task watches
 every wire through its own epoll set and calls their handlers directly, for as long as messages
-keep coming and no other task wants to run. What handlers send leaves in one write per wire.
+keep coming and no other task wants to run. What handlers send leaves several messages to a write.
 """
 
 import os
@@ -12,30 +12,41 @@ from collections.abc import Callable
 
 import trio
 
+MAX_BACKLOG = 256 << 20
+
 _CHUNK = 1 << 16
 _MAX_BUFFERS = 1024  # IOV_MAX
+_MAX_EVENTS = 32
+_BATCH = 6  # messages to a write; with more, the peer idles while they gather
+_ROUNDS = 8  # of handling, between looks at trio's tasks
+_TURN = 0.02  # the longest that trio's timers and other descriptors are kept waiting
 _LULL = 0.001  # how long the reactor waits for more traffic before it goes back to trio
-_TURN = 0.005  # the longest that it keeps trio's timers and other descriptors waiting
+_RALLY = 16  # single messages back and forth, after which the next is worth polling for
+_SPIN = 0.0002
 
 
 class Wire:
     """One descriptor, which the caller owns. Leave the `with` block before closing it.
 
     Sending never blocks or fails: what the peer cannot take yet is queued, and once it has gone,
-    dropped. Reading pauses while more than `throttle_at` bytes are queued.
+    dropped. Reading pauses while more than `throttle_at` bytes are queued. Past MAX_BACKLOG, the
+    peer counts as gone, and `on_overflow` is called.
     """
 
     def __init__(
         self,
         descriptor: int,
         handle: Callable[[bytes], None] | None = None,
-        throttle_at: float = float("inf"),
+        *,
+        throttle_at: int = MAX_BACKLOG,
+        on_overflow: Callable[[], None] = lambda: None,
     ) -> None:
-        self.backlog = 0
+        self.queue: list[bytes | memoryview] = []
+        self._backlog = 0  # the size of the queue, while the peer is not taking it
         self._descriptor = descriptor
         self._handle = handle
         self._throttle_at = throttle_at
-        self._queue: list[bytes | memoryview] = []
+        self._on_overflow = on_overflow
         self._writable = True
         self._events = 0
         self._ended = trio.Event()
@@ -48,7 +59,7 @@ class Wire:
 
     def __exit__(self, *_: object) -> None:
         self._handle = None
-        self.stop_writing()
+        self._stop_writing()
 
     async def ended(self) -> None:
         """Wait for the end of the input. Raises whatever the handler raised."""
@@ -57,44 +68,52 @@ class Wire:
             raise self._error
 
     def send(self, data: bytes) -> None:
-        if self._writable:
-            self._queue.append(data)
-            self.backlog += len(data)
-            if len(self._queue) > 1:  # a flush is due already
-                if self.backlog > self._throttle_at:
-                    self._watch()
-            elif self._reactor.unflushed is None:
-                self.flush()
-            else:
-                self._reactor.unflushed.append(self)
+        queue = self.queue
+        queue.append(data)
+        if self._backlog:
+            self._fall_behind(len(data))
+        elif len(queue) == _BATCH or self._reactor.unflushed is None:
+            self.flush()
+        elif len(queue) == 1:
+            self._reactor.unflushed.append(self)
+
+    def _fall_behind(self, size: int) -> None:
+        if self._backlog > MAX_BACKLOG:
+            self._stop_writing()
+            self._on_overflow()
+        else:
+            self._backlog += size
+            self._watch()
 
     def flush(self) -> None:
-        queue = self._queue
+        queue = self.queue
+        size = self._backlog or sum(map(len, queue))
         try:
-            while queue:
+            while size and self._writable:
                 written = os.writev(self._descriptor, queue[:_MAX_BUFFERS])
-                self.backlog -= written
-                if self.backlog:
+                if size := size - written:
                     self._discard(written)
-                else:
-                    queue.clear()
         except BlockingIOError:
-            pass
+            self._backlog = size
+            self._watch()
+            return
         except OSError:
-            self.stop_writing()
-        if queue or self._events & select.EPOLLOUT:
+            self._writable = False
+        queue.clear()
+        if self._backlog:
+            self._backlog = 0
             self._watch()
 
     def _discard(self, size: int) -> None:
         whole = 0
-        while size >= len(self._queue[whole]):
-            size -= len(self._queue[whole])
+        while size >= len(self.queue[whole]):
+            size -= len(self.queue[whole])
             whole += 1
-        self._queue[: whole + 1] = [memoryview(self._queue[whole])[size:]]
+        self.queue[: whole + 1] = [memoryview(self.queue[whole])[size:]]
 
-    def stop_writing(self) -> None:
-        self._writable, self.backlog = False, 0
-        self._queue.clear()
+    def _stop_writing(self) -> None:
+        self._writable, self._backlog = False, 0
+        self.queue.clear()
         self._watch()
 
     def read(self) -> bool:
@@ -118,15 +137,15 @@ class Wire:
         self._watch()
         return False
 
-    def on_event(self, events: int) -> None:
-        if events != select.EPOLLIN and self._queue:
-            self.flush()
-        if events != select.EPOLLOUT and self._events & select.EPOLLIN:
+    def on_other_event(self) -> None:
+        """Room to write, a hang-up or an error."""
+        self.flush()
+        if self._events & select.EPOLLIN:
             self.read()
 
     def _watch(self) -> None:
-        reading = self._handle is not None and self.backlog <= self._throttle_at
-        events = select.EPOLLIN * reading | select.EPOLLOUT * bool(self._queue)
+        reading = self._handle is not None and self._backlog <= self._throttle_at
+        events = select.EPOLLIN * reading | select.EPOLLOUT * bool(self._backlog)
         if events != self._events:
             self._reactor.watch(self._descriptor, self, events)
             self._events = events
@@ -139,6 +158,8 @@ class _Reactor:
         self.unflushed: list[Wire] | None = None  # a list while handlers run
         self._epoll = select.epoll()
         self._wires: dict[int, Wire] = {}
+        self._last_written: Wire | None = None
+        self._rally = 0
 
     @classmethod
     def current(cls) -> "_Reactor":
@@ -162,17 +183,42 @@ class _Reactor:
                 self._take_turn()
 
     def _take_turn(self) -> None:
+        """Handle traffic until it pauses, a task wants to run, or the turn is over."""
         end = time.monotonic() + _TURN
-        ready = self._epoll.poll(0)
-        while ready:
-            unflushed: list[Wire] = []
-            self.unflushed = unflushed
-            for descriptor, events in ready:
-                if wire := self._wires.get(descriptor):
-                    wire.on_event(events)
-            self.unflushed = None
-            for wire in unflushed:
-                wire.flush()
-            if trio.lowlevel.current_statistics().tasks_runnable or time.monotonic() > end:
+        ready = self._epoll.poll(0, _MAX_EVENTS)
+        while ready and time.monotonic() < end:
+            for _ in range(_ROUNDS):
+                self._handle(ready)
+                if not (ready := self._epoll.poll(0, _MAX_EVENTS) or self._spin()):
+                    break
+            if trio.lowlevel.current_statistics().tasks_runnable:
                 return
-            ready = self._epoll.poll(_LULL, 64)
+            ready = ready or self._epoll.poll(_LULL, _MAX_EVENTS)
+
+    def _handle(self, ready: list[tuple[int, int]]) -> None:
+        unflushed: list[Wire] = []
+        self.unflushed = unflushed
+        for descriptor, events in ready:
+            if wire := self._wires.get(descriptor):
+                if events == select.EPOLLIN:
+                    wire.read()
+                else:
+                    wire.on_other_event()
+        self.unflushed = None
+        for wire in unflushed:
+            is_return = len(wire.queue) == 1 and wire is not self._last_written
+            self._rally = self._rally + 1 if is_return else 0
+            self._last_written = wire
+            if wire.queue:
+                wire.flush()
+
+    def _spin(self) -> list[tuple[int, int]]:
+        """In a quick rally, sleeping and waking takes longer than the next message does."""
+        if self._rally > _RALLY:
+            end = time.monotonic() + _SPIN
+            while time.monotonic() < end:
+                os.sched_yield()  # the peer may be waiting for this very core
+                if ready := self._epoll.poll(0, _MAX_EVENTS):
+                    return ready
+            self._rally = 0
+        return []

@@ -10,7 +10,6 @@ import trio
 from mcpd.wire import Wire
 
 THROTTLE_AT = 32 << 20  # unread bytes, past which the host's requests are not read
-DROP_AT = 256 << 20
 
 log = structlog.get_logger()
 
@@ -18,7 +17,9 @@ log = structlog.get_logger()
 class Peer:
     def __init__(self, connection: socket.socket, handle: Callable[[bytes], None]) -> None:
         self.connection = connection
-        self.wire = Wire(connection.fileno(), handle, THROTTLE_AT)
+        self.wire = Wire(
+            connection.fileno(), handle, throttle_at=THROTTLE_AT, on_overflow=self._drop
+        )
         self._scope = trio.CancelScope()
 
     @contextlib.contextmanager
@@ -27,12 +28,9 @@ class Peer:
         with self.wire, self._scope:
             yield
 
-    def write(self, data: bytes) -> None:
-        if self.wire.backlog > DROP_AT:
-            log.warning("dropping a host that has stopped reading")
-            self.wire.stop_writing()
-            self.hang_up()
-        self.wire.send(data)
+    def _drop(self) -> None:
+        log.warning("dropping a host that has stopped reading")
+        self.hang_up()
 
     def hang_up(self) -> None:
         self._scope.cancel()

@@ -4,9 +4,11 @@ A connection's first line may instead be `mcpd/attach`, which chooses a view and
 a control request. Later lines cannot, so nothing that a host relays can control the daemon.
 """
 
+import functools
 import os
 import select
 import socket
+from collections.abc import Callable
 
 import msgspec
 import trio
@@ -23,7 +25,7 @@ from mcpd.protocol.messages import (
     Fields,
     Message,
     RpcError,
-    encode,
+    encode_lines,
     get,
     pack,
 )
@@ -46,13 +48,14 @@ class _Connection:
         self._control = control
         self._router = control.router
         self._peer = Peer(connection, self._on_chunk)
+        self._write = self._peer.wire.send
         self._lines = LineSplitter(MAX_HOST_MESSAGE)
         self._session = Session(Caller(View()), self)
-        self._is_first = True
+        self._on_message: Callable[[Message], None] = self._on_first_message
         self._command: Message | None = None
 
     def send(self, message: Message) -> None:
-        self._peer.write(message.line())
+        self._write(encode_lines((message,)))
 
     def abandon(self) -> None:
         pass
@@ -81,7 +84,7 @@ class _Connection:
         hangup = select.poll()
         hangup.register(self._peer.connection, select.POLLHUP)
         self._session.give_up_asking()
-        while not hangup.poll(0) and (self._peer.wire.backlog or self._has_work()):
+        while not hangup.poll(0) and (self._peer.wire.queue or self._has_work()):
             await trio.sleep(0.02)
 
     def _has_work(self) -> bool:
@@ -90,32 +93,41 @@ class _Connection:
     def _on_chunk(self, chunk: bytes) -> None:
         for line in self._lines.feed(chunk):
             try:
-                if isinstance(line, Oversized):
-                    raise RpcError(INVALID_REQUEST, TOO_LARGE, ident=guess_id(line))
-                if (batch := parsing.split_batch(line)) is not None:
-                    dispatch.receive_batch(self._router, self._session, batch, self, self._on_batch)
-                elif line and not line.isspace():
-                    self._on_message(parsing.from_host(line))
+                message = parsing.from_host(line)
             except RpcError as error:
-                self.send(error.response())
+                self._on_other_line(line, error)
+            else:
+                self._on_message(message)
+
+    def _on_other_line(self, line: bytes, error: RpcError) -> None:
+        try:
+            if isinstance(line, Oversized):
+                raise RpcError(INVALID_REQUEST, TOO_LARGE, ident=guess_id(line))
+            if (batch := parsing.split_batch(line)) is not None:
+                dispatch.receive_batch(self._router, self._session, batch, self, self._on_batch)
+            elif line.strip():
+                raise error
+        except RpcError as refusal:
+            self.send(refusal.response())
 
     def _on_batch(self, responses: list[Message]) -> None:
         if responses:
-            self._peer.write(encode(responses) + b"\n")
+            self._write(encode_lines((responses,)))
 
-    def _on_message(self, message: Message) -> None:
-        if self._is_first:
-            self._is_first = False
-            if message.method == "mcpd/attach":
-                self._attach(message)
-                return
-            if (message.method or "").startswith("mcpd/"):
-                self._command = message
-                self._peer.shut(socket.SHUT_RD)
-                return
-            self._router.admit(self._session.caller)
-        if self._session.caller in self._router.callers:
-            dispatch.receive(self._router, self._session, message, self)
+    def _on_first_message(self, message: Message) -> None:
+        self._on_message = lambda message: None  # unless the caller is admitted
+        if message.method == "mcpd/attach":
+            self._attach(message)
+        elif (message.method or "").startswith("mcpd/"):
+            self._command = message
+            self._peer.shut(socket.SHUT_RD)
+        else:
+            self._admit()
+            self._on_message(message)
+
+    def _admit(self) -> None:
+        self._router.admit(self._session.caller)
+        self._on_message = functools.partial(dispatch.receive, self._router, self._session, self)
 
     def _attach(self, hello: Message) -> None:
         params, caller = hello.params or {}, self._session.caller
@@ -129,7 +141,7 @@ class _Connection:
             self.send(Message(hello.id, error=error.fields()))
             self._peer.shut(socket.SHUT_RD)
             return
-        self._router.admit(caller)
+        self._admit()
         self.send(Message(hello.id, result={}))
         if resumed is not None:
             self._resume(resumed)
@@ -155,7 +167,7 @@ class _Connection:
             message = parsing.from_host(line.encode())
             if message.method != "subscriptions/listen":  # its old id may be in use again by now
                 message = msgspec.structs.replace(message, id=f"mcpd-resumed-{number}")
-            dispatch.receive(self._router, self._session, message, _Replay(self))
+            dispatch.receive(self._router, self._session, _Replay(self), message)
         caller.listed.update(_LISTS)
         self._router.index(caller)
 

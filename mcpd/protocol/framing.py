@@ -13,7 +13,7 @@ _ID_LAST = _ID + rb'(?:\s*,\s*"jsonrpc"\s*:\s*"2.0")?\s*\}\s*$'
 
 
 class Oversized(bytes):
-    """The two ends of a line that was over the limit."""
+    """The two ends of a line that was over the limit. A NUL between them keeps it from parsing."""
 
 
 class LineSplitter:
@@ -23,10 +23,6 @@ class LineSplitter:
         self.limit = limit
         self._pieces: list[bytes] = []
         self.unfinished = 0  # the length of the last line so far, counting what was thrown away
-
-    @property
-    def overflowing(self) -> bool:
-        return self.unfinished > self.limit
 
     def feed(self, chunk: bytes) -> list[bytes]:
         """The lines that `chunk` completes, without their newlines."""
@@ -43,15 +39,15 @@ class LineSplitter:
     def _extend(self, piece: bytes) -> None:
         self._pieces.append(piece)
         self.unfinished += len(piece)
-        if self.overflowing:
+        if self.unfinished > self.limit:
             ends = b"".join(self._pieces[:_EDGE])[:_EDGE], b"".join(self._pieces[-_EDGE:])[-_EDGE:]
             self._pieces = list(ends)
 
     def _finish(self, end: bytes) -> bytes:
         self._extend(end)
         line = b"".join(self._pieces)
-        overflowed, self._pieces, self.unfinished = self.overflowing, [], 0
-        return Oversized(line) if overflowed else line
+        overflowed, self._pieces, self.unfinished = self.unfinished > self.limit, [], 0
+        return Oversized(line[:_EDGE] + b"\0" + line[-_EDGE:]) if overflowed else line
 
 
 def guess_id(line: bytes) -> int | str | None:

@@ -25,22 +25,18 @@ URL_ELICITATION_REQUIRED = -32042  # 2025-11-25
 UNAVAILABLE = -31000  # mcpd's own, outside the range that JSON-RPC reserves
 
 encode = msgspec.json.Encoder().encode
+encode_lines = msgspec.json.Encoder().encode_lines
+_string = msgspec.json.Decoder(str).decode
 
 
 class Message(msgspec.Struct, tag_field="jsonrpc", tag="2.0", omit_defaults=True, gc=False):
-    """A request, notification or response. The shim relies on the order of these fields."""
+    """A request, notification or response."""
 
     id: Id | UnsetType | None = UNSET
     method: str | None = None
     params: Fields | None = None
     result: Fields | None = None
     error: Fields | None = None
-
-    def line(self) -> bytes:
-        return _encode_lines((self,))
-
-
-_encode_lines = msgspec.json.Encoder().encode_lines
 
 
 class RpcError(Exception):
@@ -89,10 +85,10 @@ def _decoder(kind: object) -> msgspec.json.Decoder[Any]:
 
 def require(fields: Fields, key: str) -> str:
     """A string parameter. Raises RpcError."""
-    value = get(fields, key, str)
-    if value is None:
-        raise RpcError(INVALID_PARAMS, f'"{key}" must be a string')
-    return value
+    try:
+        return _string(fields[key])
+    except (KeyError, msgspec.DecodeError):
+        raise RpcError(INVALID_PARAMS, f'"{key}" must be a string') from None
 
 
 def put_last(fields: Fields, key: str, value: object) -> None:
@@ -101,7 +97,7 @@ def put_last(fields: Fields, key: str, value: object) -> None:
     It goes last because Go's decoder takes "Name" for "name", and keeps the last of them.
     """
     fields.pop(key, None)
-    fields[key] = raw(value)
+    fields[key] = Raw(encode(value))
 
 
 def error_text(error: Fields | None) -> str:
@@ -110,3 +106,11 @@ def error_text(error: Fields | None) -> str:
 
 def text_block(text: str) -> Json:
     return {"type": "text", "text": text}
+
+
+def failure(ident: Id | None, method: str, params: Fields, cause: str) -> Message:
+    """Says that mcpd could not see a request through, where the model can read it if it can."""
+    text = f"mcpd: {cause}"
+    if method == "tools/call" and "task" not in params:
+        return Message(ident, result=pack(content=[text_block(text)], isError=True))
+    return RpcError(UNAVAILABLE, text, ident=ident).response()

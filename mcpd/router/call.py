@@ -25,26 +25,32 @@ Arguments = TypeVarTuple("Arguments")
 
 
 class Call(Waiter):
-    upstream: Upstream | None = None
-    ticket = 0
-    rounds = 0
-    parking: Parking | None = None
-    _detour: trio.CancelScope | None = None
+    __slots__ = (
+        "_detour",
+        "backend",
+        "params",
+        "parking",
+        "request",
+        "rounds",
+        "ticket",
+        "upstream",
+    )
 
     def __init__(self, request: Request, backend: Backend, params: Fields) -> None:
         """`params` are those for the server."""
         self.backend = backend
         self.params = params
         self.request = request
+        self.upstream: Upstream | None = None
+        self.ticket = self.rounds = 0
+        self.parking: Parking | None = None
+        self._detour: trio.CancelScope | None = None
         request.on_cancel = self._cancel
 
     def serve(self, request: Request) -> None:
         """Answer `request` in place of the one that began the call."""
         self.request = request
         request.on_cancel = self._cancel
-
-    def start(self) -> None:
-        self.backend.deliver(self)
 
     def send(self, upstream: Upstream) -> None:
         request, instance = self.request, upstream.instance
@@ -92,33 +98,30 @@ class Call(Waiter):
         )
 
     def on_reply(self, reply: Message) -> None:
-        upstream, result = self.upstream, reply.result
+        upstream, request, result = self.upstream, self.request, reply.result
         assert upstream
         if result is None:
             self._on_error(upstream, reply.error or {})
-        elif result.get("resultType", COMPLETE) != COMPLETE:
+        elif "resultType" in result and result["resultType"] != COMPLETE:
             self._on_other_type(upstream, result)
         elif "task" in result and "task" in self.params:
             self._on_legacy_task(upstream, result)
         else:
-            self._complete(upstream, result)
-
-    def _complete(self, upstream: Upstream, result: Fields) -> None:
-        request = self.request
-        if upstream.tasks:
-            tasks.publish_ids(result, upstream)
-        if request.method == "tasks/get":
-            self._expose_task_state(upstream, result)
-        self._expose(upstream, result)
-        request.answer(result)
+            if upstream.tasks:
+                self._expose_task_state(upstream, result)
+            self._expose(upstream, result)
+            request.answer(result)
 
     def _expose(self, upstream: Upstream, result: Fields) -> None:
         request = self.request
-        if upstream.has_resources and request.caller.view.merged:
+        if upstream.has_resources and request.session.caller.view.merged:
             uris.expose_links(result, request.method, request.caller, self.backend)
         downgrade_result(result, request.method, request.client.revision)
 
     def _expose_task_state(self, upstream: Upstream, state: Fields) -> None:
+        tasks.publish_ids(state, upstream)
+        if self.request.method != "tasks/get":
+            return
         rounds.pass_on(state, get(state, "inputRequests", rounds.Asked) or {}, self, upstream)
         if outcome := get(state, "result", Fields):
             self._expose(upstream, outcome)
@@ -138,7 +141,8 @@ class Call(Waiter):
         task = get(result, "task", Fields) or {}
         if "task" in self.request.params:
             self._register_task(upstream, task)
-            self._complete(upstream, result | {"task": raw(task)})
+            tasks.publish_ids(result, upstream)
+            self.request.answer(result | {"task": raw(task)})
         else:  # the tool runs only as a task and the host did not ask for one, so wait for it here
             self.params = pack(taskId=task.get("taskId"))
             self.ticket = upstream.instance.request("tasks/result", self.params, None, self)

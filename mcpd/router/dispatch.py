@@ -50,7 +50,7 @@ _MODERN: dict[str, Handler] = _BOTH | {
 _UNINTRODUCED = Client(LAST_LEGACY, {})
 
 
-def receive(router: Router, session: Session, message: Message, channel: Channel) -> None:
+def receive(router: Router, session: Session, channel: Channel, message: Message) -> None:
     """Handle one message. If it is a request, `channel` gets its one answer, now or later."""
     ident, method = message.id, message.method
     if method is None:
@@ -62,8 +62,10 @@ def receive(router: Router, session: Session, message: Message, channel: Channel
         return
     request = None
     try:
-        meta = _take_meta(params) if "_meta" in params else None
-        client = _client(router, session, method, params, meta)
+        meta, client = None, session.client
+        if "_meta" in params or client is None:
+            meta = _take_meta(params)
+            client = _client(router, session, method, params, meta)
         handler = (_MODERN if client.revision == MODERN else _LEGACY).get(method)
         request = Request(session, channel, client, ident, method, params, meta)
         if handler is None:
@@ -78,7 +80,7 @@ def receive(router: Router, session: Session, message: Message, channel: Channel
 
 def _take_meta(params: Fields) -> Fields | None:
     meta: Fields | None = get(params, "_meta", Fields)
-    if bytes(params.pop("_meta")) != b"null" and meta is None:
+    if bytes(params.pop("_meta", b"null")) != b"null" and meta is None:
         raise RpcError(INVALID_PARAMS, '"_meta" must be an object')
     return meta
 
@@ -129,7 +131,7 @@ def receive_batch(
             batch.responses.append(error.response())
         else:
             batch.awaited += message.method is not None and message.id is not UNSET
-            receive(router, session, message, batch)
+            receive(router, session, batch, message)
     batch.abandon()
 
 

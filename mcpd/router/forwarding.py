@@ -32,18 +32,15 @@ Proceed = Callable[[Request, Route], None]
 
 
 def call_tool(router: Router, request: Request) -> None:
-    if not _resumes(request):
-        resolve(router, request, TOOLS, require(request.params, "name"), _call_tool)
+    resolve(router, request, TOOLS, require(request.params, "name"), _call_tool)
 
 
 def get_prompt(router: Router, request: Request) -> None:
-    if not _resumes(request):
-        resolve(router, request, PROMPTS, require(request.params, "name"), _by("name"))
+    resolve(router, request, PROMPTS, require(request.params, "name"), _by("name"))
 
 
 def read_resource(router: Router, request: Request) -> None:
-    if not _resumes(request):
-        resolve(router, request, RESOURCES, require(request.params, "uri"), _by("uri"))
+    resolve(router, request, RESOURCES, require(request.params, "uri"), _by("uri"))
 
 
 def complete(router: Router, request: Request) -> None:
@@ -78,7 +75,7 @@ def _call_tool(request: Request, route: Route) -> None:
         raise RpcError(METHOD_NOT_FOUND, f"{route.name} cannot be run as a task")
     if route.mirrors and request.session.headers is not None:
         check_arguments(route.mirrors, request.params, request.session.headers)
-    params = dict(request.params)
+    params = request.params.copy()
     if route.task_support == "required":
         params.setdefault("task", raw({}))
     put_last(params, "name", route.name)
@@ -91,21 +88,8 @@ def _dispatch(request: Request, route: Route, params: Fields) -> None:
             f"the tool {route.name} of {route.backend.name} is not allowed by {route.refusal}."
             " The call was not sent; only the user can change that rule."
         )
-    else:
-        Call(request, route.backend, params).start()
-
-
-def _resumes(request: Request) -> bool:
-    """Hand a retry to the call that is parked for it. Raises RpcError if none is."""
-    if "requestState" not in request.params:
-        return False
-    state = get(request.params, "requestState", str) or ""
-    if not state.startswith(parking.STATE_PREFIX):
-        return False
-    if state not in request.caller.parked:
-        raise RpcError(INVALID_PARAMS, "requestState is unknown, used or expired; call afresh")
-    request.caller.parked[state].resume(request)
-    return True
+    elif "requestState" not in params or not parking.resume(request):
+        route.backend.deliver(Call(request, route.backend, params))
 
 
 def resolve(router: Router, request: Request, kind: Kind, name: str, proceed: Proceed) -> None:

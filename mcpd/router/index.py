@@ -5,9 +5,9 @@ from __future__ import annotations
 import bisect
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from mcpd.config.settings import Profile
 from mcpd.policy.rules import permits
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from mcpd.router.backend import Backend
 
 
-class Route(NamedTuple):
+class Route(Struct, frozen=True):
     backend: Backend
     name: str  # as the server knows it
     refusal: str | None = None  # the rule that forbids it

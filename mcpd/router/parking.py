@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from mcpd.router.call import Call
 
 PATIENCE = 900  # seconds for which a person may think
-STATE_PREFIX = "mcpd-parked-"
+_STATE_PREFIX = "mcpd-parked-"
 
 
 class Parking:
@@ -62,7 +62,7 @@ class Parking:
         if not request.is_open:
             self._give_up("the call has ended")
             return
-        self.state = STATE_PREFIX + secrets.token_urlsafe(24)
+        self.state = _STATE_PREFIX + secrets.token_urlsafe(24)
         request.caller.parked[self.state] = self
         stand_in = Session(request.caller, self)
         self._call.serve(
@@ -117,6 +117,17 @@ class Parking:
     def _give_up(self, cause: str) -> None:
         while self._questions:
             self._questions.popitem()[1][1].on_failure(cause)
+
+
+def resume(retry: Request) -> bool:
+    """Hand a retry to its parked call. False if the state is a server's own. Raises RpcError."""
+    state = get(retry.params, "requestState", str) or ""
+    if not state.startswith(_STATE_PREFIX):
+        return False
+    if state not in retry.caller.parked:
+        raise RpcError(INVALID_PARAMS, "requestState is unknown, used or expired; call afresh")
+    retry.caller.parked[state].resume(retry)
+    return True
 
 
 def _subject(request: Request) -> object:

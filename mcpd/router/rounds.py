@@ -63,7 +63,7 @@ async def _answer_and_retry(call: Call, upstream: Upstream, asked: Asked, result
             return
     call.params.pop("requestState", None)
     call.params |= pack(inputResponses=answers, requestState=result.get("requestState"))
-    call.start()
+    call.backend.deliver(call)
 
 
 async def elicit_urls(call: Call, upstream: Upstream, elicitations: list[Fields]) -> None:
@@ -81,7 +81,7 @@ async def elicit_urls(call: Call, upstream: Upstream, elicitations: list[Fields]
                 f"{call.backend.name} needs a page to be visited, which was declined."
             )
             return
-    call.start()
+    call.backend.deliver(call)
 
 
 def _may_go_on(call: Call) -> bool:

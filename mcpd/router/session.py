@@ -4,6 +4,8 @@ import secrets
 from collections.abc import Callable
 from typing import Protocol
 
+import msgspec
+
 from mcpd.protocol.headers import Headers
 from mcpd.protocol.messages import (
     INTERNAL_ERROR,
@@ -13,9 +15,9 @@ from mcpd.protocol.messages import (
     Id,
     Message,
     RpcError,
+    failure,
     get,
     pack,
-    text_block,
 )
 from mcpd.protocol.revisions import Client
 from mcpd.protocol.translate import stamp_result
@@ -87,35 +89,25 @@ class Session:
         self.give_up_asking()
 
 
-class Request:
+class Request(msgspec.Struct, eq=False):
     """A host's request. Whatever is tried, it is answered at most once."""
 
-    __slots__ = ("channel", "client", "id", "meta", "method", "on_cancel", "params", "session")
+    session: Session
+    channel: Channel
+    client: Client
+    id: Id
+    method: str
+    params: Fields
+    meta: Fields | None
+    on_cancel: Callable[[str | None], None] | None = None
 
-    def __init__(
-        self,
-        session: Session,
-        channel: Channel,
-        client: Client,
-        ident: Id,
-        method: str,
-        params: Fields,
-        meta: Fields | None,
-    ) -> None:
+    def __post_init__(self) -> None:
         """Raises RpcError if the session cannot take it."""
-        if ident in session.open:
-            raise RpcError(INVALID_REQUEST, "another open request has this id")
-        if len(session.open) >= MAX_OPEN:
+        others = self.session.open
+        if len(others) >= MAX_OPEN:
             raise RpcError(UNAVAILABLE, f"this host has {MAX_OPEN:,} requests open already")
-        session.open[ident] = self
-        self.session = session
-        self.channel = channel
-        self.client = client
-        self.id = ident
-        self.method = method
-        self.params = params
-        self.meta = meta
-        self.on_cancel: Callable[[str | None], None] | None = None
+        if others.setdefault(self.id, self) is not self:
+            raise RpcError(INVALID_REQUEST, "another open request has this id")
 
     @property
     def caller(self) -> Caller:
@@ -136,12 +128,11 @@ class Request:
     def reject(self, error: RpcError) -> None:
         self.finish(Message(self.id, error=error.fields()))
 
-    def fail(self, text: str) -> None:
-        """Say that mcpd could not see it through, where the model can read it if there is a way."""
-        if self.method == "tools/call" and "task" not in self.params:
-            self.answer(pack(content=[text_block(f"mcpd: {text}")], isError=True))
-        else:
-            self.reject(RpcError(UNAVAILABLE, f"mcpd: {text}"))
+    def fail(self, cause: str) -> None:
+        response = failure(self.id, self.method, self.params, cause)
+        if response.result:
+            stamp_result(response.result, self.method, self.client.revision)
+        self.finish(response)
 
     def finish(self, response: Message) -> None:
         if self.session.open.get(self.id) is self:

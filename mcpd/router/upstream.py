@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import secrets
 from typing import TYPE_CHECKING
 
@@ -35,9 +36,9 @@ class Upstream:
         self.subscriptions = Subscriptions(self)
         self.tasks: dict[str, tasks.Task] = {}
         self._run = run
-        self._log_level: str | None = None
+        self._levels_heard: set[str | None] = set()
         self._sole_caller: Caller | None = None  # while no other has ever called
-        self._abandoned: dict[int, tuple[Caller, float]] = {}  # calls that it may still work on
+        self._abandoned: dict[object, tuple[Caller, float]] = {}  # calls that it may still work on
         self._questions: dict[object, trio.CancelScope] = {}
         self._visits: dict[str, Caller] = {}  # by elicitationId
 
@@ -81,15 +82,15 @@ class Upstream:
         if caller is not self._sole_caller:
             self._sole_caller = None if self.calls else caller
         self.calls += 1
-        if request.client.log_level != self._log_level:
+        if request.client.log_level not in self._levels_heard:
             self.lower_log_level(request.client.log_level)
 
     def lower_log_level(self, level: str | None) -> None:
         """A legacy server has one level for all, so it gets the lowest and mcpd filters."""
-        if level is None or self.instance.is_modern or not self.instance.greeting.offers("logging"):
-            return
-        if not self._log_level or LOG_LEVELS.index(level) < LOG_LEVELS.index(self._log_level):
-            self._log_level = level
+        lowest = min(map(LOG_LEVELS.index, filter(None, self._levels_heard)), default=math.inf)
+        self._levels_heard.add(level)
+        has_level = self.instance.greeting.offers("logging") and not self.instance.is_modern
+        if has_level and level and LOG_LEVELS.index(level) < lowest:
             self.instance.begin("logging/setLevel", pack(level=level))
 
     def on_roots_changed(self) -> None:
@@ -102,7 +103,7 @@ class Upstream:
             self._abandoned[call.ticket] = call.request.caller, until
             self._forget_abandoned()
 
-    def on_late_reply(self, ticket: int) -> None:
+    def on_late_reply(self, ticket: object) -> None:
         self._abandoned.pop(ticket, None)
 
     def _forget_abandoned(self) -> None:

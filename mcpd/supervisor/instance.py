@@ -9,7 +9,7 @@ import enum
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import trio
 from msgspec import UNSET
@@ -17,11 +17,12 @@ from msgspec import UNSET
 from mcpd.config.unit import Limits
 from mcpd.confine.plan import Plan
 from mcpd.protocol import parsing
-from mcpd.protocol.messages import Fields, Json, Message, RpcError, get, pack, raw
+from mcpd.protocol.framing import Oversized
+from mcpd.protocol.messages import Fields, Json, Message, RpcError, encode_lines, get, pack, raw
 from mcpd.protocol.revisions import MODERN, OLDEST, Greeting, envelope
 from mcpd.supervisor.journal import Journal
 
-MAX_CALL_TIME = 86400  # progress extends a call's timeout, but not past this
+MAX_CALL_TIME = 86400  # progress extends a call's timeout, but only for this long
 
 _serials = itertools.count(1)
 
@@ -45,9 +46,9 @@ class NoReply(Exception):
 class Waiter:
     """An open request. It gets exactly one `on_reply` or `on_failure`, unless it is cancelled."""
 
-    __slots__ = ("deadline", "holds", "since")
-    deadline: float
+    __slots__ = ("holds", "last_sign", "since")
     holds: int
+    last_sign: float  # of life; the timeout runs from then
     since: float
 
     def on_reply(self, reply: Message) -> None:
@@ -65,7 +66,7 @@ class Listener(Protocol):
 
     def on_request(self, request: Message) -> None: ...
     def on_notification(self, method: str, params: Fields) -> None: ...
-    def on_late_reply(self, ticket: int) -> None: ...
+    def on_late_reply(self, ticket: object) -> None: ...
 
 
 class Instance:
@@ -75,11 +76,13 @@ class Instance:
         self.journal = journal
         self.listener: Listener
         self.greeting = Greeting(OLDEST, {})
-        self.waiters: dict[int, Waiter] = {}
+        self.is_modern = False
+        self.waiters: dict[Any, Waiter] = {}  # by ticket; a reply may name any id
         self.last_ticket = 0  # the first is 1: the TypeScript SDK cannot cancel request 0
         self.ending: Ending | None = None
         self.connected = trio.Event()
         self.closed = trio.Event()
+        self._now = trio.lowlevel.current_clock().current_time  # half the cost of trio's function
         # Filled in by the transport:
         self.transmit: Callable[[bytes], None] = lambda line: None
         self.pid: int | None = None
@@ -90,7 +93,7 @@ class Instance:
         self.journal.write(f"{source}[{self.serial}]", text)
 
     def send(self, message: Message) -> None:
-        self.transmit(message.line())
+        self.transmit(encode_lines((message,)))
 
     def request(self, method: str, params: Fields, meta: Fields | None, waiter: Waiter) -> int:
         """Send a request, and return the ticket with which it can be cancelled."""
@@ -100,13 +103,12 @@ class Instance:
                 meta = meta | {"progressToken": raw(ticket)}
             params = params | {"_meta": raw(meta)}
         waiter.holds = 0
-        waiter.since = now = trio.current_time()
-        waiter.deadline = now + self.limits.call_timeout
+        waiter.since = waiter.last_sign = self._now()
         if self.ending:
             waiter.on_failure(self.ending.cause)
         else:
             self.waiters[ticket] = waiter
-            self.transmit(Message(ticket, method, params).line())
+            self.transmit(encode_lines((Message(ticket, method, params),)))
         return ticket
 
     def cancel(self, ticket: int, reason: str | None) -> None:
@@ -129,9 +131,9 @@ class Instance:
         finally:
             self.cancel(exchange.ticket, None)
 
-    @property
-    def is_modern(self) -> bool:
-        return self.greeting.revision == MODERN
+    def greeted(self, greeting: Greeting) -> None:
+        self.greeting = greeting
+        self.is_modern = greeting.revision == MODERN
 
     @contextlib.contextmanager
     def holding(self, waiters: Iterable[Waiter]) -> Iterator[None]:
@@ -144,41 +146,51 @@ class Instance:
         finally:
             for waiter in held:
                 waiter.holds -= 1
-                waiter.deadline = trio.current_time() + self.limits.call_timeout
+                waiter.last_sign = trio.current_time()
 
-    def receive(self, line: bytes) -> None:
-        try:
-            if (batch := parsing.split_batch(line)) is None:
-                self._route(parsing.from_server(line))
-            else:
-                for message in [parsing.from_server(member) for member in batch]:
-                    self._route(message)
-        except RpcError as error:
-            if line.strip():
-                self.note(line[:4096].decode(errors="replace"), "stdout")
-            is_reply = b'"result"' in line or b'"error"' in line
-            if is_reply and isinstance(error.ident, int) and error.ident in self.waiters:
-                self.waiters.pop(error.ident).on_failure(f"it sent an {error}")
-
-    def _route(self, message: Message) -> None:
-        if message.method is None:
-            if isinstance(message.id, int):
+    def receive(self, lines: list[bytes]) -> None:
+        for line in lines:
+            try:
+                message = parsing.from_server(line)
+            except RpcError as error:
+                self._on_other_line(line, error)
+                continue
+            if message.method is None:
                 if waiter := self.waiters.pop(message.id, None):
                     waiter.on_reply(message)
                 else:
                     self.listener.on_late_reply(message.id)
-        elif message.id is UNSET:
-            self._notified(message.method, message.params or {})
-        elif message.method == "ping":
-            self.send(Message(message.id, result={}))
-        else:
-            self.listener.on_request(message)
+            elif message.id is UNSET:
+                self._notified(message.method, message.params or {})
+            elif message.method == "ping":
+                self.send(Message(message.id, result={}))
+            else:
+                self.listener.on_request(message)
+
+    def _on_other_line(self, line: bytes, error: RpcError) -> None:
+        if isinstance(line, Oversized):
+            self.refuse_oversized()
+            return
+        with contextlib.suppress(RpcError):
+            batch = parsing.split_batch(line)
+            if batch and all(member.startswith(b"{") and b"jsonrpc" in member for member in batch):
+                self.receive(batch)
+                return
+        if line.strip():
+            self.note(line[:4096].decode(errors="replace"), "stdout")
+        is_reply = b'"result"' in line or b'"error"' in line
+        if is_reply and (waiter := self.waiters.pop(error.ident, None)):
+            waiter.on_failure(f"it sent an {error}")
+
+    def refuse_oversized(self) -> None:
+        cause = f"it sent a line over its message limit ({self.limits.message:,} bytes)"
+        self.close(Blame.SERVER, cause)
 
     def _notified(self, method: str, params: Fields) -> None:
         token = get(params, "progressToken", int) if method == "notifications/progress" else None
         if token and (waiter := self.waiters.get(token)):
-            extended = trio.current_time() + self.limits.call_timeout
-            waiter.deadline = max(waiter.deadline, min(extended, waiter.since + MAX_CALL_TIME))
+            if (now := self._now()) < waiter.since + MAX_CALL_TIME:
+                waiter.last_sign = now
             waiter.on_progress(params)
         else:
             self.listener.on_notification(method, params)
@@ -199,7 +211,7 @@ class Instance:
             now = trio.current_time()
             wake = now + timeout
             for ticket, waiter in list(self.waiters.items()):
-                deadline = math.inf if waiter.holds else waiter.deadline
+                deadline = math.inf if waiter.holds else waiter.last_sign + timeout
                 if deadline > now:
                     wake = min(wake, deadline)
                 elif ticket in self.waiters:

@@ -13,7 +13,7 @@ from mcpd.config.unit import Unit
 from mcpd.confine.plan import Plan, plan
 from mcpd.confine.site import Refused, Site
 from mcpd.places import Places
-from mcpd.protocol.framing import LineSplitter, Oversized
+from mcpd.protocol.framing import LineSplitter
 from mcpd.supervisor.homes import open_home
 from mcpd.supervisor.instance import Blame, Instance
 from mcpd.supervisor.journal import StreamLog
@@ -24,7 +24,6 @@ from mcpd_sandbox.errors import SandboxError
 from mcpd_sandbox.launch import Sandbox, launch
 
 GRACE = 2  # seconds after closing stdin, and again after SIGTERM
-_MAX_UNREAD = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -94,7 +93,7 @@ class _Relay:
         self._pipes = pipes
         self._lines = LineSplitter(instance.limits.message)
         self._log = StreamLog(instance.journal, f"stderr[{instance.serial}]", instance.stderr)
-        self._stdin = Wire(pipes.stdin)
+        self._stdin = Wire(pipes.stdin, on_overflow=self._on_deaf)
         self._stdout = Wire(pipes.stdout, self._on_stdout)
         self._stderr = Wire(pipes.stderr, self._log.feed)
         self._exited = trio.Event()
@@ -102,7 +101,7 @@ class _Relay:
     async def run(self) -> None:
         instance = self._instance
         instance.pid = self._sandbox.program.pid
-        instance.transmit = self._transmit
+        instance.transmit = self._stdin.send
         instance.connected.set()
         with self._stdout, self._stderr:
             async with trio.open_nursery() as watchers:
@@ -115,23 +114,13 @@ class _Relay:
                 watchers.cancel_scope.cancel()
             self._drain()
 
-    def _transmit(self, line: bytes) -> None:
-        if self._stdin.backlog > _MAX_UNREAD:
-            self._instance.close(Blame.SERVER, "it stopped reading its input")
-        self._stdin.send(line)
+    def _on_deaf(self) -> None:
+        self._instance.close(Blame.SERVER, "it stopped reading its input")
 
     def _on_stdout(self, chunk: bytes) -> None:
-        for line in self._lines.feed(chunk):
-            if isinstance(line, Oversized):
-                self._on_oversized()
-            else:
-                self._instance.receive(line)
-        if self._lines.overflowing:
-            self._on_oversized()
-
-    def _on_oversized(self) -> None:
-        cause = f"it sent a line over its message limit ({self._lines.limit:,} bytes)"
-        self._instance.close(Blame.SERVER, cause)
+        self._instance.receive(self._lines.feed(chunk))
+        if self._lines.unfinished > self._lines.limit:
+            self._instance.refuse_oversized()
 
     async def _watch_stdout(self) -> None:
         await self._stdout.ended()

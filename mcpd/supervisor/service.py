@@ -271,7 +271,7 @@ class Service(Generic[User, A]):
         era, fall_back = run.terms.era, self.unit.protocol == "auto"
         capabilities = sharing.in_era(self.unit, Era.LEGACY, wanted).capabilities
         run.probing = fall_back and era is Era.MODERN and era not in self.speaks
-        run.instance.greeting = await greet(run.instance, era, capabilities, fall_back=fall_back)
+        run.instance.greeted(await greet(run.instance, era, capabilities, fall_back=fall_back))
         run.probing = False
         self._opened_in(run, Era.of(run.instance.greeting.revision), wanted)
         await run.attendant.prepare()

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcpd.protocol import parsing
-from mcpd.protocol.messages import RpcError
+from mcpd.protocol.messages import RpcError, encode_lines
 
 values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(),
@@ -25,7 +25,7 @@ requests = st.fixed_dictionaries(
 @given(requests, st.sampled_from([None, 2]), st.booleans())
 def test_a_message_survives_however_it_is_laid_out_and_stays_one_line(request, indent, escaped):
     text = json.dumps(request, indent=indent, ensure_ascii=escaped).replace("\n", "\r\n")
-    line = parsing.from_host(text.encode()).line()
+    line = encode_lines([parsing.from_host(text.encode())])
     assert json.loads(line) == request
     assert line.splitlines() == [line[:-1]]
 
@@ -35,9 +35,12 @@ def test_damage_gives_an_rpc_error_or_valid_json(request, at, junk):
     text = json.dumps(request).encode()
     for parse in parsing.from_host, parsing.from_server:
         with contextlib.suppress(RpcError):
-            assert json.loads(parse(text[:at] + junk + text[at + 1 :]).line().decode())
+            assert json.loads(encode_lines([parse(text[:at] + junk + text[at + 1 :])]).decode())
 
 
 def test_half_a_surrogate_pair_from_javascript_is_mended():
     line = rb'{"jsonrpc":"2.0","id":1,"result":{"text":"cut \ud83d, whole \ud83d\ude00"}}'
-    assert json.loads(parsing.from_server(line).line())["result"]["text"] == "cut \ufffd, whole 😀"
+    assert (
+        json.loads(encode_lines([parsing.from_server(line)]))["result"]["text"]
+        == "cut \ufffd, whole 😀"
+    )

@@ -102,7 +102,7 @@ class Connection:
     def __init__(self, connection: socket.socket, admit: Callable[[Exchange], None]) -> None:
         """`admit` sees each request's head, and either sets its `handle` or raises Refusal."""
         self._peer = Peer(connection, self._on_chunk)
-        self.write = self._peer.write
+        self.write = self._peer.wire.send
         self._admit = admit
         self._parser = httptools.HttpRequestParser(self)
         self._incoming: Exchange | None = None
@@ -126,7 +126,7 @@ class Connection:
 
     def tick(self) -> None:
         """Called every second or so, in place of a timer for each request."""
-        if self._closing and not self._peer.wire.backlog:
+        if self._closing and not self._peer.wire.queue:
             self.close()
         elif self._queue and self._queue[0].on_tick:
             self._queue[0].on_tick()
@@ -168,7 +168,7 @@ class Connection:
         if self._closing:
             self._queue.clear()
             self._peer.wire.flush()
-            if not self._peer.wire.backlog:
+            if not self._peer.wire.queue:
                 self._peer.shut(socket.SHUT_WR)
         elif self._queue:
             self._start(self._queue[0])

@@ -116,7 +116,7 @@ class Endpoint:
             self._post_modern(exchange, identity, message, meta)
 
     def _relay(self, exchange: Exchange, session: Session, message: Message, reply: Reply) -> None:
-        dispatch.receive(self._router, session, message, reply)
+        dispatch.receive(self._router, session, reply, message)
         if message.method is None or message.id is UNSET:
             exchange.respond(202)
 

@@ -1,0 +1,89 @@
+"""What a host has set up and what it is waiting for, worked out from the lines that passed."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+
+import msgspec
+from msgspec import UNSET
+
+from mcpd.protocol import parsing
+from mcpd.protocol.messages import Fields, Id, RpcError, encode_lines, failure, get
+from mcpd.protocol.translate import COMPLETE
+
+_LISTEN = "subscriptions/listen"
+
+
+class _Head(msgspec.Struct, gc=False):
+    id: Id | None = None
+    method: str | None = None
+
+
+_head = msgspec.json.Decoder(_Head).decode
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self._open: dict[Id | None, tuple[str, bytes]] = {}
+        self._setup: dict[object, bytes] = {}
+
+    def note_from_host(self, lines: bytes) -> None:
+        for head, line in _heads(lines):
+            if head.method == "notifications/cancelled":
+                self._open.pop(get(_params(line), "requestId", Id), None)
+            elif head.method is not None and head.id is not None:
+                self._open.setdefault(head.id, (head.method, line))
+
+    def note_from_daemon(self, lines: bytes) -> None:
+        for head, _ in _heads(lines):
+            request = None if head.method else self._open.pop(head.id, None)
+            if request and request[0] != "tools/call":
+                self._note_answered(*request)
+
+    def _note_answered(self, method: str, line: bytes) -> None:
+        if method == "initialize":
+            self._setup.setdefault(method, line)
+        elif method in ("logging/setLevel", "resources/subscribe"):
+            self._setup[method, get(_params(line), "uri", str)] = line
+        elif method == "resources/unsubscribe":
+            self._setup.pop(("resources/subscribe", get(_params(line), "uri", str)), None)
+
+    def setup(self) -> list[str]:
+        """The requests that would bring a new daemon up to date."""
+        listens = (line for method, line in self._open.values() if method == _LISTEN)
+        return [line.decode(errors="replace") for line in (*self._setup.values(), *listens)]
+
+    def fail_open(self, cause: str) -> bytes:
+        """An answer to every open request but the subscriptions, which can be restored."""
+        answers = []
+        for ident, (method, line) in list(self._open.items()):
+            if method != _LISTEN:
+                del self._open[ident]
+                answer = failure(ident, method, _params(line), cause)
+                if answer.result:  # modern hosts need this, and legacy ones allow it
+                    answer.result["resultType"] = COMPLETE
+                answers.append(answer)
+        return encode_lines(answers)
+
+
+def _heads(lines: bytes) -> Iterable[tuple[_Head, bytes]]:
+    each = lines.split(b"\n")[:-1]
+    try:
+        return zip(list(map(_head, each)), each, strict=True)
+    except (msgspec.DecodeError, RecursionError, UnicodeError):
+        return (found for line in each for found in _heads_with_care(line))
+
+
+def _heads_with_care(line: bytes) -> Iterator[tuple[_Head, bytes]]:
+    """It may be a batch, or need mending. What the daemon refuses, it answers itself."""
+    with contextlib.suppress(RpcError):
+        for member in parsing.split_batch(line) or [line]:
+            with contextlib.suppress(RpcError):
+                message = parsing.from_server(member)
+                yield _Head(None if message.id is UNSET else message.id, message.method), member
+
+
+def _params(line: bytes) -> Fields:
+    try:
+        return parsing.from_host(line).params or {}
+    except RpcError:
+        return {}
