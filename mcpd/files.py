@@ -1,7 +1,10 @@
 """Private, atomic writes."""
 
+import contextlib
+import fcntl
 import os
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 
@@ -13,13 +16,22 @@ def private_folder(folder: Path) -> Path:
     return folder
 
 
-def replace(file: Path, content: bytes) -> None:
-    """Write a file that only this user can read, so that a crash leaves the old or the new."""
+@contextlib.contextmanager
+def locked(file: Path) -> Iterator[None]:
+    """Keep other editors of `file` out. The lock is beside it, since `replace` swaps the file."""
+    with (private_folder(file.parent) / f".{file.name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def replace(file: Path, content: bytes, mode: int = 0o600) -> None:
+    """Write a file so that a crash leaves either the old one or the new."""
     descriptor, draft = tempfile.mkstemp(dir=private_folder(file.parent), prefix=".draft-")
     try:
         with open(descriptor, "wb") as stream:
             stream.write(content)
             stream.flush()
+            os.fchmod(descriptor, mode)
             os.fsync(descriptor)
         os.replace(draft, file)
     except OSError:

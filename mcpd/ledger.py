@@ -16,6 +16,7 @@ _LISTEN = "subscriptions/listen"
 class _Head(msgspec.Struct, gc=False):
     id: Id | None = None
     method: str | None = None
+    error: object = None
 
 
 _head = msgspec.json.Decoder(_Head).decode
@@ -24,7 +25,7 @@ _head = msgspec.json.Decoder(_Head).decode
 class Ledger:
     def __init__(self) -> None:
         self._open: dict[Id | None, tuple[str, bytes]] = {}
-        self._setup: dict[object, bytes] = {}
+        self._setup: dict[tuple[str, str | None], bytes] = {}
 
     def note_from_host(self, lines: bytes) -> None:
         for head, line in _heads(lines):
@@ -36,12 +37,12 @@ class Ledger:
     def note_from_daemon(self, lines: bytes) -> None:
         for head, _ in _heads(lines):
             request = None if head.method else self._open.pop(head.id, None)
-            if request and request[0] != "tools/call":
+            if request and request[0] != "tools/call" and not head.error:
                 self._note_answered(*request)
 
     def _note_answered(self, method: str, line: bytes) -> None:
         if method == "initialize":
-            self._setup.setdefault(method, line)
+            self._setup.setdefault((method, None), line)
         elif method in ("logging/setLevel", "resources/subscribe"):
             self._setup[method, get(_params(line), "uri", str)] = line
         elif method == "resources/unsubscribe":
@@ -51,6 +52,10 @@ class Ledger:
         """The requests that would bring a new daemon up to date."""
         listens = (line for method, line in self._open.values() if method == _LISTEN)
         return [line.decode(errors="replace") for line in (*self._setup.values(), *listens)]
+
+    def has_subscriptions(self) -> bool:
+        methods = {key[0] for key in self._setup} | {method for method, _ in self._open.values()}
+        return bool(methods & {_LISTEN, "resources/subscribe"})
 
     def fail_open(self, cause: str) -> bytes:
         """An answer to every open request but the subscriptions, which can be restored."""
@@ -79,7 +84,12 @@ def _heads_with_care(line: bytes) -> Iterator[tuple[_Head, bytes]]:
         for member in parsing.split_batch(line) or [line]:
             with contextlib.suppress(RpcError):
                 message = parsing.from_server(member)
-                yield _Head(None if message.id is UNSET else message.id, message.method), member
+                yield (
+                    _Head(
+                        None if message.id is UNSET else message.id, message.method, message.error
+                    ),
+                    member,
+                )
 
 
 def _params(line: bytes) -> Fields:

@@ -9,8 +9,13 @@ from typing import Self
 
 from mcpd import address, files
 
+PROXY_VARIABLES = ("https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY")
+CA_VARIABLES = ("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 # What the user's shell says and a host may strip.
-_SHELL_VARIABLES = ("PATH", *address.XDG_VARIABLES)
+_SHELL_VARIABLES = (
+    *("PATH", *address.XDG_VARIABLES, *PROXY_VARIABLES, "no_proxy", "NO_PROXY", *CA_VARIABLES),
+    *("DBUS_SESSION_BUS_ADDRESS", "DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY"),
+)
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,10 @@ class Places:
         return self.state / "tokens.json"
 
     @property
+    def secrets(self) -> Path:
+        return self.state / "secrets.json"
+
+    @property
     def daemon_log(self) -> Path:
         return self.state / "daemon.log"
 
@@ -77,7 +86,7 @@ class Places:
         return self.state if self.home else self.run
 
     def remember_shell(self) -> None:
-        """Note this shell's PATH and XDG folders for a daemon that a host starts later."""
+        """Note this shell's folders, proxy and desktop for a daemon that a host starts later."""
         record = self._beside_socket / "shell.json"
         seen = {name: os.environ[name] for name in _SHELL_VARIABLES if name in os.environ}
         content = json.dumps(seen).encode()

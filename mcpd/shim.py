@@ -10,7 +10,6 @@ import os
 import select
 import socket
 import sys
-import time
 
 from mcpd import address
 from mcpd.protocol.framing import MAX_HOST_MESSAGE, TOO_LARGE, LineSplitter, Oversized, guess_id
@@ -26,7 +25,7 @@ _CHUNK = 1 << 16
 _NEWLINE = ord("\n")
 _FIRST_READING = 256 << 10  # bytes of traffic that are worth loading the ledger for
 _LATER_READINGS = 1500  # few enough that reading them holds no call up
-_LINGER = 60  # seconds for which open requests outlast the host's input
+_RETRY = 1000  # milliseconds between looks for a new daemon, while the host has subscriptions
 _OPTIONS = {"--home": "home", "--profile": "profile", "--workspace": "workspace"}
 _LOST = "the daemon stopped during this request. It may have taken effect, and was not repeated."
 
@@ -128,7 +127,7 @@ class _Shim:
         self._ledger: Ledger | None = None
         self._from_host = LineSplitter(MAX_HOST_MESSAGE)
         self._to_host = _Outlet(_STDOUT)
-        self._deadline: float | None = None  # set when the host's input ends
+        self._input_ended = False
         self._connect(params)
 
     def _connect(self, params: "dict[str, Any]") -> None:
@@ -141,13 +140,18 @@ class _Shim:
     def relay(self) -> None:
         """Until the host goes, or its input has ended and it has had its answers."""
         state, poller = None, select.poll()
-        while self._deadline is None or self._daemon or self._to_host.unsent:
-            now = self._daemon, not self._to_daemon.unsent, not self._to_host.unsent, self._deadline
+        while not self._input_ended or self._daemon or self._to_host.unsent:
+            now = (
+                self._daemon,
+                not self._to_daemon.unsent,
+                not self._to_host.unsent,
+                self._input_ended,
+            )
             if now != state:
                 state, poller = now, self._poller()
-            patience = self._deadline and max(0, self._deadline - time.monotonic()) * 1000
-            if not (ready := poller.poll(patience)):
-                return
+            is_watching = not self._daemon and self._caught_up().has_subscriptions()
+            if not (ready := poller.poll(_RETRY if is_watching else None)):
+                self._rejoin()
             for descriptor, events in ready:
                 if descriptor == _STDIN:
                     self._read_host()
@@ -170,7 +174,7 @@ class _Shim:
             poller.register(self._daemon, reading | select.POLLOUT * bool(self._to_daemon.unsent))
         if self._to_daemon.unsent:
             return poller
-        if self._deadline is None:
+        if not self._input_ended:
             poller.register(_STDIN, select.POLLIN)
         elif self._daemon:
             with contextlib.suppress(OSError):
@@ -181,7 +185,7 @@ class _Shim:
         if (chunk := _read(_STDIN)) is None:
             return
         if not chunk:  # in a pipeline, the host still wants its answers
-            self._deadline = time.monotonic() + _LINGER
+            self._input_ended = True
             chunk = b"\n"
         elif chunk[-1] == _NEWLINE and not self._from_host.unfinished:
             self._forward(chunk)
@@ -192,10 +196,20 @@ class _Shim:
         if any(lines):
             self._forward(b"\n".join([*lines, b""]))
 
+    def _rejoin(self) -> None:
+        """Join a daemon that someone else has started. Only a message from the host starts one."""
+        with contextlib.suppress(address.Unreachable):
+            if running := address.connect(self._home):
+                running.close()
+                self._reconnect()
+
+    def _reconnect(self) -> None:
+        self._connect(self._params | {"resume": self._caught_up().setup()})
+
     def _forward(self, lines: bytes) -> None:
         try:
             if self._daemon is None:
-                self._connect(self._params | {"resume": self._caught_up().setup()})
+                self._reconnect()
         except address.Unreachable as error:
             self._note(lines, from_host=True)
             self._to_host.send(self._caught_up().fail_open(f"{error}. The request was not sent."))

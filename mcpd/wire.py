@@ -42,7 +42,7 @@ class Wire:
         on_overflow: Callable[[], None] = lambda: None,
     ) -> None:
         self.queue: list[bytes | memoryview] = []
-        self._backlog = 0  # the size of the queue, while the peer is not taking it
+        self.backlog = 0  # the size of the queue, while the peer is not taking it
         self._descriptor = descriptor
         self._handle = handle
         self._throttle_at = throttle_at
@@ -70,7 +70,7 @@ class Wire:
     def send(self, data: bytes) -> None:
         queue = self.queue
         queue.append(data)
-        if self._backlog:
+        if self.backlog:
             self._fall_behind(len(data))
         elif len(queue) == _BATCH or self._reactor.unflushed is None:
             self.flush()
@@ -78,30 +78,30 @@ class Wire:
             self._reactor.unflushed.append(self)
 
     def _fall_behind(self, size: int) -> None:
-        if self._backlog > MAX_BACKLOG:
+        if self.backlog > MAX_BACKLOG:
             self._stop_writing()
             self._on_overflow()
         else:
-            self._backlog += size
+            self.backlog += size
             self._watch()
 
     def flush(self) -> None:
         queue = self.queue
-        size = self._backlog or sum(map(len, queue))
+        size = self.backlog or sum(map(len, queue))
         try:
             while size and self._writable:
                 written = os.writev(self._descriptor, queue[:_MAX_BUFFERS])
                 if size := size - written:
                     self._discard(written)
         except BlockingIOError:
-            self._backlog = size
+            self.backlog = size
             self._watch()
             return
         except OSError:
             self._writable = False
         queue.clear()
-        if self._backlog:
-            self._backlog = 0
+        if self.backlog:
+            self.backlog = 0
             self._watch()
 
     def _discard(self, size: int) -> None:
@@ -112,7 +112,7 @@ class Wire:
         self.queue[: whole + 1] = [memoryview(self.queue[whole])[size:]]
 
     def _stop_writing(self) -> None:
-        self._writable, self._backlog = False, 0
+        self._writable, self.backlog = False, 0
         self.queue.clear()
         self._watch()
 
@@ -144,8 +144,8 @@ class Wire:
             self.read()
 
     def _watch(self) -> None:
-        reading = self._handle is not None and self._backlog <= self._throttle_at
-        events = select.EPOLLIN * reading | select.EPOLLOUT * bool(self._backlog)
+        reading = self._handle is not None and self.backlog <= self._throttle_at
+        events = select.EPOLLIN * reading | select.EPOLLOUT * bool(self.backlog)
         if events != self._events:
             self._reactor.watch(self._descriptor, self, events)
             self._events = events

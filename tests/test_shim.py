@@ -86,7 +86,27 @@ def test_a_host_carries_on_through_the_death_of_the_daemon(home, era):
     assert len(host.value("p__received", method="tools/call")) == 1
     eventually(lambda: host.value("p__touch", uri="x://one"))
     host.expect("resources/updated")
-    assert host.unprompted() == []
+    assert all(each["method"].endswith("list_changed") for each in host.unprompted())
+
+
+def test_a_refused_request_is_not_part_of_what_is_restored(home):
+    home.puppet()
+    host = home.connect()
+    host.error("initialize")
+    host.greet().post(id="bad", method="logging/setLevel", params=["debug"])
+    host.response("bad")
+    home.run("shutdown")
+    assert host.value("p__echo") == {}
+    host.expect("tools/list_changed")
+
+
+def test_a_host_that_only_listens_joins_the_next_daemon(home):
+    host = home.host(revision=MODERN)
+    host.send("subscriptions/listen", notifications={"toolsListChanged": True})
+    host.expect("subscriptions/acknowledged")
+    home.run("shutdown")
+    home.status()
+    host.expect("tools/list_changed")
 
 
 def test_shutdown_stays_down_until_a_host_speaks(home):

@@ -4,13 +4,16 @@ import functools
 import json
 import socket
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from mcpd import address
 from mcpd.places import Places
 from mcpd.text import inert, one_line
+
+if TYPE_CHECKING:
+    from mcpd.config.unit import Unit
 
 Json = dict[str, Any]
 
@@ -92,6 +95,26 @@ class Line:
                 result: Json = reply["result"]
                 return result
         raise Failure("the daemon hung up; see `mcpd logs`")
+
+
+def unit_named(places: Places, name: str) -> "Unit":
+    from mcpd.config.document import Invalid
+    from mcpd.config.load import load_unit, unit_files
+
+    files = unit_files(places)
+    if name not in files:
+        raise Failure(f'there is no unit "{name}" (known: {", ".join(files) or "none"})')
+    try:
+        return load_unit(files[name])[0]
+    except Invalid as invalid:
+        raise Failure(str(invalid)) from invalid
+
+
+def tell_daemon(places: Places) -> None:
+    """Have an edit in force before the command ends, if there is a daemon."""
+    if connection := address.connect(places.home):
+        with connection:
+            Line(connection).request("mcpd/reload")
 
 
 def control(places: Places, verb: str, **params: object) -> Json:

@@ -1,4 +1,4 @@
-"""start, stop, restart and release."""
+"""start, stop, restart, quarantine, release and reload."""
 
 import click
 
@@ -25,3 +25,20 @@ start = _command("start", "Start a unit now, and keep it running.")
 stop = _command("stop", "Stop a unit, and refuse calls until it is started.")
 restart = _command("restart", "Replace a unit's processes with new ones.")
 release = _command("release", "End a unit's quarantine.")
+quarantine = _command("quarantine", "Kill a unit, and keep it down until it is released.")
+
+
+@click.command()
+@with_places
+def reload(places: Places) -> None:
+    """Read the units and settings again. Saving a file does this too."""
+    report = control(places, "reload")
+    problems = [*report["daemon"]["problems"]]
+    problems += [
+        u["broken_edit"] or u["reason"]
+        for u in report["units"]
+        if u["broken_edit"] or u["state"] == "invalid"
+    ]
+    if problems:
+        raise Failure("reloaded all but these:\n" + "\n".join(problems))
+    say("Reloaded.")

@@ -3,7 +3,17 @@
 import click
 
 from mcpd import __version__
-from mcpd.cli import checking, controlling, running, seeing, tokens, trying
+from mcpd.cli import (
+    checking,
+    controlling,
+    entering,
+    granting,
+    running,
+    secrets,
+    seeing,
+    tokens,
+    trying,
+)
 from mcpd.cli.common import home_option
 
 
@@ -13,6 +23,8 @@ from mcpd.cli.common import home_option
         *(running.serve, running.connect, running.shutdown),
         *(checking.check, tokens.token),
         *(controlling.start, controlling.stop, controlling.restart, controlling.release),
+        *(controlling.quarantine, controlling.reload),
+        *(granting.allow, granting.explain, secrets.secret, entering.shell, entering.login),
         *(seeing.status, seeing.logs, trying.tools, trying.call),
     ],
 )

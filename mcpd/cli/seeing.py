@@ -24,6 +24,11 @@ from mcpd.cli.common import (
 from mcpd.places import Places
 
 _NEXT_STEP = {"quarantined": "release", "stopped": "start", "backoff": "logs"}
+_LIMITS = {
+    "kernel": "enforced by the kernel",
+    "watchdog": "memory and tasks by mcpd's watchdog, cpu not at all; see `mcpd doctor`",
+}
+_LAST_GOOD = "its last good version is in use, because the edit is broken"
 
 
 @click.command()
@@ -44,6 +49,7 @@ def status(places: Places, unit: str | None, as_json: bool) -> None:
 def _show_all(report: Json, places: Places) -> None:
     daemon, units = report["daemon"], report["units"]
     say(f"mcpd {daemon['version']}, pid {daemon['pid']}, hosts connected: {daemon['hosts']}")
+    say(f"Limits: {_LIMITS[daemon['limits']]}")
     for line in filter(None, [daemon["http"], *daemon["problems"]]):
         say(line)
     say("")
@@ -53,10 +59,18 @@ def _show_all(report: Json, places: Places) -> None:
     rows = [(u["name"], u["state"], len(u["instances"]), u["description"]) for u in units]
     say_table(("UNIT", "STATE", "INSTANCES", "DESCRIPTION"), rows)
     for each in units:
-        if each["reason"]:
-            say(f"\n{each['name']}: {each['reason']}")
-            if step := _NEXT_STEP.get(each["state"]):
-                say(f"  next: mcpd {step} {each['name']}")
+        notes = [each["reason"], each["broken_edit"] and f"{_LAST_GOOD}:\n{each['broken_edit']}"]
+        if not each["reason"]:
+            notes += [f"{last['time']}: {last['text']}" for last in each["incidents"][-1:]]
+        notes += map(_describe_refusal, each["refused"][-2:])
+        if step := _NEXT_STEP.get(each["state"]):
+            notes.append(each["reason"] and f"next: mcpd {step} {each['name']}")
+        if any(notes):
+            say(f"\n{each['name']}: " + "\n  ".join(filter(None, notes)))
+
+
+def _describe_refusal(refusal: Json) -> str:
+    return " To allow it: ".join(filter(None, (refusal["text"], refusal["command"])))
 
 
 def _show_unit(unit: Json) -> None:
@@ -67,6 +81,9 @@ def _show_unit(unit: Json) -> None:
         ("State", unit["state"]),
         ("Reason", unit["reason"]),
         *(("Stderr", line) for line in unit["stderr"]),
+        ("Edit", unit["broken_edit"] and f"{_LAST_GOOD}:\n{unit['broken_edit']}"),
+        *(("Incident", f"{each['time']}: {each['text']}") for each in unit["incidents"]),
+        *(("Refused", _describe_refusal(each)) for each in unit["refused"]),
         *(("Instance", _describe_instance(each)) for each in unit["instances"]),
         ("Next", step and f"mcpd {step} {unit['name']}"),
     ]
@@ -82,6 +99,7 @@ def _describe_instance(instance: Json) -> str:
         "shared" if instance["shared"] else "private",
         f"hosts: {instance['hosts']}",
         f"calls: {instance['calls']}",
+        instance["memory"] and f"memory: {instance['memory'] >> 20}M",
         instance["workspace"],
     ]
     return ", ".join(filter(None, parts))

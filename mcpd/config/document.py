@@ -52,6 +52,9 @@ class Document:
         self.refuse(schema.faults(section, self._data))
         return schema.convert(self._data, section)
 
+    def keys(self) -> dict[str, Any]:
+        return self._data
+
     def refuse(self, faults: list[schema.Fault]) -> None:
         """Raise Invalid if there are any faults."""
         if faults:

@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from mcpd.config.document import Document, Invalid, Problem
-from mcpd.config.references import WORKSPACE, needs_workspace, references
+from mcpd.config.references import WORKSPACE, needs_workspace, references, secret_name
 from mcpd.config.schema import Fault
 from mcpd.config.settings import Settings, loopback_address
-from mcpd.config.unit import NAME, NAME_RULE, Unit
+from mcpd.config.unit import NAME, NAME_RULE, VARIABLE, Secret, Unit
+from mcpd.config.values import Key
 from mcpd.places import Places
+from mcpd_sandbox.egress.rules import PUBLIC, Rule
 
 
 def unit_files(places: Places) -> dict[str, Path]:
@@ -42,23 +44,54 @@ def load_settings(places: Places) -> Settings:
 def _unit_faults(unit: Unit) -> Iterator[Fault]:
     for key, template in unit.templates():
         for reference in set(references(template)) - {WORKSPACE}:
-            if reference.startswith("${secret:"):
-                yield Fault(key, "secrets are not supported by this version of mcpd", "remove it")
-            else:
+            if (secret := secret_name(reference)) is None:
                 fix = f"use {WORKSPACE}, ~/ or the value itself; $${{ stands for a literal ${{"
                 yield Fault(key, f"unknown reference {reference}", fix)
+            elif secret not in unit.secrets:
+                yield Fault(key, f"the secret {secret} is not declared", f"add [secrets.{secret}]")
+            elif key[0] not in ("command", "env") or key == ("command", 0):
+                yield Fault(key, "a secret cannot name a path", "write the path itself")
         if key[0] in ("files", "cwd") and not re.match(r"/|~(/|$)|\$\{", template):
             fix = f"start it with /, ~/ or {WORKSPACE}"
             yield Fault(key, f'"{template}" is not an absolute path', fix)
-    for name in unit.env:
-        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-            yield Fault(("env", name), f'"{name}" cannot name a variable', "use A-Z, 0-9 and _")
+    for table, names in ("env", unit.env), ("secrets", unit.secrets):
+        for name in (name for name in names if not VARIABLE.fullmatch(name)):
+            yield Fault((table, name), f'"{name}" cannot name a variable', "use A-Z, 0-9 and _")
+    for name, declared in unit.secrets.items():
+        yield from _secret_faults(("secrets", name), declared)
+    for key, host in unit.hosts():
+        try:
+            if Rule.parse(host).host == PUBLIC and key[0] == "secrets":
+                raise ValueError("the server could send the secret anywhere")
+        except ValueError as error:
+            fix = 'write, for example, "api.example.org" or "localhost:5432"'
+            yield Fault(key, f'bad host "{host}": {error}', fix)
     if unit.start == "always" and needs_workspace(unit):
         cause = "a unit that needs a workspace cannot start before a host names one"
         yield Fault(("start",), cause, "remove this line")
 
 
+def _secret_faults(at: Key, secret: Secret) -> Iterator[Fault]:
+    if secret.command and secret.file:
+        yield Fault(at, "a secret has one source", "keep either command or file")
+    if any(map(references, (*secret.command, secret.file or ""))):
+        yield Fault(at, "a secret's source takes no ${...}", "use ~/, or $${ for a literal ${")
+    if secret.file and not secret.file.startswith(("/", "~/")):
+        yield Fault((*at, "file"), f'"{secret.file}" is not absolute', "start it with / or ~/")
+    if (secret.header or secret.query) and not secret.hosts:
+        yield Fault(at, "header and query say where a stand-in is swapped", "add hosts = [...]")
+    if secret.lifetime and secret.is_stored:
+        yield Fault((*at, "lifetime"), "a stored value cannot be renewed", "add command = [...]")
+    elif secret.lifetime and not (secret.as_file or secret.hosts):
+        cause = "a running server's variables cannot be renewed"
+        yield Fault((*at, "lifetime"), cause, "add as_file = true, or hosts = [...]")
+
+
 def _settings_faults(settings: Settings) -> Iterator[Fault]:
+    if not re.match(r"$|http://.", settings.network.proxy or ""):
+        yield Fault(("network", "proxy"), "this is not an HTTP proxy", "start it with http://")
+    if (file := settings.network.ca_file) and not os.path.isfile(os.path.expanduser(file)):
+        yield Fault(("network", "ca_file"), f"there is no file {file}", "give its full path")
     if settings.http:
         try:
             loopback_address(settings.http.listen)

@@ -1,6 +1,7 @@
 """`~` and `${...}` in a unit's values."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from mcpd.config.unit import Unit
@@ -14,12 +15,24 @@ def references(template: str) -> list[str]:
     return [found for found in _REFERENCE.findall(template) if found != _ESCAPE]
 
 
-def expand(template: str, user: Path, workspace: Path | None) -> str:
-    """Expand in one pass, so that a folder's name is never taken for a reference."""
+def secret_name(reference: str) -> str | None:
+    found = re.fullmatch(r"\$\{secret:(.*)\}", reference)
+    return found and found[1]
+
+
+def expand(
+    template: str, user: Path, workspace: Path | None, secrets: Mapping[str, str] | None = None
+) -> str:
+    """Expand in one pass, so that no value is ever taken for a reference.
+
+    Without `secrets`, references to them stay as they are.
+    """
 
     def value(found: re.Match[str]) -> str:
         if found[0] == _ESCAPE:
             return "${"
+        if name := secret_name(found[0]):
+            return secrets[name] if secrets else found[0]
         assert found[0] == WORKSPACE and workspace, "loading and routing rule this out"
         return str(workspace)
 

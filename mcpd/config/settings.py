@@ -29,6 +29,14 @@ class Http(Section, frozen=True):
     session_timeout: Annotated[Seconds, like('"1h"')] = Seconds(3600)
 
 
+class Network(Section, frozen=True):
+    """Each is None where the user's shell decides."""
+
+    proxy: Annotated[Text | None, like('"http://proxy.example.org:3128"')] = None
+    no_proxy: Annotated[tuple[Text, ...] | None, like('["example.org"]')] = None
+    ca_file: Annotated[Text | None, like('"~/company-ca.pem"')] = None
+
+
 class Profile(Section, frozen=True):
     UNSUPPORTED: ClassVar = ("mode", "ask")
 
@@ -40,4 +48,5 @@ class Profile(Section, frozen=True):
 class Settings(Section, frozen=True):
     path: Annotated[tuple[Text, ...], like('["~/.local/bin"]')] = ()
     http: Http | None = None
+    network: Network = Network()
     profiles: dict[str, Profile] = msgspec.field(default_factory=dict)

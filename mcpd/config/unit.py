@@ -7,24 +7,49 @@ from typing import Annotated, ClassVar, Literal
 import msgspec
 
 from mcpd.config.values import Bytes, Key, Seconds, Section, Text, like
+from mcpd_sandbox.egress.rules import Rule
 
 # Short and without "__", so that UNIT__NAME fits hosts' limits and names one unit only.
 NAME = re.compile(r"(?!.*[-_][-_])[A-Za-z0-9]([A-Za-z0-9_-]{0,30}[A-Za-z0-9])?")
 NAME_RULE = "at most 32 letters and digits, with single - or _ between them"
+VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
 class Files(Section, frozen=True):
     read: Annotated[tuple[Text, ...], like('["~/notes"]')] = ()
     write: Annotated[tuple[Text, ...], like('["${workspace}"]')] = ()
     sockets: Annotated[bool, like("true")] = False
+    display: Annotated[bool, like("true")] = False
+
+
+class Network(Section, frozen=True):
+    allow: Annotated[tuple[Text, ...], like('["api.github.com", "localhost:5432"]')] = ()
+
+
+class Secret(Section, frozen=True):
+    MISPLACED: ClassVar = {"value": "remove it, and run `mcpd secret set UNIT NAME`"}
+
+    hosts: Annotated[tuple[Text, ...], like('["api.github.com"]')] = ()
+    header: Annotated[Text | None, like('"X-Service-Token"')] = None
+    query: Annotated[Text | None, like('"key"')] = None
+    command: Annotated[tuple[Text, ...], like('["gh", "auth", "token"]')] = ()
+    file: Annotated[Text | None, like('"~/.config/service/token"')] = None
+    lifetime: Annotated[Seconds | None, like('"1h"')] = None
+    as_file: Annotated[bool, like("true")] = False
+
+    @property
+    def is_stored(self) -> bool:
+        return not (self.command or self.file)
 
 
 class Limits(Section, frozen=True):
-    UNSUPPORTED: ClassVar = ("memory", "cpu", "tasks")
-
+    memory: Annotated[Bytes, like('"1G"')] = Bytes(1 << 30)
+    cpu: Annotated[float, like("2.0", ge=0.01, le=4096)] = 2.0
+    tasks: Annotated[int, like("512", ge=8, le=1 << 22)] = 512
     message: Annotated[Bytes, like('"64M"')] = Bytes(64 << 20)
     start_timeout: Annotated[Seconds, like('"30s"')] = Seconds(30)
     call_timeout: Annotated[Seconds, like('"10m"')] = Seconds(600)
+    spin_timeout: Annotated[Seconds, like('"10m"')] = Seconds(600)
 
 
 class Restart(Section, frozen=True):
@@ -42,7 +67,7 @@ class Tools(Section, frozen=True):
 
 
 class Unit(Section, frozen=True):
-    UNSUPPORTED: ClassVar = ("url", "headers", "network", "secrets")
+    UNSUPPORTED: ClassVar = ("url", "headers")
     MISPLACED: ClassVar = {
         "args": 'put the arguments into the command: command = ["program", "argument"]',
         "disabled": "write enabled = false",
@@ -60,9 +85,20 @@ class Unit(Section, frozen=True):
         default_factory=dict
     )
     files: Files = Files()
+    network: Network = Network()
+    secrets: dict[str, Secret] = msgspec.field(default_factory=dict)
     limits: Limits = Limits()
     restart: Restart = Restart()
     tools: Tools = Tools()
+
+    def hosts(self) -> Iterator[tuple[Key, str]]:
+        """Every host that it may reach, with its place. Binding a secret to a host allows it."""
+        yield from ((("network", "allow", n), host) for n, host in enumerate(self.network.allow))
+        for name, secret in self.secrets.items():
+            yield from ((("secrets", name, "hosts", n), h) for n, h in enumerate(secret.hosts))
+
+    def reach(self) -> list[Rule]:
+        return list(dict.fromkeys(Rule.parse(host) for _, host in self.hosts()))
 
     def templates(self) -> Iterator[tuple[Key, str]]:
         """Every value in which `~` and `${...}` are expanded, with its place."""

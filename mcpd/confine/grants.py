@@ -57,7 +57,7 @@ def _out_of_bounds(path: Path, site: Site) -> Objection:
     if holder(path, known.RESERVED):
         return "every sandbox has its own", "remove the grant"
     if holder(path, site.sealed) or path == site.places.config.resolve():
-        return "it belongs to mcpd or to the session's services", "remove the grant"
+        return "it belongs to mcpd, to a secret or to the session's services", "remove the grant"
     return None
 
 

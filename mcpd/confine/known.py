@@ -16,7 +16,15 @@ ETC = tuple(
 
 # Every sandbox has its own of these, so they cannot be granted.
 PRIVATE_HOME = Path("/mcpd/home")
+SECRET_FILES = Path("/mcpd/secrets")
+TRUST_BUNDLE = Path("/mcpd/trusted.pem")
 RESERVED = tuple(map(Path, ("/proc", "/sys", "/dev", "/mcpd")))
+
+# Between them, these tell every common TLS library and tool which certificates to trust.
+TRUST_VARIABLES = (
+    *("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
+    *("GIT_SSL_CAINFO", "AWS_CA_BUNDLE", "HTTPLIB2_CA_CERTS", "DENO_CERT"),
+)
 
 # A bus or a service manager runs commands for whoever connects.
 BUSES = tuple(map(Path, ("/run/dbus", "/run/systemd", "/run/user")))

@@ -2,7 +2,7 @@
 
 import os
 import pwd
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,16 +10,18 @@ from mcpd.config.references import expand
 from mcpd.config.schema import Fault
 from mcpd.config.unit import Unit
 from mcpd.confine import grants, guards, known
+from mcpd.confine.display import share_display
 from mcpd.confine.grants import Grant
 from mcpd.confine.layout import Access, Layout, access_at, lay_out
 from mcpd.confine.paths import follow, holder, real
 from mcpd.confine.runtime import Runtime
 from mcpd.confine.site import Refused, Site
+from mcpd_sandbox.egress import RESOLVER
 from mcpd_sandbox.launch import Spec
 from mcpd_sandbox.mounts import Bind, Blank, File, Link, Mount, Scratch
 
 MAX_MOUNTS = 2000  # bubblewrap takes 9,000 arguments, and time that grows with the square
-_SCRATCH_SIZE = 1 << 30
+_SECRETS_SIZE = 16 << 20
 _TMP = Path("/tmp")
 
 
@@ -33,11 +35,18 @@ class Plan:
         return access_at(self.layout, path) is not Access.HIDDEN
 
 
-def plan(unit: Unit, site: Site, workspace: Path | None, home: Path) -> Plan:
+def plan(
+    unit: Unit,
+    site: Site,
+    workspace: Path | None,
+    home: Path,
+    secrets: Mapping[str, str] | None = None,
+    trust_bundle: str | None = None,
+) -> Plan:
     """Reads the disk, perhaps for seconds, and changes nothing. Raises Refused."""
 
     def expanded(template: str) -> str:
-        return expand(template, site.places.user, workspace)
+        return expand(template, site.places.user, workspace, secrets)
 
     command = [expanded(word) for word in unit.command]
     runtime = Runtime(command, site)
@@ -54,21 +63,33 @@ def plan(unit: Unit, site: Site, workspace: Path | None, home: Path) -> Plan:
         raise Refused(Fault(("cwd",), cause, f'add "{unit.cwd}" to read or write in [files]'))
 
     name = _user_name()
+    mounts, variables = share_display() if unit.files.display else ([], {})
+    mounts += [
+        Bind(known.PRIVATE_HOME, home, writable=True),
+        *_mounts(layout, links, name, unit.limits.memory),
+    ]
+    if any(secret.as_file for secret in unit.secrets.values()):
+        mounts.append(Scratch(known.SECRET_FILES, _SECRETS_SIZE))
+    if trust_bundle:
+        mounts.append(File(known.TRUST_BUNDLE, trust_bundle.encode()))
+        variables |= dict.fromkeys(known.TRUST_VARIABLES, str(known.TRUST_BUNDLE))
     environment = {
         "HOME": str(known.PRIVATE_HOME),
         "USER": name,
         "LANG": "C.UTF-8",
         "PATH": ":".join(dict.fromkeys([*runtime.path, *known.SYSTEM_PATH])),
         **runtime.environment,
+        **variables,
+        **(secrets or {}),
         **{k: expanded(v) if isinstance(v, str) else str(v).lower() for k, v in unit.env.items()},
     }
     spec = Spec(
         command=[str(runtime.program), *command[1:]],
         environment=environment,
         cwd=cwd,
-        mounts=[Bind(known.PRIVATE_HOME, home, writable=True), *_mounts(layout, links, name)],
+        mounts=mounts,
         # With no grant there is no outside socket to reach, and some runtimes need their own.
-        unix_sockets=unit.files.sockets or not granted,
+        unix_sockets=unit.files.sockets or unit.files.display or not granted,
     )
     return Plan(spec, layout, tuple(dict.fromkeys(g.path for g in granted if g.path.is_dir())))
 
@@ -91,7 +112,7 @@ def _layout(
     write = [grant for grant in shown.values() if grant.writable]
     guard = {*code, *site.executed}
     for grant in write:
-        guard.update(_executed(grant, hide))
+        guard.update(_executed(grant, hide, site))
     guard = (guard - {grant.path for grant in write if grant.path in named}) | site.installation
 
     layout = lay_out(
@@ -106,10 +127,10 @@ def _layout(
     return layout
 
 
-def _executed(grant: Grant, hidden: frozenset[Path]) -> list[Path]:
+def _executed(grant: Grant, hidden: frozenset[Path], site: Site) -> list[Path]:
     if grant.path in hidden:
         return []
-    if not grant.named and grant.path.name in known.EXECUTED:
+    if not grant.named and guards.is_within_executed(grant.path, site):
         return [grant.path]
     try:
         return list(guards.executed_under(grant.path, hidden))
@@ -118,7 +139,9 @@ def _executed(grant: Grant, hidden: frozenset[Path]) -> list[Path]:
         raise Refused(Fault(grant.key, cause, "grant narrower folders, or ${workspace}")) from None
 
 
-def _mounts(layout: Layout, links: dict[Path, str], user_name: str) -> Iterator[Mount]:
+def _mounts(
+    layout: Layout, links: dict[Path, str], user_name: str, scratch: int
+) -> Iterator[Mount]:
     for path, access in layout.items():
         if access is not Access.HIDDEN:
             yield Bind(path, path, writable=access is Access.WRITE)
@@ -129,7 +152,7 @@ def _mounts(layout: Layout, links: dict[Path, str], user_name: str) -> Iterator[
 
     made: list[Mount] = [Link(link, to) for link, to in links.items()]
     made += [File(Path("/etc", name), text.encode()) for name, text in _etc(user_name).items()]
-    made += [Scratch(_TMP, _SCRATCH_SIZE), Scratch(Path("/dev/shm"), _SCRATCH_SIZE)]
+    made += [Scratch(_TMP, int(scratch)), Scratch(Path("/dev/shm"), int(scratch))]
     yield from (mount for mount in made if access_at(layout, mount.path) is Access.HIDDEN)
 
     # A write beside a grant under /tmp must fail, not vanish into the private /tmp.
@@ -145,7 +168,8 @@ def _etc(user_name: str) -> dict[str, str]:
         "passwd": f"{user_name}:x:{uid}:{gid}::{known.PRIVATE_HOME}:/bin/sh\n",
         "group": f"{user_name}:x:{gid}:\n",
         "hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
-        "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
+        "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
+        "resolv.conf": f"nameserver {RESOLVER}\n",
     }
 
 

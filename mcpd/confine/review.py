@@ -1,9 +1,11 @@
 """Everything that `mcpd check` looks for: the daemon's own checks, and slower ones."""
 
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 
 from mcpd.config.document import Document, Problem
 from mcpd.config.schema import Fault
+from mcpd.config.unit import Unit
 from mcpd.confine import preflight
 from mcpd.confine.site import Refused
 from mcpd.confine.survey import survey
@@ -33,7 +35,12 @@ def review(places: Places) -> Findings:
                 sound[name] = declared.unit
             except Refused as refusal:
                 units[name].errors += declared.refused(refusal).problems
-    for name, fault in preflight.warnings(sound, surveyed.site):
+    about_secrets = (
+        (name, fault)
+        for name, unit in sound.items()
+        for fault in _secret_warnings(name, unit, surveyed.units[name].secrets)
+    )
+    for name, fault in (*preflight.warnings(sound, surveyed.site), *about_secrets):
         if document := surveyed.units[name].document:
             units[name].warnings.append(document.problem(fault))
 
@@ -43,3 +50,17 @@ def review(places: Places) -> Findings:
             fault = Fault(("profiles", name, "units"), f'there is no unit "{unit}"', "correct it")
             settings.warnings.append(Document(places.settings).problem(fault))
     return Findings(settings, units)
+
+
+def _secret_warnings(name: str, unit: Unit, present: Container[str]) -> Iterator[Fault]:
+    for key, secret in unit.secrets.items():
+        if secret.is_stored and key not in present:
+            yield Fault(
+                ("secrets", key), f"{key} is not set", f"run `mcpd secret set {name} {key}`"
+            )
+        for index, word in enumerate(unit.command):
+            if f"${{secret:{key}}}" in word and not (secret.hosts or secret.as_file):
+                cause = f"every user of this machine can see {key} in the process list"
+                yield Fault(
+                    ("command", index), cause, "let the server read it from its environment"
+                )

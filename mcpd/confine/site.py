@@ -11,7 +11,7 @@ import mcpd
 import mcpd_sandbox
 from mcpd.config.references import expand, references
 from mcpd.config.schema import Fault
-from mcpd.config.settings import Settings
+from mcpd.config.settings import Network, Settings
 from mcpd.config.unit import Unit
 from mcpd.confine import known
 from mcpd.confine.paths import follow, real
@@ -32,6 +32,7 @@ class Site:
 
     places: Places
     user: Path
+    network: Network
     search_path: tuple[str, ...]
     sealed: frozenset[Path]  # no grant reaches these
     key_stores: Mapping[Path, Path]  # each with the path by which the user knows it
@@ -51,6 +52,12 @@ class Site:
         # A unit file may be a link into a folder of dotfiles that some unit is granted.
         own = [places.units, places.settings, places.state, places.cache, places.socket, *units]
         sealed = [*own, *known.BUSES, user / ".local/state/mcpd", user / ".config/mcpd/units"]
+        sealed += [
+            Path(expand(secret.file, user, None))
+            for unit in filter(None, units.values())
+            for secret in unit.secrets.values()
+            if secret.file
+        ]
         if runtime := os.environ.get("XDG_RUNTIME_DIR"):
             sealed.append(Path(runtime, "bus"))
         code = [Path(package.__path__[0]) for package in (mcpd, mcpd_sandbox)]
@@ -58,6 +65,7 @@ class Site:
         return cls(
             places=places,
             user=real(user),
+            network=settings.network,
             search_path=tuple(dict.fromkeys(folders)),
             sealed=frozenset(map(real, sealed)),
             key_stores={real(user / name): user / name for name in known.KEY_STORES},

@@ -1,31 +1,34 @@
 """Reads a whole configuration. The daemon and `mcpd check` both judge units by this."""
 
 import contextlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from mcpd.config.document import Document, Invalid, Problem
 from mcpd.config.load import load_settings, load_unit, unit_files
+from mcpd.config.references import expand
 from mcpd.config.settings import Settings
 from mcpd.config.unit import Unit
 from mcpd.confine import preflight
 from mcpd.confine.site import Refused, Site
 from mcpd.places import Places
+from mcpd.secrets.store import Kept, SecretError, Store
 
 
 @dataclass(frozen=True)
 class Declared:
-    """A unit file. It has either a unit or problems."""
+    """A unit file. If it has both a unit and problems, the unit is its last good version."""
 
     file: Path
     unit: Unit | None
     problems: tuple[Problem, ...] = ()
     document: Document | None = field(default=None, compare=False)
+    secrets: dict[str, object] = field(default_factory=dict)  # a stamp for each that is there
 
     @property
     def may_heal(self) -> bool:
         """Whether it could become valid with no edit, because the fault is on the disk."""
-        return self.unit is None and self.document is not None
+        return bool(self.problems) and self.document is not None
 
     def refused(self, refusal: Refused) -> "Declared":
         assert self.document
@@ -37,12 +40,12 @@ class Survey:
     settings: Settings
     settings_problems: tuple[Problem, ...]
     units: dict[str, Declared]
-    site: Site
+    site: Site = field(compare=False)
 
 
-def survey(places: Places) -> Survey:
-    """Bad settings give way to the defaults, which open no port and define no profile."""
-    settings, problems = Settings(), tuple[Problem, ...]()
+def survey(places: Places, last: Survey | None = None) -> Survey:
+    """What is broken stays as it was in `last`. The default settings open no port or profile."""
+    settings, problems = last.settings if last else Settings(), tuple[Problem, ...]()
     try:
         settings = load_settings(places)
     except Invalid as invalid:
@@ -61,7 +64,31 @@ def survey(places: Places) -> Survey:
                 preflight.check_quickly(declared.unit, site)
             except Refused as refusal:
                 units[name] = declared.refused(refusal)
+    stored: dict[str, dict[str, Kept]] | None = None
+    with contextlib.suppress(SecretError):  # a start will report it
+        stored = Store(places).all()
+    for name, declared in units.items():
+        earlier = last.units.get(name) if last else None
+        if declared.unit is None and earlier and earlier.unit:
+            units[name] = replace(earlier, problems=declared.problems)
+        if (unit := units[name].unit) and stored is not None:
+            units[name] = replace(units[name], secrets=_stamps(unit, stored.get(name, {}), places))
     return Survey(settings, problems, units, site)
+
+
+def _stamps(unit: Unit, stored: dict[str, Kept], places: Places) -> dict[str, object]:
+    stamps: dict[str, object] = {name: kept.changed for name, kept in stored.items()}
+    stamps |= {name: _stamp(file) for name, file in _secret_files(unit, places).items()}
+    return {name: stamps[name] for name in unit.secrets if stamps.get(name)}
+
+
+def _secret_files(unit: Unit, places: Places) -> dict[str, Path]:
+    """Those that are read once, at the start."""
+    return {
+        name: Path(expand(secret.file, places.user, None))
+        for name, secret in unit.secrets.items()
+        if secret.file and not secret.lifetime
+    }
 
 
 def survey_site(places: Places, settings: Settings, units: dict[str, Declared]) -> Site:
@@ -76,12 +103,20 @@ def _declared(file: Path) -> Declared:
     return Declared(file, unit, (), document)
 
 
-def stamp(places: Places) -> object:
-    """A value that changes when a unit or the settings are edited, added or removed."""
-    stamps: dict[Path, object] = {}
-    for file in (places.settings, *unit_files(places).values()):
-        stamps[file] = None
-        with contextlib.suppress(OSError):
-            status = file.stat()
-            stamps[file] = status.st_ino, status.st_size, status.st_ctime_ns
-    return stamps
+def sources(places: Places, surveyed: Survey) -> list[Path]:
+    """The files that a survey rests on."""
+    units = filter(None, (declared.unit for declared in surveyed.units.values()))
+    secrets = [file for unit in units for file in _secret_files(unit, places).values()]
+    return [places.settings, places.secrets, *unit_files(places).values(), *secrets]
+
+
+def stamp(places: Places, surveyed: Survey) -> object:
+    """A value that changes when one of those is edited, added or removed."""
+    return {file: _stamp(file) for file in sources(places, surveyed)}
+
+
+def _stamp(file: Path) -> object:
+    with contextlib.suppress(OSError):
+        status = file.stat()
+        return status.st_ino, status.st_size, status.st_ctime_ns
+    return None

@@ -1,11 +1,13 @@
 """Requests from the `mcpd` command."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Protocol
 
 from mcpd.config.settings import Http
 from mcpd.confine import workspace
-from mcpd.endpoints import status
+from mcpd.confine.survey import sources
+from mcpd.endpoints import edits, status
 from mcpd.protocol.messages import (
     METHOD_NOT_FOUND,
     UNAVAILABLE,
@@ -16,9 +18,10 @@ from mcpd.protocol.messages import (
     require,
 )
 from mcpd.router.caller import View
-from mcpd.router.registry import Entry
+from mcpd.router.entry import Entry
 from mcpd.router.router import Router
 from mcpd.supervisor.machine import Quarantined, Signal
+from mcpd.supervisor.quarantine import EVERYWHERE
 
 
 class HttpListener(Protocol):
@@ -33,9 +36,14 @@ class Control:
         self.router = router
         self._http = http
         self._shut_down = shut_down
+        router.background.spawn(edits.watch, self._watched_files, self.refresh)
 
-    def refresh(self) -> None:
-        self.router.refresh()
+    def _watched_files(self) -> list[Path]:
+        places, surveyed = self.router.registry.places, self.router.registry.survey
+        return [places.units / "*", *(f for f in sources(places, surveyed) if f != places.secrets)]
+
+    def refresh(self, *, forced: bool = False) -> None:
+        self.router.refresh(forced=forced)
         self._http.apply(self.router.registry.survey.settings.http)
 
     async def perform(self, method: str, params: Fields) -> Json:
@@ -46,7 +54,13 @@ class Control:
             case "shutdown":
                 self._shut_down()
                 return {"daemon": status.describe_daemon(self.router)}
-            case "start" | "stop" | "restart" | "release" as verb:
+            case "reload":
+                self.refresh(forced=True)
+                for entry in list(self.router.registry.entries.values()):
+                    for backend in [*entry.backends.values(), *entry.retiring]:
+                        await backend.transport.settled()
+                return self._status(None)
+            case "start" | "stop" | "restart" | "release" | "quarantine" as verb:
                 entry = self._entry(require(params, "unit"))
                 await self._change(entry, verb, params)
                 return status.describe_unit(entry)
@@ -69,10 +83,18 @@ class Control:
     async def _change(self, entry: Entry, verb: str, params: Fields) -> None:
         if verb in ("start", "restart"):
             self._start(entry, params, restart=verb == "restart")
+        elif verb == "quarantine":
+            entry.quarantines.add(EVERYWHERE, by_hand := Quarantined("the user said so"))
+            for backend in [*entry.backends.values(), *entry.retiring]:
+                backend.service.quarantine(by_hand)
         else:
             entry.stopped = entry.stopped or verb == "stop"
-            for backend in entry.backends.values():
+            if verb == "release":
+                entry.quarantines.clear()
+            for backend in [*entry.backends.values(), *entry.retiring]:
                 backend.service.signal(Signal(verb))
+                if entry.stopped:
+                    backend.service.signal(Signal.STOP)
         for backend in list(entry.backends.values()):
             await backend.service.settled()
 

@@ -7,7 +7,7 @@ import trio
 from mcpd import __version__
 from mcpd.protocol.messages import Json
 from mcpd.router.backend import Backend
-from mcpd.router.registry import Entry
+from mcpd.router.entry import Entry
 from mcpd.router.router import Router
 from mcpd.supervisor import machine
 from mcpd.supervisor.instance import Blame
@@ -23,6 +23,7 @@ def describe_daemon(router: Router) -> Json:
         "version": __version__,
         "socket": str(registry.places.socket),
         "cgroup": registry.cgroups.root and str(registry.cgroups.root),
+        "limits": "kernel" if registry.cgroups.enforces_limits else "watchdog",
         "hosts": len(router.callers),
     }
 
@@ -37,15 +38,24 @@ def describe_unit(entry: Entry) -> Json:
         state, reason = "disabled", None
     else:
         states = [*map(_state, backends), ("stopped" if entry.stopped else "idle", None)]
+        states += [("quarantined", each.reason) for each in entry.quarantines.all()]
         state, reason = min(states, key=lambda each: _URGENCY.index(each[0]))
     failures = filter(None, (backend.service.last_failure for backend in backends))
+    evidence = [each.stderr for each in entry.quarantines.all()] + [f.stderr for f in failures]
     return {
         "name": entry.name,
         "description": unit.description if unit else "",
         "file": str(entry.declared.file),
         "state": state,
         "reason": reason,
-        "stderr": [line for failure in failures for line in failure.stderr],
+        "stderr": next(filter(None, evidence), ()),
+        "broken_edit": "\n".join(map(str, entry.declared.problems))
+        if unit and entry.declared.problems
+        else None,
+        "incidents": [{"time": time, "text": text} for time, text in entry.journal.incidents],
+        "refused": [
+            {"text": hint.refused, "command": hint.command} for hint in entry.journal.hints
+        ],
         "instances": [
             {
                 "pid": run.instance.pid,
@@ -53,9 +63,10 @@ def describe_unit(entry: Entry) -> Json:
                 "shared": not run.private,
                 "hosts": len(run.users),
                 "calls": run.attendant.calls,
+                "memory": run.instance.usage and run.instance.usage.memory,
                 "workspace": backend.workspace and str(backend.workspace),
             }
-            for backend in backends
+            for backend in (*backends, *entry.retiring)
             for run in backend.service.runs
             if run.instance.pid and not run.instance.ending
         ],

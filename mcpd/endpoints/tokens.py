@@ -2,7 +2,6 @@
 
 import contextlib
 import datetime
-import fcntl
 import hashlib
 import secrets
 from collections.abc import Iterator
@@ -79,8 +78,7 @@ class Tokens:
 
     @contextlib.contextmanager
     def _editing(self) -> Iterator[dict[str, Token]]:
-        with (files.private_folder(self._file.parent) / "tokens.lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with files.locked(self._file):
             tokens = {token.name: token for token in self.all().values()}
             yield tokens
             files.replace(self._file, msgspec.json.encode(_Stored(1, list(tokens.values()))))

@@ -33,8 +33,7 @@ from mcpd.router import dispatch
 from mcpd.router.background import as_rpc_error
 from mcpd.router.caller import Caller, View
 from mcpd.router.session import Session
-
-_LISTS = ("tools", "prompts", "resources")
+from mcpd.router.subscriptions import LISTS
 
 
 async def serve_connection(control: Control, connection: socket.socket) -> None:
@@ -92,6 +91,8 @@ class _Connection:
 
     def _on_chunk(self, chunk: bytes) -> None:
         for line in self._lines.feed(chunk):
+            if not line or line.isspace():
+                continue
             try:
                 message = parsing.from_host(line)
             except RpcError as error:
@@ -105,9 +106,10 @@ class _Connection:
                 raise RpcError(INVALID_REQUEST, TOO_LARGE, ident=guess_id(line))
             if (batch := parsing.split_batch(line)) is not None:
                 dispatch.receive_batch(self._router, self._session, batch, self, self._on_batch)
-            elif line.strip():
+            else:
                 raise error
         except RpcError as refusal:
+            self._session.on_unreadable(refusal)
             self.send(refusal.response())
 
     def _on_batch(self, responses: list[Message]) -> None:
@@ -164,12 +166,18 @@ class _Connection:
         """Restore what the host had set up with the daemon before this one."""
         caller = self._session.caller
         for number, line in enumerate(lines):
-            message = parsing.from_host(line.encode())
+            try:
+                message = parsing.from_host(line.encode())
+            except RpcError:
+                continue
             if message.method != "subscriptions/listen":  # its old id may be in use again by now
                 message = msgspec.structs.replace(message, id=f"mcpd-resumed-{number}")
             dispatch.receive(self._router, self._session, _Replay(self), message)
-        caller.listed.update(_LISTS)
+        caller.listed.update(LISTS.values())
         self._router.index(caller)
+        if self._session.client:  # the units may have changed while there was no daemon
+            for name in LISTS.values():
+                self._session.notify(f"notifications/{name}/list_changed", {})
 
 
 class _Replay:
@@ -179,7 +187,14 @@ class _Replay:
         self._connection = connection
 
     def send(self, message: Message) -> None:
-        if message.method not in (None, "notifications/subscriptions/acknowledged"):
+        if message.method == "notifications/subscriptions/acknowledged":
+            granted = get(message.params, "notifications", Fields) or {}
+            meta = pack(_meta=(message.params or {}).get("_meta"))
+            for name in (name for key, name in LISTS.items() if key in granted):
+                self._connection.send(
+                    Message(method=f"notifications/{name}/list_changed", params=meta)
+                )
+        elif message.method:
             self._connection.send(message)
 
     def abandon(self) -> None:

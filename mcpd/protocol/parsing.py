@@ -31,9 +31,8 @@ _format = msgspec.json.format
 _message = msgspec.json.Decoder(Message).decode
 _batch = msgspec.json.Decoder(list[Raw]).decode
 _fields = msgspec.json.Decoder(Fields).decode
-_ESCAPE = re.compile(
-    rb"\\(?:u[dD][89abAB]..\\u[dD][c-fC-F]..|(?P<lone>u[dD][89a-fA-F][0-9a-fA-F]{2})|\\)"
-)
+_HIGH, _LOW = rb"\\u[dD][89abAB][0-9a-fA-F]{2}", rb"\\u[dD][c-fC-F][0-9a-fA-F]{2}"
+_LONE_SURROGATE = re.compile(rb"%b(?!%b)|%b(?<!%b.{6})" % (_HIGH, _LOW, _LOW, _HIGH))
 
 
 def split_batch(line: bytes) -> list[bytes] | None:
@@ -95,9 +94,11 @@ def _mended(line: bytes, error: Exception) -> bytes:
     if isinstance(error, msgspec.ValidationError):
         raise _invalid(str(error), line) from None
     # JavaScript cuts strings between the halves of a pair. JSON allows that; msgspec does not.
-    mended = _ESCAPE.sub(lambda found: rb"\ufffd" if found["lone"] else found[0], line)
-    if mended != line:
-        return mended
+    if b"\\ud" in line.lower() and b"\0" not in line:
+        # With escaped backslashes out of the way, each one that is left begins an escape.
+        mended, count = _LONE_SURROGATE.subn(rb"\\ufffd", line.replace(b"\\\\", b"\0"))
+        if count:
+            return mended.replace(b"\0", b"\\\\")
     cause = _CAUSES.get(type(error), error)
     raise RpcError(PARSE_ERROR, f"unreadable message: {cause}", ident=guess_id(line)) from None
 

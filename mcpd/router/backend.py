@@ -11,13 +11,13 @@ from mcpd.protocol.messages import Json
 from mcpd.protocol.revisions import Client, Era
 from mcpd.router import tasks
 from mcpd.router.background import Background
-from mcpd.router.call import Call
+from mcpd.router.call import Call, not_sent
 from mcpd.router.caller import Caller, View
 from mcpd.router.catalogue import Catalogue
 from mcpd.router.listing import Listing
 from mcpd.router.upstream import Upstream
 from mcpd.supervisor import machine, sharing
-from mcpd.supervisor.instance import Blame
+from mcpd.supervisor.instance import Blame, Instance
 from mcpd.supervisor.journal import Journal
 from mcpd.supervisor.service import Service, Transport, Unavailable
 from mcpd.supervisor.sharing import NEUTRAL, Terms
@@ -44,16 +44,33 @@ class Backend:
         self.unit = unit
         self.workspace = workspace
         self.catalogue = catalogue
+        self.transport = transport
+        self.predecessors: list[Backend] = []
+        self.retired = trio.Event()
         self.spawn = background.spawn
         self.on_change = on_change
         self.service = Service[Caller, Upstream](
-            name, unit, journal, transport, lambda run: Upstream(self, run), background.nursery
+            name, unit, journal, self._carry, lambda run: Upstream(self, run), background.nursery
         )
         self.service.speaks = catalogue.speaks
         self.problem: str | None = None  # why it has no catalogue
         self.catalogue_due = 0.0
         self._attempt: trio.Event | None = None
         self._waiting: dict[Caller, list[Call]] = {}
+
+    async def _carry(self, instance: Instance) -> None:
+        """A server that says it is shared may own a store, so an earlier version must go first."""
+        while self.predecessors and self.unit.share in ("all", "workspace"):
+            await self.predecessors[-1].retired.wait()
+            self.predecessors = [each for each in self.predecessors if not each.retired.is_set()]
+        self.predecessors = []
+        await self.transport(instance)
+
+    def amend(self, unit: Unit) -> None:
+        """Take on an edit that needs no restart."""
+        self.unit = self.service.unit = unit
+        self.transport.allow(unit.reach())
+        self.service.signal(machine.Signal.RELEASE)
 
     def declared(self, caller: Caller, client: Client, *, modern_server: bool) -> Json:
         """The client capabilities that a server hears on this host's behalf."""
@@ -154,7 +171,4 @@ class Backend:
                 await trio.sleep(0.05)
         self.service.signal(machine.Signal.STOP)
         await self.service.settled()
-
-
-def not_sent(unit: str, cause: str) -> str:
-    return f"{unit} is not available: {cause} The request was not sent, so it had no effect."
+        self.retired.set()

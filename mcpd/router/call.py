@@ -7,12 +7,20 @@ from typing import TYPE_CHECKING, TypeVarTuple
 
 import trio
 
-from mcpd.protocol.messages import URL_ELICITATION_REQUIRED, Fields, Message, get, pack, raw
+from mcpd.protocol.messages import (
+    URL_ELICITATION_REQUIRED,
+    Fields,
+    Message,
+    get,
+    pack,
+    raw,
+    text_block,
+)
 from mcpd.protocol.revisions import LAST_LEGACY, MODERN, envelope
 from mcpd.protocol.translate import COMPLETE, downgrade_result, translate_error
 from mcpd.router import rounds, tasks, uris
 from mcpd.router.session import Request
-from mcpd.supervisor.instance import Waiter
+from mcpd.supervisor.instance import MAX_UNREAD, Waiter
 
 if TYPE_CHECKING:
     from mcpd.router.backend import Backend
@@ -21,7 +29,13 @@ if TYPE_CHECKING:
 
 INTERACTIVE = ("tools/call", "prompts/get", "resources/read")  # may end in a question
 
+_TRUE = raw(True)
+
 Arguments = TypeVarTuple("Arguments")
+
+
+def not_sent(unit: str, cause: str) -> str:
+    return f"{unit} is not available: {cause} The request was not sent, so it had no effect."
 
 
 class Call(Waiter):
@@ -35,6 +49,8 @@ class Call(Waiter):
         "ticket",
         "upstream",
     )
+
+    may_ask = True
 
     def __init__(self, request: Request, backend: Backend, params: Fields) -> None:
         """`params` are those for the server."""
@@ -55,6 +71,9 @@ class Call(Waiter):
     def send(self, upstream: Upstream) -> None:
         request, instance = self.request, upstream.instance
         client, meta = request.client, request.meta
+        if instance.outbox.backlog > MAX_UNREAD:
+            request.fail(not_sent(self.backend.name, "it has not read the calls before this one."))
+            return
         if instance.is_modern:
             capabilities = self.backend.declared(request.caller, client, modern_server=True)
             meta = (meta or {}) | envelope(capabilities, client.info, client.log_level)
@@ -89,12 +108,15 @@ class Call(Waiter):
 
     def on_failure(self, cause: str) -> None:
         name = self.backend.name
+        hint = ""
         if self.upstream:
+            hint = self.upstream.hint_for(self)
             self.upstream.on_abandoned(self)
         effect = " The call may have taken effect, and mcpd has not repeated it."
         self.request.fail(
             f"{name} did not complete {self.request.method}: {cause}."
             f"{effect if self.request.method == 'tools/call' else ''} See `mcpd logs {name}`."
+            + (hint and f" {hint}")
         )
 
     def on_reply(self, reply: Message) -> None:
@@ -109,8 +131,16 @@ class Call(Waiter):
         else:
             if upstream.tasks:
                 self._expose_task_state(upstream, result)
+            if result.get("isError") == _TRUE:
+                self._add_hint(upstream, result)
             self._expose(upstream, result)
             request.answer(result)
+
+    def _add_hint(self, upstream: Upstream, result: Fields) -> None:
+        blocks = get(result, "content", list[Fields]) or []
+        upstream.instance.diagnose("\n".join(get(block, "text", str) or "" for block in blocks))
+        if hint := upstream.hint_for(self):
+            result["content"] = raw([*blocks, text_block(f"mcpd: {hint}")])
 
     def _expose(self, upstream: Upstream, result: Fields) -> None:
         request = self.request
@@ -162,4 +192,7 @@ class Call(Waiter):
                 self.meanwhile(rounds.elicit_urls, self, upstream, pages)
                 return
         translate_error(error, request.method, server, host)
+        upstream.instance.diagnose(said := get(error, "message", str) or "")
+        if hint := upstream.hint_for(self):
+            error["message"] = raw(f"{said}\nmcpd: {hint}")
         request.finish(Message(request.id, error=error))

@@ -20,8 +20,7 @@ from mcpd.protocol.messages import (
 )
 from mcpd.protocol.revisions import LAST_LEGACY, MODERN, OLDEST, TASKS_EXTENSION, declares
 from mcpd.router import names, parking, tasks, uris
-from mcpd.router.backend import not_sent
-from mcpd.router.call import Call
+from mcpd.router.call import Call, not_sent
 from mcpd.router.caller import Caller
 from mcpd.router.index import Index, Route
 from mcpd.router.listing import PROMPTS, RESOURCES, TOOLS, Kind

@@ -37,6 +37,7 @@ class Index:
         self.merged = merged
         self.backends = {backend.name: backend for backend in listings}
         self._profile = profile
+        self._rules = {backend: backend.unit.tools for backend in listings}
         self._known = {backend: listing for backend, listing in listings.items() if listing}
         self._pages: dict[tuple[Kind, str], Raw] = {}
 
@@ -58,7 +59,7 @@ class Index:
         return {public: Route(backend, name) for backend, name, public, _ in self._named(PROMPTS)}
 
     def _refusal(self, backend: Backend, name: str, public: str) -> str | None:
-        if not permits(backend.unit.tools, name):
+        if not permits(self._rules[backend], name):
             return f"[tools] in the unit {backend.name}"
         if self._profile and not permits(self._profile, public, f"{backend.name}__{name}"):
             return "its profile in mcpd.toml"
@@ -95,7 +96,7 @@ class Index:
         """Equal for two indexes of a view whose lists under that capability are the same."""
         kinds = {"tools": [TOOLS], "prompts": [PROMPTS], "resources": [RESOURCES, TEMPLATES]}
         return self._profile, [
-            (backend.name, backend.unit.tools if kind is TOOLS else None, listing.items(kind))
+            (backend.name, self._rules[backend] if kind is TOOLS else None, listing.items(kind))
             for backend, listing in self._known.items()
             for kind in kinds[capability]
             if listing.items(kind)

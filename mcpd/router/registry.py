@@ -1,47 +1,30 @@
 """The units that are declared, each with a backend for every workspace that it is used in."""
 
 import contextlib
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import structlog
 
+from mcpd.config.edits import Effect, effect, essence
 from mcpd.config.references import needs_workspace
+from mcpd.config.unit import Unit
 from mcpd.confine.preflight import code_version
 from mcpd.confine.site import Refused, Site
-from mcpd.confine.survey import Declared, Survey, stamp, survey, survey_site
-from mcpd.confine.workspace import HOW_TO_GIVE
+from mcpd.confine.survey import Declared, stamp, survey, survey_site
 from mcpd.places import Places
 from mcpd.router.backend import Backend, OnChange
 from mcpd.router.background import Background
 from mcpd.router.catalogue import Catalogue
+from mcpd.router.entry import Entry
+from mcpd.supervisor.enclosure import Grounds
 from mcpd.supervisor.homes import workspace_label
 from mcpd.supervisor.journal import Journal
 from mcpd.supervisor.machine import Signal
 from mcpd.supervisor.process import Sandboxed
+from mcpd.supervisor.quarantine import Quarantines
 from mcpd_sandbox.cgroups import Cgroups
 
 log = structlog.get_logger()
-
-
-@dataclass
-class Entry:
-    name: str
-    declared: Declared
-    stopped: bool = False
-    backends: dict[Path | None, Backend] = field(default_factory=dict)
-
-    def obstacle(self, workspace: Path | None) -> str | None:
-        """Why the unit has no backend for this workspace, and what the user can do."""
-        unit = self.declared.unit
-        if unit is None:
-            problem = self.declared.problems[0]
-            return f"{problem.file}:{problem.line}: {problem.cause}; fix: {problem.fix}."
-        if not unit.enabled:
-            return f"it is disabled in {self.declared.file}."
-        if needs_workspace(unit) and workspace is None:
-            return f"it needs a workspace; {HOW_TO_GIVE}."
-        return None
 
 
 class Registry:
@@ -51,49 +34,85 @@ class Registry:
         self.places = places
         self.cgroups = cgroups
         self.entries: dict[str, Entry] = {}
-        self.survey: Survey
+        self.own_ports: set[int] = set()  # no sandbox reaches these
+        self.survey = survey(places)
         self._stamp: object = None
+        self._grounds = Grounds(self._survey_site, cgroups, lambda: self.own_ports)
         self._retiring: set[Backend] = set()
         self._background = background
         self._on_change = on_change
+        self._take_in()
 
-    def refresh(self) -> bool:
+    def refresh(self, *, forced: bool = False) -> bool:
         """Read the files again if they may say something new. Returns whether they did."""
-        now = stamp(self.places)
+        now = stamp(self.places, self.survey)
         # A program or a granted folder that was missing may have appeared.
         awaited = any(entry.declared.may_heal for entry in self.entries.values())
-        if now == self._stamp and not awaited:
+        if now == self._stamp and not (awaited or forced):
             return False
-        before, self.survey = getattr(self, "survey", None), survey(self.places)
-        self._stamp = now
-        if before and (before.units, before.settings) == (self.survey.units, self.survey.settings):
+        before, self.survey, self._stamp = self.survey, survey(self.places, self.survey), now
+        if before == self.survey:
             return False
+        self._take_in()
+        return True
+
+    def _take_in(self) -> None:
         for problem in self.survey.settings_problems:
-            log.error("invalid settings; using the defaults", problem=str(problem))
+            log.error("invalid settings", problem=str(problem))
+        for name in self.entries.keys() - self.survey.units.keys():
+            self._retire(self.entries[name], Effect.STOP)
         old, self.entries = self.entries, {}
         for name, declared in self.survey.units.items():
             if name in old and old[name].declared == declared:
-                self.entries[name] = old.pop(name)
-            else:
-                self._add(Entry(name, declared, stopped=name in old and old[name].stopped))
-        for entry in old.values():
+                self.entries[name] = old[name]
+                continue
+            for problem in declared.problems:
+                log.error("invalid unit", unit=name, problem=str(problem))
+            entry = self.entries[name] = old.get(name) or Entry(
+                name, declared, Journal(self.places.log(name)), self._quarantines(name, declared)
+            )
+            if name in old:
+                self._update(entry, declared)
+            is_wanted = declared.unit and declared.unit.start == "always" and not entry.stopped
+            if is_wanted and (backend := self.backend(entry, None)):
+                backend.service.keep_warm()
+
+    def _quarantines(self, name: str, declared: Declared) -> Quarantines:
+        keys = declared.document.keys() if declared.unit and declared.document else None
+        return Quarantines(self.places.state / "quarantines" / f"{name}.json", keys)
+
+    def _update(self, entry: Entry, declared: Declared) -> None:
+        before, entry.declared = entry.declared, declared
+        old, new = before.unit, declared.unit
+        if old != new:
+            entry.journal.hints.clear()
+            entry.quarantines = self._quarantines(entry.name, declared)
+        if old is None or (old == new and before.secrets == declared.secrets):
+            return
+        needed = effect(old, new)
+        if new and needed is Effect.AMEND and before.secrets == declared.secrets:
             for backend in entry.backends.values():
-                self._retiring.add(backend)
-                self._background.spawn(self._retire, backend)
-        return True
+                backend.amend(new)
+        else:
+            was_removed = bool(before.secrets.keys() - declared.secrets.keys())
+            self._retire(entry, Effect.STOP if was_removed else needed)
+        for backend in entry.retiring:
+            backend.transport.allow(new.reach() if new else [])
 
-    def _add(self, entry: Entry) -> None:
-        self.entries[entry.name] = entry
-        unit = entry.declared.unit
-        for problem in entry.declared.problems:
-            log.error("invalid unit", unit=entry.name, problem=str(problem))
-        is_wanted = unit and unit.start == "always" and not entry.stopped
-        if is_wanted and (backend := self.backend(entry, None)):
-            backend.service.keep_warm()
+    def _retire(self, entry: Entry, needed: Effect) -> None:
+        async def retire(backend: Backend) -> None:
+            await backend.retire()
+            entry.retiring.discard(backend)
+            self._retiring.discard(backend)
 
-    async def _retire(self, backend: Backend) -> None:
-        await backend.retire()
-        self._retiring.discard(backend)
+        for backend in entry.backends.values():
+            entry.retiring.add(backend)
+            self._retiring.add(backend)
+            self._background.spawn(retire, backend)
+        entry.backends.clear()
+        if needed is Effect.STOP:
+            for backend in entry.retiring:
+                backend.service.signal(Signal.STOP)
 
     def backend(self, entry: Entry, workspace: Path | None) -> Backend | None:
         unit = entry.declared.unit
@@ -101,23 +120,31 @@ class Registry:
             return None
         workspace = workspace if needs_workspace(unit) else None
         if workspace not in entry.backends:
-            name, version = entry.name, None
-            with contextlib.suppress(Refused, OSError):  # the start will report it
-                version = code_version(unit, self.survey.site, workspace)
-            file = self.places.cache / "catalogues" / name / f"{workspace_label(workspace)}.json"
-            entry.backends[workspace] = backend = Backend(
-                name,
-                unit,
-                workspace,
-                Catalogue(file, unit, version),
-                Journal(self.places.log(name)),
-                Sandboxed(name, unit, workspace, self.places, self._survey_site, self.cgroups),
-                self._background,
-                self._on_change,
-            )
-            if entry.stopped:
-                backend.service.signal(Signal.STOP)
+            entry.backends[workspace] = self._new_backend(entry, unit, workspace)
         return entry.backends[workspace]
+
+    def _new_backend(self, entry: Entry, unit: Unit, workspace: Path | None) -> Backend:
+        name, label, version = entry.name, workspace_label(workspace), None
+        with contextlib.suppress(Refused, OSError):  # the start will report it
+            version = code_version(unit, self.survey.site, workspace)
+        file = self.places.cache / "catalogues" / name / f"{label}.json"
+        backend = Backend(
+            name,
+            unit,
+            workspace,
+            Catalogue(file, essence(unit), version),
+            entry.journal,
+            Sandboxed(name, unit, workspace, self._grounds),
+            self._background,
+            self._on_change,
+        )
+        backend.predecessors = [each for each in entry.retiring if each.workspace == workspace]
+        backend.service.on_quarantine = lambda state: entry.quarantines.add(label, state)
+        if quarantine := entry.quarantines.find(label):
+            backend.service.state = quarantine
+        elif entry.stopped:
+            backend.service.signal(Signal.STOP)
+        return backend
 
     def _survey_site(self) -> Site:
         """Anew for each start, since a key store or a link may have appeared."""

@@ -13,9 +13,10 @@ from mcpd.router import roots
 from mcpd.router.backend import Backend
 from mcpd.router.background import Background
 from mcpd.router.caller import Caller, View
+from mcpd.router.entry import Entry
 from mcpd.router.index import Index
 from mcpd.router.listing import Kind
-from mcpd.router.registry import Entry, Registry
+from mcpd.router.registry import Registry
 from mcpd.supervisor.service import Unavailable
 from mcpd_sandbox.cgroups import Cgroups
 
@@ -28,15 +29,14 @@ class Router:
         self.registry = Registry(places, cgroups, self.background, self._on_change)
         self.callers: set[Caller] = set()
         self._indexes = weakref.WeakValueDictionary[object, Index]()
-        self.registry.refresh()
 
     @property
     def user_home(self) -> Path:
         return self.registry.survey.site.user
 
-    def refresh(self) -> None:
+    def refresh(self, *, forced: bool = False) -> None:
         """Take in any edits to units and settings."""
-        if self.registry.refresh():
+        if self.registry.refresh(forced=forced):
             for caller in self.callers:
                 self.reindex(caller)
                 subscribed = {unit for watch in caller.watches for unit, _ in watch.resources}
@@ -92,7 +92,11 @@ class Router:
         listings = {backend: backend.listing_for(caller) for backend in backends}
         merged, profile = caller.view.merged, self._profile(caller.view)
         # An index holds its listings, so their ids stay theirs for as long as this key lives.
-        key = merged, profile, tuple((b, id(listing)) for b, listing in listings.items())
+        key = (
+            merged,
+            profile,
+            tuple((b, b.unit.tools, id(listing)) for b, listing in listings.items()),
+        )
         return self._indexes.setdefault(key, Index(listings, merged, profile))
 
     def reindex(self, caller: Caller, announced: str | None = None) -> None:

@@ -77,6 +77,11 @@ class Session:
         if exchange := self._asked.pop(response.id, None):
             exchange.on_reply(response)
 
+    def on_unreadable(self, error: RpcError) -> None:
+        """If it was meant to answer a question, no better answer will come."""
+        if exchange := self._asked.pop(error.ident, None):
+            exchange.on_failure(f"the host sent an {error}")
+
     def give_up_asking(self) -> None:
         """The host will send nothing more."""
         self._closed = True

@@ -38,6 +38,7 @@ class Upstream:
         self._run = run
         self._levels_heard: set[str | None] = set()
         self._sole_caller: Caller | None = None  # while no other has ever called
+        self._is_mixed = False  # several hosts have had calls open since there was last none
         self._abandoned: dict[object, tuple[Caller, float]] = {}  # calls that it may still work on
         self._questions: dict[object, trio.CancelScope] = {}
         self._visits: dict[str, Caller] = {}  # by elicitationId
@@ -52,6 +53,9 @@ class Upstream:
 
     def open_calls(self) -> list[Call]:
         return [waiter for waiter in self.instance.waiters.values() if isinstance(waiter, Call)]
+
+    def has_work(self) -> bool:
+        return bool(self.tasks or self._questions or self.open_calls()) or not self.is_ready
 
     async def prepare(self) -> None:
         catalogue, terms = self.backend.catalogue, self._run.terms
@@ -81,9 +85,21 @@ class Upstream:
         caller = request.session.caller
         if caller is not self._sole_caller:
             self._sole_caller = None if self.calls else caller
+            calls = (each for each in self.instance.waiters.values() if isinstance(each, Call))
+            other = next(calls, None)
+            self._is_mixed = other is not None and (
+                self._is_mixed or other.request.caller is not caller
+            )
         self.calls += 1
         if request.client.log_level not in self._levels_heard:
             self.lower_log_level(request.client.log_level)
+
+    def hint_for(self, call: Call) -> str:
+        """What the sandbox refused during a call that failed. The host may be another's secret."""
+        refused = self.instance.refused_since(call.since)
+        if refused and self._is_mixed:
+            return f"A connection was refused meanwhile; see `mcpd status {self.backend.name}`."
+        return "\n".join(map(str, refused))
 
     def lower_log_level(self, level: str | None) -> None:
         """A legacy server has one level for all, so it gets the lowest and mcpd filters."""
@@ -119,6 +135,7 @@ class Upstream:
         self._forget_abandoned()
         active = {call.request.caller for call in self.open_calls()}
         possible = active | {caller for caller, _ in self._abandoned.values()}
+        possible |= {task.caller for task in self.tasks.values()}
         return active.pop() if active and len(possible) == 1 else None
 
     def _calls_of(self, caller: Caller | None) -> list[Call]:

@@ -17,7 +17,8 @@ from mcpd.protocol.messages import (
 )
 from mcpd.protocol.revisions import SUBSCRIPTION_KEY, log_level
 from mcpd.router import uris
-from mcpd.router.backend import Backend, not_sent
+from mcpd.router.backend import Backend
+from mcpd.router.call import not_sent
 from mcpd.router.caller import Caller, Watch
 from mcpd.router.forwarding import resolve
 from mcpd.router.index import Route

@@ -4,6 +4,7 @@ An open request is an entry in a table, not a task. Its number is also its progr
 hosts' ids and tokens never reach the server and cannot collide there.
 """
 
+import collections
 import contextlib
 import enum
 import itertools
@@ -20,9 +21,16 @@ from mcpd.protocol import parsing
 from mcpd.protocol.framing import Oversized
 from mcpd.protocol.messages import Fields, Json, Message, RpcError, encode_lines, get, pack, raw
 from mcpd.protocol.revisions import MODERN, OLDEST, Greeting, envelope
+from mcpd.supervisor import conduct
+from mcpd.supervisor.hints import Hint
 from mcpd.supervisor.journal import Journal
+from mcpd.text import one_line
+from mcpd_sandbox.usage import Usage
 
 MAX_CALL_TIME = 86400  # progress extends a call's timeout, but only for this long
+MAX_UNREAD = 64 << 20  # past this, calls are refused rather than queued
+_MAX_REFUSALS = 16
+_COST_OF_PROGRESS = 0.02  # of an unprompted line: a host asked for it
 
 _serials = itertools.count(1)
 
@@ -37,6 +45,7 @@ class Ending(NamedTuple):
     blame: Blame
     cause: str
     stderr: tuple[str, ...]  # its last lines, which may be for one host's eyes only
+    is_urgent: bool = False  # it gets no time to tidy up
 
 
 class NoReply(Exception):
@@ -50,6 +59,7 @@ class Waiter:
     holds: int
     last_sign: float  # of life; the timeout runs from then
     since: float
+    may_ask = False  # if so, a hold means that a person is being asked
 
     def on_reply(self, reply: Message) -> None:
         raise NotImplementedError
@@ -67,6 +77,13 @@ class Listener(Protocol):
     def on_request(self, request: Message) -> None: ...
     def on_notification(self, method: str, params: Fields) -> None: ...
     def on_late_reply(self, ticket: object) -> None: ...
+    def has_work(self) -> bool: ...
+
+
+class Outbox(Protocol):
+    backlog: int  # bytes that the server has not taken
+
+    def send(self, data: bytes) -> None: ...
 
 
 class Instance:
@@ -82,18 +99,37 @@ class Instance:
         self.ending: Ending | None = None
         self.connected = trio.Event()
         self.closed = trio.Event()
+        self._doubted_since: float | None = None  # a request was given up, and nothing came since
+        self._doubts = trio.lowlevel.ParkingLot()
+        self._unprompted = conduct.unprompted_lines()
+        self._strays = conduct.stray_replies()
+        self._refusals = collections.deque[tuple[float, Hint]](maxlen=_MAX_REFUSALS)
         self._now = trio.lowlevel.current_clock().current_time  # half the cost of trio's function
         # Filled in by the transport:
-        self.transmit: Callable[[bytes], None] = lambda line: None
+        self.outbox: Outbox
+        self.usage: Usage | None = None
         self.pid: int | None = None
         self.plan: Plan | None = None
         self.stderr: list[str] = []
+        self.diagnose: Callable[[str], None] = lambda error: None  # looks for what was refused
+
+    def on_refused(self, hint: Hint) -> None:
+        self.journal.hint(hint)
+        self._refusals.append((self._now(), hint))
+
+    def refused_since(self, time: float) -> list[Hint]:
+        return list(dict.fromkeys(hint for at, hint in self._refusals if at >= time))
 
     def note(self, text: str, source: str = "mcpd") -> None:
         self.journal.write(f"{source}[{self.serial}]", text)
 
+    def report(self, misbehaviour: str) -> None:
+        """For what does not end the instance."""
+        self.note(misbehaviour)
+        self.journal.incident(misbehaviour)
+
     def send(self, message: Message) -> None:
-        self.transmit(encode_lines((message,)))
+        self.outbox.send(encode_lines((message,)))
 
     def request(self, method: str, params: Fields, meta: Fields | None, waiter: Waiter) -> int:
         """Send a request, and return the ticket with which it can be cancelled."""
@@ -108,13 +144,16 @@ class Instance:
             waiter.on_failure(self.ending.cause)
         else:
             self.waiters[ticket] = waiter
-            self.transmit(encode_lines((Message(ticket, method, params),)))
+            self.outbox.send(encode_lines((Message(ticket, method, params),)))
         return ticket
 
     def cancel(self, ticket: int, reason: str | None) -> None:
-        if self.waiters.pop(ticket, None):
+        if waiter := self.waiters.pop(ticket, None):
             params = pack(requestId=ticket, reason=reason)
             self.send(Message(method="notifications/cancelled", params=params))
+            if not waiter.holds and self._doubted_since is None:
+                self._doubted_since = waiter.last_sign
+                self._doubts.unpark_all()
 
     def begin(self, method: str, params: Fields, capabilities: Json | None = None) -> "Exchange":
         """Send a request of mcpd's own. It has the modern envelope if `capabilities` are given."""
@@ -148,57 +187,92 @@ class Instance:
                 waiter.holds -= 1
                 waiter.last_sign = trio.current_time()
 
-    def receive(self, lines: list[bytes]) -> None:
+    def receive(self, lines: Iterable[bytes]) -> None:
+        self._doubted_since = None
+        other: list[bytes] = []
         for line in lines:
+            if b'"jsonrpc"' not in line:  # a banner or a log line, even if it has an "id"
+                other.append(line)
+                continue
             try:
                 message = parsing.from_server(line)
             except RpcError as error:
-                self._on_other_line(line, error)
+                if not self._take_unreadable(line, error):
+                    other.append(line)
                 continue
-            if message.method is None:
-                if waiter := self.waiters.pop(message.id, None):
-                    waiter.on_reply(message)
-                else:
-                    self.listener.on_late_reply(message.id)
-            elif message.id is UNSET:
-                self._notified(message.method, message.params or {})
-            elif message.method == "ping":
-                self.send(Message(message.id, result={}))
+            if message.method is not None:
+                self._on_unprompted(message.method, message)
+            elif waiter := self.waiters.pop(message.id, None):
+                waiter.on_reply(message)
             else:
-                self.listener.on_request(message)
+                self._on_unawaited_reply(message.id)
+        if other:
+            self._on_other_lines(other)
 
-    def _on_other_line(self, line: bytes, error: RpcError) -> None:
-        if isinstance(line, Oversized):
-            self.refuse_oversized()
-            return
+    def _take_unreadable(self, line: bytes, error: RpcError) -> bool:
+        """Whether it was a batch. If it was meant as a reply, its request fails."""
         with contextlib.suppress(RpcError):
             batch = parsing.split_batch(line)
-            if batch and all(member.startswith(b"{") and b"jsonrpc" in member for member in batch):
+            if batch and all(member.startswith(b"{") for member in batch):
                 self.receive(batch)
-                return
-        if line.strip():
-            self.note(line[:4096].decode(errors="replace"), "stdout")
-        is_reply = b'"result"' in line or b'"error"' in line
-        if is_reply and (waiter := self.waiters.pop(error.ident, None)):
+                return True
+        is_reply = line.lstrip().startswith(b"{") and b'"method"' not in line[:200]
+        if (
+            is_reply
+            and not isinstance(line, Oversized)
+            and (waiter := self.waiters.pop(error.ident, None))
+        ):
             waiter.on_failure(f"it sent an {error}")
+        return False
+
+    def _on_other_lines(self, lines: list[bytes]) -> None:
+        if any(isinstance(line, Oversized) for line in lines):
+            self.refuse_oversized()
+        elif self._is_within_allowance(len(lines)):
+            text = b"\n".join(line[:4096] for line in lines if line.strip())
+            if text:
+                self.note(text.decode(errors="replace"), "stdout")
+
+    def _is_within_allowance(self, lines: float) -> bool:
+        if not self._unprompted.take(lines, self._now()):
+            self.close(Blame.SERVER, "it flooded its output with unprompted lines", is_urgent=True)
+        return self.ending is None
+
+    def _on_unawaited_reply(self, ident: object) -> None:
+        if not self._is_within_allowance(1):
+            return
+        if isinstance(ident, int) and 0 < ident <= self.last_ticket:
+            self.listener.on_late_reply(ident)
+        elif self._strays.take(1, self._now()):
+            self.report(f"it answered the id {one_line(repr(ident), 40)}, which it was never sent")
+        else:
+            self.close(Blame.SERVER, "it kept answering ids that it was never sent")
+
+    def _on_unprompted(self, method: str, message: Message) -> None:
+        params = message.params or {}
+        token = get(params, "progressToken", int) if method == "notifications/progress" else None
+        waiter = self.waiters.get(token)
+        if not self._is_within_allowance(_COST_OF_PROGRESS if waiter else 1):
+            return
+        if waiter:
+            if (now := self._now()) < waiter.since + MAX_CALL_TIME:
+                waiter.last_sign = now
+            waiter.on_progress(params)
+        elif message.id is UNSET:
+            self.listener.on_notification(method, params)
+        elif method == "ping":
+            self.send(Message(message.id, result={}))
+        else:
+            self.listener.on_request(message)
 
     def refuse_oversized(self) -> None:
         cause = f"it sent a line over its message limit ({self.limits.message:,} bytes)"
         self.close(Blame.SERVER, cause)
 
-    def _notified(self, method: str, params: Fields) -> None:
-        token = get(params, "progressToken", int) if method == "notifications/progress" else None
-        if token and (waiter := self.waiters.get(token)):
-            if (now := self._now()) < waiter.since + MAX_CALL_TIME:
-                waiter.last_sign = now
-            waiter.on_progress(params)
-        else:
-            self.listener.on_notification(method, params)
-
-    def close(self, blame: Blame, cause: str) -> None:
+    def close(self, blame: Blame, cause: str, *, is_urgent: bool = False) -> None:
         """Fail every open request at once, and have the transport end. The first cause stands."""
         if self.ending is None:
-            self.ending = Ending(blame, cause, tuple(self.stderr))
+            self.ending = Ending(blame, cause, tuple(self.stderr), is_urgent)
             self.closed.set()
             while self.waiters:
                 self.waiters.pop(next(iter(self.waiters))).on_failure(cause)
@@ -218,6 +292,27 @@ class Instance:
                     self.cancel(ticket, "timed out")
                     waiter.on_failure(cause)
             await trio.sleep_until(wake)
+
+    async def watch_for_hangs(self) -> None:
+        """A busy server may answer nothing, not even a ping, so it gets a whole call_timeout."""
+        timeout = self.limits.call_timeout
+        while True:
+            while (since := self._doubted_since) is None:
+                await self._doubts.park()
+            check = (
+                self.begin("server/discover", {}, {}) if self.is_modern else self.begin("ping", {})
+            )
+            check.holds = 1
+            patience = min(timeout, self.limits.start_timeout)
+            with trio.move_on_at(max(since + timeout, trio.current_time() + patience)):
+                await check.done.wait()
+            self.waiters.pop(check.ticket, None)
+            is_asking = any(each.holds and each.may_ask for each in self.waiters.values())
+            if self._doubted_since == since and not is_asking:
+                how = "stopped reading its input" if self.outbox.backlog else "hung"
+                silence = f"nothing came from it for {trio.current_time() - since:.0f} s"
+                self.close(Blame.SERVER, f"it {how}: {silence}, not even an answer to a check")
+            self._doubted_since = None
 
 
 class Exchange(Waiter):

@@ -1,15 +1,20 @@
 """A unit's log: what its servers print, and what mcpd did about them."""
 
+import collections
 import contextlib
 import datetime
 import os
 from pathlib import Path
 
 from mcpd.files import private_folder
+from mcpd.policy.redaction import Redactor
+from mcpd.supervisor.hints import Hint
 from mcpd.text import inert, one_line
 
 MAX_SIZE = 2 << 20  # the file before it is kept too
 _TAIL = 8
+_MAX_HINTS = 8
+_MAX_INCIDENTS = 5
 
 
 def previous(file: Path) -> Path:
@@ -20,7 +25,18 @@ class Journal:
     """Each line starts with a time and a source, so a server cannot forge one of mcpd's."""
 
     def __init__(self, file: Path) -> None:
+        self.hints: dict[Hint, None] = {}  # the latest, oldest first
+        self.incidents = collections.deque[tuple[str, str]](maxlen=_MAX_INCIDENTS)
         self._file = file
+
+    def incident(self, text: str) -> None:
+        self.incidents.append((datetime.datetime.now().isoformat(" ", "seconds"), text))
+
+    def hint(self, hint: Hint) -> None:
+        """Keep it for `status`. A server that tries again and again is logged once."""
+        if hint not in self.hints:
+            self.hints = dict.fromkeys([*self.hints, hint][-_MAX_HINTS:])
+            self.write("mcpd", str(hint))
 
     def write(self, source: str, text: str) -> None:
         prefix = f"{datetime.datetime.now().isoformat(timespec='milliseconds')} {source}: "
@@ -42,7 +58,8 @@ class StreamLog:
 
     _MAX_LINE = 16 << 10
 
-    def __init__(self, journal: Journal, source: str, tail: list[str]) -> None:
+    def __init__(self, journal: Journal, source: str, tail: list[str], redact: Redactor) -> None:
+        self._redact = redact
         self._tail = tail
         self._journal = journal
         self._source = source
@@ -51,8 +68,10 @@ class StreamLog:
     def feed(self, chunk: bytes) -> None:
         lines, _, self._unfinished = (self._unfinished + chunk).rpartition(b"\n")
         self._write(lines)
-        if len(self._unfinished) > self._MAX_LINE:
-            self.finish()
+        if len(self._unfinished) > 2 * self._MAX_LINE:  # the end may be half of a secret
+            clean = self._redact(self._unfinished)
+            self._write(clean[: -self._MAX_LINE])
+            self._unfinished = clean[-self._MAX_LINE :]
 
     def finish(self) -> None:
         self._write(self._unfinished)
@@ -60,7 +79,7 @@ class StreamLog:
 
     def _write(self, lines: bytes) -> None:
         if lines.strip():
-            text = lines.decode(errors="replace")
+            text = self._redact(lines).decode(errors="replace")
             self._journal.write(self._source, text)
             last = [one_line(line, 300) for line in text.rsplit("\n", _TAIL)[-_TAIL:]]
             self._tail[:] = [*self._tail, *filter(None, last)][-_TAIL:]

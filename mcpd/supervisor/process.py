@@ -1,70 +1,97 @@
 """Carries an instance's messages to and from a sandboxed process."""
 
+from __future__ import annotations
+
 import contextlib
 import os
 import signal
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import trio
 
 from mcpd.config.unit import Unit
-from mcpd.confine.plan import Plan, plan
-from mcpd.confine.site import Refused, Site
-from mcpd.places import Places
 from mcpd.protocol.framing import LineSplitter
-from mcpd.supervisor.homes import open_home
+from mcpd.supervisor import conduct, hints, watchdog
+from mcpd.supervisor.enclosure import Enclosure, Grounds, NotEnclosed
 from mcpd.supervisor.instance import Blame, Instance
 from mcpd.supervisor.journal import StreamLog
-from mcpd.text import one_line
 from mcpd.wire import Wire
-from mcpd_sandbox.cgroups import Cgroups
-from mcpd_sandbox.errors import SandboxError
-from mcpd_sandbox.launch import Sandbox, launch
+from mcpd_sandbox.egress.rules import Rule
+from mcpd_sandbox.usage import oom_kills
 
+if TYPE_CHECKING:
+    from mcpd_sandbox.egress.gateway import Refusal
+
+_COST_OF_A_LINE = 40  # what the log puts before each
 GRACE = 2  # seconds after closing stdin, and again after SIGTERM
 
 
-@dataclass(frozen=True)
 class Sandboxed:
     """The transport of a unit that has a command."""
 
-    name: str
-    unit: Unit
-    workspace: Path | None
-    places: Places
-    survey_site: Callable[[], Site]
-    cgroups: Cgroups
+    def __init__(self, name: str, unit: Unit, workspace: Path | None, grounds: Grounds) -> None:
+        self.name = name
+        self.unit = unit
+        self.workspace = workspace
+        self.grounds = grounds
+        self._reach: Sequence[Rule] = unit.reach()
+        self._running: set[Enclosure] = set()
 
     async def __call__(self, instance: Instance) -> None:
         """Run the process until it ends or `instance` is closed. Either way, both are over."""
-        async with contextlib.AsyncExitStack() as cleanup:
-            try:
-                pipes = cleanup.enter_context(contextlib.closing(_Pipes()))
-                with trio.fail_after(self.unit.limits.start_timeout):
-                    instance.plan, group = await self._prepare(cleanup)
-                    sandbox = await cleanup.enter_async_context(
-                        launch(instance.plan.spec, pipes.theirs, group)
-                    )
-            except (Refused, SandboxError, OSError) as error:
-                instance.close(Blame.SETUP, one_line(str(error)))
-            except trio.TooSlowError:
-                cause = "its sandbox was not ready within start_timeout; fix: narrow its grants"
-                instance.close(Blame.SETUP, cause)
-            else:
-                pipes.release(*pipes.theirs)
-                await _Relay(instance, sandbox, pipes).run()
 
-    async def _prepare(self, cleanup: contextlib.AsyncExitStack) -> tuple[Plan, Path | None]:
-        home = await cleanup.enter_async_context(
-            open_home(self.places, self.name, self.unit, self.workspace)
+        def on_refusal(refusal: Refusal) -> None:
+            instance.on_refused(hints.for_refusal(self.name, refusal))
+
+        enclosure = Enclosure(
+            self.name,
+            self.unit,
+            self._reach,
+            self.workspace,
+            self.grounds,
+            instance.note,
+            on_refusal,
         )
-        planned = await trio.to_thread.run_sync(
-            lambda: plan(self.unit, self.survey_site(), self.workspace, home),
-            abandon_on_cancel=True,
-        )
-        return planned, await cleanup.enter_async_context(self.cgroups.group(self.name))
+        instance.diagnose = lambda error: self._diagnose(instance, enclosure, error)
+        try:
+            with contextlib.closing(_Pipes()) as pipes:
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(self._run, instance, enclosure, pipes)
+                    await instance.closed.wait()
+                    if not instance.connected.is_set():  # a secret's source may take minutes
+                        nursery.cancel_scope.cancel()
+        except OSError as error:
+            instance.close(Blame.SETUP, f"its pipes cannot be made: {error.strerror}")
+        finally:
+            self._running.discard(enclosure)
+
+    async def _run(self, instance: Instance, enclosure: Enclosure, pipes: _Pipes) -> None:
+        try:
+            async with enclosure.running(pipes.theirs):
+                pipes.release(*pipes.theirs)
+                self._running.add(enclosure)
+                enclosure.network.allow(self._reach)  # it may have changed meanwhile
+                await _Relay(instance, enclosure, pipes).run(self.grounds.cgroups.enforces_limits)
+        except NotEnclosed as error:
+            instance.close(Blame.SETUP, str(error))
+
+    def _diagnose(self, instance: Instance, enclosure: Enclosure, error: str) -> None:
+        if enclosure in self._running:
+            if enclosure.network.look_for_refusals():
+                instance.on_refused(hints.for_no_network(self.name))
+            for hint in hints.for_paths(self.name, error, enclosure.plan):
+                instance.journal.hint(hint)
+
+    def allow(self, reach: Sequence[Rule]) -> None:
+        self._reach = reach
+        for enclosure in self._running:
+            enclosure.network.allow(reach)
+
+    async def settled(self) -> None:
+        while not all(enclosure.network.is_settled for enclosure in self._running):
+            await trio.sleep(0.01)
 
 
 class _Pipes:
@@ -87,26 +114,35 @@ class _Pipes:
 
 
 class _Relay:
-    def __init__(self, instance: Instance, sandbox: Sandbox, pipes: _Pipes) -> None:
+    def __init__(self, instance: Instance, enclosure: Enclosure, pipes: _Pipes) -> None:
         self._instance = instance
-        self._sandbox = sandbox
+        self._enclosure = enclosure
+        self._sandbox = enclosure.sandbox
+        self._redact = enclosure.redactor or None
         self._pipes = pipes
         self._lines = LineSplitter(instance.limits.message)
-        self._log = StreamLog(instance.journal, f"stderr[{instance.serial}]", instance.stderr)
+        self._log = StreamLog(
+            instance.journal, f"stderr[{instance.serial}]", instance.stderr, enclosure.redactor
+        )
         self._stdin = Wire(pipes.stdin, on_overflow=self._on_deaf)
         self._stdout = Wire(pipes.stdout, self._on_stdout)
-        self._stderr = Wire(pipes.stderr, self._log.feed)
+        self._stderr = Wire(pipes.stderr, self._on_stderr)
+        self._stderr_allowance = conduct.stderr_bytes()
         self._exited = trio.Event()
 
-    async def run(self) -> None:
+    async def run(self, is_limited: bool) -> None:
         instance = self._instance
         instance.pid = self._sandbox.program.pid
-        instance.transmit = self._stdin.send
+        instance.plan = self._enclosure.plan
+        instance.outbox = self._stdin
         instance.connected.set()
         with self._stdout, self._stderr:
             async with trio.open_nursery() as watchers:
                 watchers.start_soon(self._watch_stdout)
                 watchers.start_soon(self._watch_exit)
+                watchers.start_soon(
+                    lambda: watchdog.watch(instance, self._enclosure, is_limited=is_limited)
+                )
                 with self._stdin:
                     await instance.closed.wait()
                     self._stdin.flush()
@@ -118,9 +154,17 @@ class _Relay:
         self._instance.close(Blame.SERVER, "it stopped reading its input")
 
     def _on_stdout(self, chunk: bytes) -> None:
-        self._instance.receive(self._lines.feed(chunk))
+        lines = self._lines.feed(chunk)
+        self._instance.receive(map(self._redact, lines) if self._redact else lines)
         if self._lines.unfinished > self._lines.limit:
             self._instance.refuse_oversized()
+
+    def _on_stderr(self, chunk: bytes) -> None:
+        size = len(chunk) + _COST_OF_A_LINE * chunk.count(b"\n")
+        if self._stderr_allowance.take(size, trio.current_time()):
+            self._log.feed(chunk)
+        else:
+            self._instance.close(Blame.SERVER, "it flooded its stderr", is_urgent=True)
 
     async def _watch_stdout(self) -> None:
         await self._stdout.ended()
@@ -131,7 +175,11 @@ class _Relay:
         status = await self._sandbox.wait()
         self._exited.set()
         self._drain()
-        self._instance.close(Blame.SERVER, _describe(status))
+        self._instance.diagnose("\n".join(self._instance.stderr))
+        limits, was_oom = self._instance.limits, oom_kills(self._enclosure.group)
+        self._instance.close(
+            Blame.SERVER, conduct.out_of_memory(limits) if was_oom else _describe(status)
+        )
 
     def _drain(self) -> None:
         """Take its last words. Bounded, because a child of the server may still be writing."""
@@ -145,11 +193,15 @@ class _Relay:
         """Ask twice. Leaving the sandbox's block then kills whatever is left."""
         self._pipes.release(self._pipes.stdin)
         ending = self._instance.ending
+        if ending and ending.is_urgent:
+            return
         with trio.move_on_after(0 if ending and ending.blame is Blame.SERVER else GRACE):
             await self._exited.wait()
         self._sandbox.program.signal(signal.SIGTERM)
         with trio.move_on_after(GRACE):
             await self._exited.wait()
+        if not self._exited.is_set():
+            self._instance.report(f"it ignored SIGTERM for {GRACE} s, and was killed")
 
 
 def _describe(status: int) -> str:

@@ -1,6 +1,8 @@
 """One unit in one workspace: which instances run, for whom, and what happens when one ends."""
 
-from collections.abc import Awaitable, Callable, Hashable
+import math
+import random
+from collections.abc import Awaitable, Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, Protocol, TypeVar
 
@@ -15,12 +17,23 @@ from mcpd.supervisor.journal import Journal
 from mcpd.supervisor.machine import Signal
 from mcpd.supervisor.opening import Declined, greet
 from mcpd.supervisor.sharing import NEUTRAL, Terms
+from mcpd_sandbox.egress.rules import Rule
 
+MAX_INSTANCES = 256
 LINGER = 300  # seconds that a shared instance outlives its last host
 
 log = structlog.get_logger()
 
-Transport = Callable[[Instance], Awaitable[None]]
+
+class Transport(Protocol):
+    async def __call__(self, instance: Instance) -> None:
+        """Carry the instance's messages until either ends."""
+
+    def allow(self, reach: Sequence[Rule]) -> None:
+        """Change what its servers may reach, those that are running included."""
+
+    async def settled(self) -> None:
+        """Wait until that is in force."""
 
 
 class Attendant(Listener, Protocol):
@@ -67,7 +80,7 @@ class Service(Generic[User, A]):
         name: str,
         unit: Unit,
         journal: Journal,
-        transport: Transport,
+        transport: Callable[[Instance], Awaitable[None]],
         attend: Callable[[Run[User, A]], A],
         nursery: trio.Nursery,
     ) -> None:
@@ -78,6 +91,7 @@ class Service(Generic[User, A]):
         self.last_failure: Ending | None = None
         self.runs: list[Run[User, A]] = []
         self.serving: dict[User, A] = {}  # the users whose instance is ready
+        self.on_quarantine: Callable[[machine.Quarantined], None] = lambda state: None
         self._wanted: dict[User, Terms] = {}
         self._keep_warm = False
         self._changed = trio.lowlevel.ParkingLot()
@@ -100,14 +114,19 @@ class Service(Generic[User, A]):
             if user not in self._wanted:
                 raise Unavailable("its host has gone.")
             run = self._run_of(user)
+            if run is None and sum(not each.instance.ending for each in self.runs) >= MAX_INSTANCES:
+                del self._wanted[user]
+                fix = 'Close some hosts, or set share = "all" if the server is safe to share.'
+                raise Unavailable(f"{MAX_INSTANCES} instances of it are running already. {fix}")
             await self._changed.park()
             if run and run.failed and run.instance.ending:
-                raise Unavailable(self._explain_failed_start(run.instance.ending))
+                raise Unavailable(self._explain_failed_start(run.instance, run.instance.ending))
         return self.serving[user]
 
-    def _explain_failed_start(self, ending: Ending) -> str:
+    def _explain_failed_start(self, instance: Instance, ending: Ending) -> str:
         # It has served no host yet, so what it printed is nobody's secret.
         said = f" Its last words: {' | '.join(ending.stderr)}." if ending.stderr else ""
+        said += "".join(f" {hint}" for hint in instance.refused_since(-math.inf))
         return f"it did not start: {ending.cause}.{said} See `mcpd logs {self.name}`."
 
     def leave(self, user: User, linger: float = LINGER) -> None:
@@ -130,6 +149,10 @@ class Service(Generic[User, A]):
             self._keep_warm = False
         self._reconcile()
 
+    def quarantine(self, state: machine.Quarantined) -> None:
+        self._step(state)
+        self._reconcile()
+
     def keep_warm(self) -> None:
         """Have an instance running even with no user. If it is private, the next user gets it."""
         self._keep_warm = True
@@ -149,7 +172,7 @@ class Service(Generic[User, A]):
     def _run_of(self, user: User) -> Run[User, A] | None:
         return next((run for run in self.runs if user in run.users), None)
 
-    def _step(self, event: machine.Crashed | Signal) -> None:
+    def _step(self, event: machine.Event) -> None:
         before = self.state
         self.state = machine.step(self.unit.restart, before, event, trio.current_time())
         match self.state:
@@ -158,16 +181,17 @@ class Service(Generic[User, A]):
             case machine.Backoff(until=until):
                 self._journal.write("mcpd", f"restarting in {until - trio.current_time():.1f} s")
                 self._nursery.start_soon(self._tick_at, until)
-            case machine.Quarantined(reason):
+            case machine.Quarantined(reason) as state:
+                self.on_quarantine(state)
                 self._journal.write("mcpd", f"quarantined until `mcpd release {self.name}`")
                 log.error("quarantined", unit=self.name, reason=reason)
-                self.close_all("it was quarantined")
+                self.close_all("it was quarantined", is_urgent=True)
             case machine.Stopped():
                 self.close_all("it was stopped")
 
-    def close_all(self, cause: str) -> None:
+    def close_all(self, cause: str, *, is_urgent: bool = False) -> None:
         for run in self.runs:
-            run.instance.close(Blame.NOBODY, cause)
+            run.instance.close(Blame.NOBODY, cause, is_urgent=is_urgent)
 
     async def _tick_at(self, time: float) -> None:
         await trio.sleep_until(time)
@@ -209,7 +233,7 @@ class Service(Generic[User, A]):
             # A shared server may own a store, so its successor waits until it has gone.
             if run.instance.ending and not run.private:
                 return None
-        return self._start(wanted)
+        return self._start(wanted) if len(self.runs) < MAX_INSTANCES else None
 
     def _start(self, wanted: Terms) -> Run[User, A]:
         terms = sharing.settle(self.unit, self.speaks, wanted)
@@ -228,6 +252,7 @@ class Service(Generic[User, A]):
                 async with trio.open_nursery() as lifetime:
                     lifetime.start_soon(self._live, run, wanted)
                     lifetime.start_soon(instance.enforce_deadlines)
+                    lifetime.start_soon(instance.watch_for_hangs)
                     await instance.closed.wait()
                     lifetime.cancel_scope.cancel()
                 self._ended(run)
@@ -300,10 +325,11 @@ class Service(Generic[User, A]):
             self.speaks[Era.MODERN] = False
         elif ending.blame is not Blame.NOBODY:
             log.warning("failed", unit=self.name, reason=ending.cause)
+            self._journal.incident(ending.cause)
             run.failed = not run.ready
             self.last_failure = ending
             if ending.blame is Blame.SERVER:
-                self._step(machine.Crashed(ending.cause))
+                self._step(machine.Crashed(ending.cause, ending.stderr, random.random()))
             else:  # trying again cannot help, so that is left to the next call
                 self._keep_warm = False
                 for user in users:

@@ -4,7 +4,7 @@ import contextlib
 import os
 import shutil
 import signal
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,6 +25,8 @@ _JOIN_CGROUP = ("/bin/sh", "-c", 'echo 0 >"$0" && exec "$@"')
 _SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin"
 _APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 
+AtGate = Callable[[int], Awaitable[None]]
+
 
 @dataclass(frozen=True)
 class Spec:
@@ -42,6 +44,7 @@ class Sandbox:
     """A running program. bubblewrap forwards no signals, so send them to `program`."""
 
     program: Process
+    init: Process  # every process in the sandbox descends from this
     _monitor: Process
 
     async def wait(self) -> int:
@@ -51,9 +54,14 @@ class Sandbox:
 
 @contextlib.asynccontextmanager
 async def launch(
-    spec: Spec, streams: tuple[int, int, int], cgroup: Path | None = None
+    spec: Spec,
+    streams: tuple[int, int, int],
+    cgroup: Path | None = None,
+    at_gate: AtGate | None = None,
 ) -> AsyncIterator[Sandbox]:
     """Run `spec` with `streams` as its stdin, stdout and stderr. The caller closes those.
+
+    `at_gate` gets the pid that the program will have, once the sandbox stands and before it runs.
 
     Raises SandboxError, having run nothing of `spec`, if any protection cannot be set up.
     Leaving the block kills every process in the sandbox and waits for them. So does the end of
@@ -61,7 +69,7 @@ async def launch(
     """
     async with contextlib.AsyncExitStack() as cleanup:
         try:
-            sandbox = await _build(spec, streams, cgroup, cleanup)
+            sandbox = await _build(spec, streams, cgroup, at_gate, cleanup)
         except gate.NeverReady as error:
             raise _explain(str(error)) from error
         except OSError as error:
@@ -73,6 +81,7 @@ async def _build(
     spec: Spec,
     streams: tuple[int, int, int],
     cgroup: Path | None,
+    at_gate: AtGate | None,
     cleanup: contextlib.AsyncExitStack,
 ) -> Sandbox:
     def hold(pid: int) -> Process:
@@ -93,8 +102,10 @@ async def _build(
         while init.fact("Seccomp_filters") < program.fact("Seccomp_filters"):
             await trio.sleep(0.001)
         mountinfo.confirm(expected, program.pid)
+        if at_gate:
+            await at_gate(program.pid)
         await waiting.go(script)
-    return Sandbox(program, monitor)
+    return Sandbox(program, init, monitor)
 
 
 def _start_bubblewrap(spec: Spec, descriptors: list[int], cgroup: Path | None) -> int:

@@ -42,6 +42,7 @@ class File:
 
     path: Path
     content: bytes
+    mode: int = 0o644
 
 
 Mount = Bind | Blank | Scratch | Link | File
@@ -64,8 +65,8 @@ def arguments(mounts: Iterable[Mount], descriptor_for: Callable[[bytes], int]) -
                 words += ["--size", size, "--perms", "1777", "--tmpfs", path]
             case Link(path, to):
                 words += ["--symlink", to, path]
-            case File(path, content):
-                words += ["--perms", "0644", "--file", descriptor_for(content), path]
+            case File(path, content, mode):
+                words += ["--perms", f"{mode:04o}", "--file", descriptor_for(content), path]
             case _:
                 assert_never(mount)
     # Last, because mount points have to be created in these first.

@@ -45,11 +45,7 @@ def test_a_bad_unit_is_explained(tmp_path, text, line, cause, fix):
     "text",
     [
         'url = "https://example.org"',
-        '[network]\nallow = ["example.org"]',
-        "[secrets.TOKEN]",
-        '[limits]\nmemory = "1G"',
         '[tools]\nask = ["*"]',
-        '[env]\nA = "${secret:A}"',
     ],
 )
 def test_a_key_that_nothing_would_enforce_is_refused(tmp_path, text):

@@ -50,6 +50,28 @@ def test_naming_a_protected_path_makes_it_writable(home):
     assert attempt(home.host(), f"open('{config}', 'w').write('x')") == 1
 
 
+@pytest.mark.parametrize(
+    ("folder", "outcome"),
+    [
+        (".config/systemd/user", "EROFS"),
+        ("repo/.git/hooks", "EROFS"),
+        ("repo/.claude/worktrees/fix", 1),
+    ],
+)
+def test_a_workspace_inside_a_protected_folder_is_read_only(home, folder, outcome):
+    home.file("user/repo/.claude/worktrees/fix/.git")
+    home.puppet(files={"write": ["${workspace}"]}, cwd="${workspace}")
+    host = home.host(cwd=home.folder(f"user/{folder}"))
+    assert attempt(host, "open('new', 'w').write('x')") == outcome
+
+
+def test_a_repository_that_a_git_file_names_is_protected(home):
+    home.file("user/project/.git", "gitdir: .bare\n")
+    hook = home.file("user/project/.bare/hooks/pre-commit")
+    home.puppet(files={"write": ["~/project"]})
+    assert attempt(home.host(), f"open('{hook}', 'w')") == "EROFS"
+
+
 def test_no_placeholder_is_left_in_a_project(home):
     project = home.folder("user/project")
     home.puppet(files={"write": [project]})

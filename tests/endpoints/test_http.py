@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import os
 import socket
 from urllib.parse import urlsplit
 
@@ -101,6 +102,15 @@ def test_tokens_share_neither_sessions_nor_legacy_servers(home):
     )
     other.headers["mcp-session-id"] = one.start_session().headers["mcp-session-id"]
     assert other.legacy("p__echo").status == 404
+
+
+def test_modern_hosts_without_tokens_are_told_apart_by_process_or_name(home, web):
+    ours = value(web.modern("p__pid"))
+    if (child := os.fork()) == 0:
+        os._exit(value(web.modern("p__pid")) == ours)
+    assert os.waitpid(child, 0)[1] == 0
+    eventually(lambda: len(home.pids("p")) == 1)  # the child's server ends with it
+    assert value(web.modern("p__pid")) == ours != value(Web(home, "/mcp?host=b").modern("p__pid"))
 
 
 def test_a_web_page_cannot_get_in(web):

@@ -96,6 +96,14 @@ def test_a_hosts_error_fails_the_call_of_a_modern_server(home):
     assert "no way" in failure_of(host.result(call))
 
 
+def test_a_malformed_answer_fails_the_question(home):
+    home.puppet()
+    host = home.host(capabilities=ABLE)
+    call = host.begin("p__ask", **FORM)
+    host.post(id=host.expect("elicitation/create")["id"], result=None)
+    assert "invalid message" in value_of(host.result(call))["error"]["message"]
+
+
 def test_parked_state_is_single_use_and_bound_to_caller_and_request(home):
     home.puppet(share="all")
     host, thief = (home.host(revision=MODERN, capabilities=ABLE) for _ in range(2))

@@ -87,6 +87,12 @@ def test_banners_and_stderr_go_to_the_log_as_inert_text(home):
     assert "Welcome!" in logged and "\\u001b[2Jwarned" in logged and "\x1b" not in logged
 
 
+def test_a_log_line_with_the_id_of_a_call_is_not_its_answer(home):
+    home.puppet()
+    code = "print(json.dumps({'id': request['id'], 'result': {}}), flush=True)\n'real'"
+    assert home.host().value("p__evaluate", code=code) == {"value": "real"}
+
+
 def test_a_server_that_does_not_read_stalls_no_other(home):
     home.puppet("deaf")
     home.puppet()

@@ -10,6 +10,7 @@ from mcpd.confine import workspace
 from mcpd.endpoints.http.channels import Reply, Standing, accepts_streams
 from mcpd.endpoints.http.connection import Exchange, Refusal
 from mcpd.endpoints.http.guard import Guard, Identity
+from mcpd.endpoints.http.neighbour import Neighbour
 from mcpd.protocol import parsing
 from mcpd.protocol.headers import check_envelope
 from mcpd.protocol.messages import Fields, Message, RpcError, encode, get
@@ -48,13 +49,13 @@ class Endpoint:
     def has_clients(self) -> bool:
         return bool(self._clients)
 
-    def admit(self, exchange: Exchange, is_own_user: bool) -> None:
-        identity = self._guard.identify(exchange, is_own_user)
+    def admit(self, exchange: Exchange, neighbour: Neighbour | None) -> None:
+        identity = self._guard.identify(exchange, neighbour)
         if exchange.method == "POST":
             kind = exchange.headers.get("content-type", "").partition(";")[0]
             if kind.strip().lower() != "application/json":
                 raise Refusal(415, "the Content-Type must be application/json")
-            exchange.handle = lambda: self._post(exchange, identity)
+            exchange.handle = lambda: self._post(exchange, identity, neighbour)
         elif exchange.method in ("GET", "DELETE") and "mcp-session-id" in exchange.headers:
             exchange.handle = lambda: self._get_or_delete(exchange, identity)
         else:
@@ -90,7 +91,7 @@ class Endpoint:
         else:
             raise Refusal(406, "a GET must accept text/event-stream")
 
-    def _post(self, exchange: Exchange, identity: Identity) -> None:
+    def _post(self, exchange: Exchange, identity: Identity, neighbour: Neighbour | None) -> None:
         body, exchange.body = b"".join(exchange.body), []
         try:
             if (batch := parsing.split_batch(body)) is not None:
@@ -100,19 +101,23 @@ class Endpoint:
                 return
             message = parsing.from_host(body)
         except RpcError as error:
+            if known := self._clients.get(exchange.headers.get("mcp-session-id", "")):
+                for each in known.sessions:
+                    each.on_unreadable(error)
             exchange.respond(400, encode(error.response()))
             return
         meta: Fields = get(message.params, "_meta", Fields) or {}
         is_legacy_header = exchange.headers.get("mcp-protocol-version", LEGACY[0]) in LEGACY
-        if VERSION_KEY in meta:
-            self._post_modern(exchange, identity, message, meta)
-        elif message.method == "initialize" and message.id is not UNSET:
+        is_legacy = VERSION_KEY not in meta
+        if is_legacy and message.method == "initialize" and message.id is not UNSET:
             self._initialize(exchange, identity, message)
-        elif is_legacy_header or "mcp-session-id" in exchange.headers:
+        elif is_legacy and (is_legacy_header or "mcp-session-id" in exchange.headers):
             client = self._legacy_client(exchange, identity)
             [session] = client.sessions
             self._relay(exchange, session, message, Reply(exchange, client.standing))
         else:
+            if neighbour and not identity.host:
+                identity = identity._replace(host=neighbour.process)
             self._post_modern(exchange, identity, message, meta)
 
     def _relay(self, exchange: Exchange, session: Session, message: Message, reply: Reply) -> None:

@@ -1,17 +1,13 @@
 """Who may use the HTTP endpoint, and for which view. Decided before a body is read."""
 
-import ipaddress
-import os
 import re
-import socket
-import sys
-from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import parse_qs
+from urllib.parse import parse_qsl
 
 import structlog
 
 from mcpd.endpoints.http.connection import Exchange, Refusal
+from mcpd.endpoints.http.neighbour import Neighbour, has_ended
 from mcpd.endpoints.tokens import Token, TokenError, Tokens
 from mcpd.router.caller import View
 
@@ -27,6 +23,7 @@ class Identity(NamedTuple):
     token: Token | None  # None if the kernel vouches for the user
     view: View
     workspace: str | None
+    host: str = ""  # tells apart the hosts that have neither a token nor a session
 
 
 class Guard:
@@ -36,7 +33,7 @@ class Guard:
         self._origins = {f"http://{each}" for each in self._hosts}
         self._tokens = tokens
 
-    def identify(self, exchange: Exchange, is_own_user: bool) -> Identity:
+    def identify(self, exchange: Exchange, neighbour: Neighbour | None) -> Identity:
         """Raises Refusal."""
         headers = exchange.headers
         # A page in the user's browser is the same user, and DNS rebinding can bring it here.
@@ -44,21 +41,24 @@ class Guard:
             raise Refusal(421, "the Host header must name this loopback address and port")
         if "origin" in headers and headers["origin"].lower() not in self._origins:
             raise Refusal(403, "requests from web pages are not accepted")
-        token = self._authenticate(headers.get("authorization", ""), is_own_user)
+        token = self._authenticate(headers.get("authorization", ""), neighbour)
         path, _, query = exchange.target.decode("latin-1").partition("?")
         if not (found := _PATH.fullmatch(path)):
             raise Refusal(404, "the paths are /mcp, /mcp/units/UNIT and /mcp/profiles/PROFILE")
         view = View(found["unit"], found["profile"])
-        workspace = parse_qs(query).get("workspace", [None])[0] if query else None
+        asked = dict(parse_qsl(query)) if query else {}
+        workspace = asked.get("workspace")
         if token is None:
-            return Identity(None, view, workspace)
+            return Identity(
+                None, view, workspace, f"named:{asked['host']}" if "host" in asked else ""
+            )
         if view != (token.unit, token.profile) or workspace not in (None, token.workspace):
             raise Refusal(403, "this token is for another view or workspace")
         return Identity(token, view, token.workspace)
 
-    def _authenticate(self, authorization: str, is_own_user: bool) -> Token | None:
+    def _authenticate(self, authorization: str, neighbour: Neighbour | None) -> Token | None:
         if self._tokens is None:
-            if not is_own_user:
+            if not (neighbour and neighbour.is_own_user):
                 raise Refusal(403, "only the user who runs this daemon may connect")
             return None
         scheme, _, secret = authorization.partition(" ")
@@ -72,32 +72,11 @@ class Guard:
         return token
 
     def still_allows(self, identity: Identity) -> bool:
+        if has_ended(identity.host):
+            return False
         try:
             return (
                 not (identity.token and self._tokens) or identity.token.sha256 in self._tokens.all()
             )
         except TokenError:
             return False
-
-
-def is_own_user(connection: socket.socket) -> bool:
-    """Whether the other end of a loopback connection is a socket that this user holds open."""
-    try:
-        ends = connection.getpeername()[:2], connection.getsockname()[:2]
-    except OSError:
-        return False
-    for table, mapped in ("tcp", ""), ("tcp6", "::ffff:"):
-        file = Path("/proc/net", table)
-        wanted = [_as_in_proc(host if ":" in host else mapped + host, port) for host, port in ends]
-        for line in file.read_text().splitlines() if file.exists() else ():
-            fields = line.split()
-            # A closed socket lingers with inode 0 and uid 0, whoever made it.
-            if fields[1:3] == wanted and fields[9] != "0":
-                return int(fields[7]) == os.getuid()
-    return False
-
-
-def _as_in_proc(host: str, port: int) -> str:
-    packed = ipaddress.ip_address(host).packed
-    words = (int.from_bytes(packed[at : at + 4], sys.byteorder) for at in range(0, len(packed), 4))
-    return "".join(f"{word:08X}" for word in words) + f":{port:04X}"

@@ -10,7 +10,8 @@ from mcpd.config.settings import Http, loopback_address
 from mcpd.endpoints.accepting import accept_forever
 from mcpd.endpoints.http.connection import Connection
 from mcpd.endpoints.http.endpoint import Endpoint
-from mcpd.endpoints.http.guard import Guard, is_own_user
+from mcpd.endpoints.http.guard import Guard
+from mcpd.endpoints.http.neighbour import Neighbour
 from mcpd.endpoints.tokens import Tokens
 from mcpd.router.router import Router
 
@@ -40,6 +41,7 @@ class Listener:
             trio.lowlevel.notify_closing(self._socket)
             self._socket.close()
         self._settings, self._socket, self.url, self.problem = settings, None, None, None
+        self._router.registry.own_ports = set()
         if settings is None:
             return
         address = loopback_address(settings.listen)
@@ -52,6 +54,7 @@ class Listener:
             log.error("no HTTP", cause=self.problem)
             return
         port = self._socket.getsockname()[1]
+        self._router.registry.own_ports = {port}
         self.url = f"http://{f'[{address.host}]' if is_v6 else address.host}:{port}/mcp"
         tokens = Tokens(self._router.registry.places.tokens) if settings.auth == "token" else None
         endpoint = Endpoint(
@@ -82,8 +85,10 @@ class _Server:
                 accepted.send(_FULL)
             return
         accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-        trusted = self._asks_kernel and is_own_user(accepted)
-        connection = Connection(accepted, lambda exchange: self._endpoint.admit(exchange, trusted))
+        neighbour = Neighbour(accepted) if self._asks_kernel else None
+        connection = Connection(
+            accepted, lambda exchange: self._endpoint.admit(exchange, neighbour)
+        )
         self._connections.add(connection)
         self._in_use.set()
         try:

@@ -1,0 +1,102 @@
+"""allow and explain."""
+
+import os
+import textwrap
+from pathlib import Path
+
+import click
+
+from mcpd.cli import common
+from mcpd.cli.common import Failure, say, with_places
+from mcpd.places import Places
+
+
+@click.command()
+@click.argument("unit")
+@click.option("--host", "hosts", metavar="HOST[:PORT]", multiple=True, help="Let it reach this.")
+@click.option("--read", metavar="PATH", multiple=True, help="Let it read this.")
+@click.option("--write", metavar="PATH", multiple=True, help="Let it read and write this.")
+@with_places
+def allow(
+    places: Places, unit: str, hosts: tuple[str, ...], read: tuple[str, ...], write: tuple[str, ...]
+) -> None:
+    """Add grants to a unit's file. Hosts need not reconnect.
+
+    \b
+    Example:
+      mcpd allow github --host api.github.com --read ~/notes
+    """
+    from mcpd.config import amend
+    from mcpd.config.document import Invalid
+    from mcpd.confine import grants
+    from mcpd.confine.exposure import exposure
+    from mcpd.confine.site import Refused
+    from mcpd.confine.survey import survey
+
+    if not (hosts or read or write):
+        raise click.UsageError("give --host, --read or --write")
+    before, file, site = (
+        common.unit_named(places, unit),
+        places.units / f"{unit}.toml",
+        survey(places).site,
+    )
+    entries = {
+        ("network", "allow"): hosts,
+        ("files", "read"): [_as_grant(path, places.user) for path in read],
+        ("files", "write"): [_as_grant(path, places.user) for path in write],
+    }
+    try:
+        content, after = amend.with_entries(file, entries)
+        list(grants.resolve(after, site, None))
+    except Invalid as invalid:
+        raise Failure(f"{invalid.problems[0].cause}; fix: {invalid.problems[0].fix}") from invalid
+    except Refused as refusal:
+        raise Failure(str(refusal)) from refusal
+    amend.save(file, content)
+    common.tell_daemon(places)
+    known = set(exposure(before, site))
+    for fact in (fact for fact in exposure(after, site) if fact not in known):
+        say(
+            f"{unit} now {fact.topic.lower()} {fact.text}."
+            + (f" Risky: {fact.risk}." if fact.risk else "")
+        )
+    if before == after:
+        say(f"{unit} had that already.")
+
+
+def _as_grant(path: str, user: Path) -> str:
+    if path.startswith("${workspace}"):
+        return path
+    whole = Path(os.path.abspath(os.path.expanduser(path)))
+    short = Path("~", whole.relative_to(user)) if whole.is_relative_to(user) else whole
+    return str(short).replace("${", "$${")
+
+
+@click.command()
+@click.argument("unit")
+@common.json_option
+@with_places
+def explain(places: Places, unit: str, as_json: bool) -> None:
+    """Say what a unit can read, write and reach, and which secrets it holds."""
+    from mcpd.confine.exposure import exposure
+    from mcpd.confine.survey import survey
+
+    facts = list(exposure(common.unit_named(places, unit), survey(places).site))
+    if as_json:
+        common.say_json([fact._asdict() for fact in facts])
+        return
+    topic = None
+    for fact in facts:
+        label, topic = "" if fact.topic == topic else f"{fact.topic}:", fact.topic
+        for line in filter(None, (fact.text, fact.risk and f"RISKY: {fact.risk}")):
+            say(
+                textwrap.fill(
+                    line,
+                    80,
+                    initial_indent=f"{label:<9}",
+                    subsequent_indent=" " * 11,
+                    break_long_words=False,
+                    break_on_hyphens=False,
+                )
+            )
+            label = ""

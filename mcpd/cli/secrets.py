@@ -1,0 +1,103 @@
+"""secret set, list and rm."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import click
+
+from mcpd.cli import common
+from mcpd.cli.common import Failure, say, with_places
+from mcpd.places import Places
+
+if TYPE_CHECKING:
+    from mcpd.secrets.store import Store
+
+
+@click.group()
+def secret() -> None:
+    """Manage units' secrets."""
+
+
+@contextlib.contextmanager
+def _store(places: Places) -> Iterator[Store]:
+    from mcpd.secrets.store import SecretError, Store
+
+    try:
+        yield Store(places)
+    except SecretError as error:
+        raise Failure(str(error)) from error
+
+
+@secret.command("set")
+@click.argument("unit")
+@click.argument("name")
+@with_places
+def set_secret(places: Places, unit: str, name: str) -> None:
+    """Store a secret, asking for its value or reading it from stdin.
+
+    \b
+    Example:
+      gh auth token | mcpd secret set github GITHUB_PERSONAL_ACCESS_TOKEN
+    """
+    from mcpd.secrets.store import MAX_SIZE, SecretError, clean
+
+    declared = common.unit_named(places, unit).secrets.get(name)
+    if declared is None or not declared.is_stored:
+        why = "reads it from a command or file" if declared else f"has no [secrets.{name}] table"
+        raise Failure(f"{places.units / unit}.toml {why}, so it would not use the value")
+    if sys.stdin.isatty():
+        typed = click.prompt(name, hide_input=True, err=True).strip().encode(errors="replace")
+    else:
+        typed = sys.stdin.buffer.read(MAX_SIZE + 1)
+    try:
+        value = clean(typed)
+    except SecretError as error:
+        raise Failure(f"the value was not stored: {error}") from error
+    with _store(places) as store:
+        kept = store.set(unit, name, value)
+    common.tell_daemon(places)
+    say(f"Stored {name} for {unit} in {places.secrets if kept.value else 'the keyring'}.")
+
+
+@secret.command("list")
+@click.argument("unit", required=False)
+@common.json_option
+@with_places
+def list_secrets(places: Places, unit: str | None, as_json: bool) -> None:
+    """List secrets and where each comes from, without their values."""
+    from mcpd.confine.survey import survey
+
+    sources = {
+        (name, key): "command" if each.command else "file" if each.file else "not set"
+        for name, declared in survey(places).units.items()
+        for key, each in (declared.unit.secrets if declared.unit else {}).items()
+    }
+    with _store(places) as store:
+        for name, stored in store.all().items():
+            for key, kept in stored.items():
+                place = "store" if kept.value else "keyring"
+                is_used = sources.get((name, key)) == "not set"
+                sources[name, key] = (
+                    place if is_used else sources.get((name, key), f"{place}, unused")
+                )
+    rows = [(*key, source) for key, source in sorted(sources.items()) if unit in (None, key[0])]
+    if as_json:
+        common.say_json([dict(zip(("unit", "name", "source"), row, strict=True)) for row in rows])
+    else:
+        common.say_table(("UNIT", "NAME", "SOURCE"), rows)
+
+
+@secret.command("rm")
+@click.argument("unit")
+@click.argument("name")
+@with_places
+def remove_secret(places: Places, unit: str, name: str) -> None:
+    """Forget a stored secret, and stop the servers that hold it."""
+    with _store(places) as store:
+        store.remove(unit, name)
+    common.tell_daemon(places)
+    say(f"Removed {name} of {unit}.")

@@ -1,0 +1,83 @@
+"""What a unit can do, in plain words. Each risky grant says what could come of it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from mcpd.config.references import WORKSPACE, expand, references
+from mcpd.config.unit import Secret, Unit
+from mcpd.confine import known
+from mcpd.confine.guards import is_within_executed
+from mcpd.confine.paths import holder, real
+from mcpd.confine.site import Site
+from mcpd_sandbox.egress.rules import LOCALHOST, PUBLIC, Rule, address_of, is_public
+
+
+class Fact(NamedTuple):
+    topic: str
+    text: str
+    risk: str | None = None
+
+
+def exposure(unit: Unit, site: Site) -> Iterator[Fact]:
+    yield Fact("Reads", "the system's programs and libraries, and its own code")
+    yield from (_path("Reads", each, site) for each in unit.files.read)
+    yield Fact("Writes", "its private home and /tmp")
+    yield from (_path("Writes", each, site) for each in unit.files.write)
+    if unit.files.sockets:
+        risk = "whatever listens there acts for it, outside the sandbox"
+        yield Fact("Reaches", "unix sockets in the folders above", risk)
+    if unit.files.display:
+        yield Fact(
+            "Reaches", "your display", "on X11 it can read every key, and type in any window"
+        )
+    hosts = list(dict.fromkeys(host for _, host in unit.hosts()))
+    yield from map(_host, hosts) if hosts else [Fact("Reaches", "no network")]
+    for name, secret in unit.secrets.items():
+        yield _secret(name, secret, unit)
+    if not unit.secrets:
+        yield Fact("Holds", "no secret")
+    limits = unit.limits
+    yield Fact(
+        "Limits", f"{limits.memory >> 20}M of memory, {limits.cpu:g} cores, {limits.tasks} tasks"
+    )
+
+
+def _path(topic: str, template: str, site: Site) -> Fact:
+    is_write = topic == "Writes"
+    if references(template):
+        text = template.replace(WORKSPACE, "the host's project")
+        is_run = not known.EXECUTED.isdisjoint(Path(template).parts)
+    else:
+        path, text = real(expand(template, site.places.user, None)), template
+        if holder(path, site.key_stores):
+            return Fact(topic, text, "this holds keys or logins")
+        if holder(site.user, [path]):
+            return Fact(topic, f"{text}, without hidden entries at home", "this is all your files")
+        is_run = is_within_executed(path, site)
+    if is_write and is_run:
+        return Fact(topic, text, "programs outside the sandbox run what is in there")
+    return Fact(topic, text + (", but not .git, .vscode and the like in it" if is_write else ""))
+
+
+def _host(entry: str) -> Fact:
+    host = Rule.parse(entry).host
+    address = address_of(host)
+    if host == PUBLIC:
+        text = entry.replace(PUBLIC, "any public address").replace(":", ", port ")
+        return Fact("Reaches", text, "it can send what it reads to anyone")
+    if host == LOCALHOST or (address and not is_public(address)):
+        return Fact("Reaches", entry, "local services often trust whoever can connect")
+    is_wide = host.startswith("*")
+    return Fact("Reaches", entry, "others may own names under it" if is_wide else None)
+
+
+def _secret(name: str, secret: Secret, unit: Unit) -> Fact:
+    if secret.hosts:
+        return Fact(
+            "Holds", f"a stand-in for {name}, which works only at {', '.join(secret.hosts)}"
+        )
+    risk = "it can send the value to any host that it reaches" if any(unit.hosts()) else None
+    if any(f"${{secret:{name}}}" in word for word in unit.command) and not secret.as_file:
+        risk = "every user of this machine can see it in the process list"
+    return Fact("Holds", f"the value of {name}", risk)

@@ -1,0 +1,77 @@
+"""Takes known secrets out of what a server says, and leaves JSON and base64 well-formed."""
+
+import re
+from urllib.parse import unquote
+
+from mcpd_sandbox import spellings
+
+MARK = b"[redacted]"
+_MAX_REMEMBERED = 64  # values that renewal has replaced; they have expired long before
+
+_URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/\s]+)@")
+_TOKEN = re.compile(r"[A-Za-z0-9+/_.-]{20,}=*")
+
+
+class Redactor:
+    def __init__(self) -> None:
+        self._known: dict[tuple[str, str], None] = {}  # in the order learned
+        self._plain: list[tuple[bytes, bytes]] = []
+        self._in_context: list[tuple[bytes, re.Pattern[bytes]]] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._known)
+
+    def learn(self, name: str, value: str) -> None:
+        self._known.pop((name, value), None)
+        self._known[name, value] = None
+        self._known = dict.fromkeys([*self._known][-_MAX_REMEMBERED:])
+        plain, self._in_context = dict[bytes, bytes](), []
+        for known_as, whole in self._known:
+            for part in _sensitive_parts(whole):
+                if spellings.is_distinctive(part):
+                    plain |= {form: _mask_base64(form) for form in spellings.in_base64(part)}
+                    plain |= dict.fromkeys(spellings.textual(part), MARK)
+                else:
+                    self._in_context += [
+                        (f, _context(known_as, f)) for f in spellings.textual(part)
+                    ]
+        self._plain = sorted(plain.items(), key=lambda each: -len(each[0]))
+
+    def __call__(self, text: bytes) -> bytes:
+        """The same object if there is nothing to take out."""
+        for form, mask in self._plain:
+            if form in text:
+                text = text.replace(form, mask)
+        for form, pattern in self._in_context:
+            if form in text:
+                text = pattern.sub(lambda found: found["before"] + MARK, text)
+        return text
+
+
+def _sensitive_parts(value: str) -> set[str]:
+    """A URL gives away as much by its password alone, and a credentials file by any of its keys."""
+    passwords = _URL_PASSWORD.findall(value)
+    if passwords and not re.search(r"\s", value):
+        parts = {*passwords, *map(unquote, passwords)}
+        return parts | ({value} if any(map(spellings.is_distinctive, parts)) else set())
+    is_document = "\n" in value or value.startswith("{")
+    tokens = [t for t in _TOKEN.findall(value) if is_document and _looks_random(t)]
+    return {value, *passwords, *tokens}
+
+
+def _looks_random(token: str) -> bool:
+    return bool(re.search(r"[A-Z]", token) and re.search(r"\d", token))
+
+
+def _mask_base64(form: bytes) -> bytes:
+    return (b"REDACTED" * len(form))[: len(form)]
+
+
+def _context(name: str, form: bytes) -> re.Pattern[bytes]:
+    """Where a short or common value is surely the secret: in a URL, or after its name."""
+    label = rb"(?i:%b|password)" % re.escape(name.encode())
+    quote = rb"""(?:\\*"|')"""
+    # Never between a JSON key and a bare number, where a mark would not be JSON.
+    assigned = rb"%b(?:=%b?|: |%b ?: ?%b)" % (label, quote, quote, quote)
+    login = rb"://[^/:@\s\"]{0,200}:(?=%b@)" % re.escape(form)
+    return re.compile(rb"(?P<before>%b|%b|Bearer )%b(?![\w-])" % (assigned, login, re.escape(form)))

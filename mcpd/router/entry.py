@@ -1,0 +1,34 @@
+"""One declared unit, and what it has that all its workspaces share."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mcpd.config.references import needs_workspace
+from mcpd.confine.survey import Declared
+from mcpd.confine.workspace import HOW_TO_GIVE
+from mcpd.router.backend import Backend
+from mcpd.supervisor.journal import Journal
+from mcpd.supervisor.quarantine import Quarantines
+
+
+@dataclass
+class Entry:
+    name: str
+    declared: Declared
+    journal: Journal
+    quarantines: Quarantines
+    stopped: bool = False
+    backends: dict[Path | None, Backend] = field(default_factory=dict)
+    retiring: set[Backend] = field(default_factory=set)  # of earlier versions
+
+    def obstacle(self, workspace: Path | None) -> str | None:
+        """Why the unit has no backend for this workspace, and what the user can do."""
+        unit = self.declared.unit
+        if unit is None:
+            problem = self.declared.problems[0]
+            return f"{problem.file}:{problem.line}: {problem.cause}; fix: {problem.fix}."
+        if not unit.enabled:
+            return f"it is disabled in {self.declared.file}."
+        if needs_workspace(unit) and workspace is None:
+            return f"it needs a workspace; {HOW_TO_GIVE}."
+        return None

@@ -1,0 +1,91 @@
+"""One sandbox's secrets: what it is shown of each, and keeping those that expire fresh."""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import trio
+
+from mcpd.config.unit import Unit
+from mcpd.confine.known import SECRET_FILES
+from mcpd.confine.site import Site
+from mcpd.policy.redaction import Redactor
+from mcpd.secrets import sources
+from mcpd.secrets.store import SecretError
+from mcpd_sandbox.egress.credentials import Credential, stand_in_for
+from mcpd_sandbox.egress.rules import Rule
+
+_RENEW_AT = 0.8  # of a lifetime
+_MAX_SLEEP = 30  # trio's clock stands still during a suspend, and a credential's does not
+
+
+class Provision:
+    def __init__(
+        self, name: str, unit: Unit, redactor: Redactor, note: Callable[[str], None]
+    ) -> None:
+        self.credentials: dict[str, Credential] = {}
+        self._name = name
+        self._secrets = unit.secrets
+        self._redactor = redactor
+        self._note = note
+        self._values: dict[str, str] = {}
+        self._folder: int | None = None
+
+    async def fetch_all(self, site: Site) -> dict[str, str]:
+        """Each secret as the server will know it: value, stand-in or path. Raises SecretError."""
+        for name in self._secrets:
+            await self._fetch(name, site)
+        return {
+            name: str(SECRET_FILES / name) if secret.as_file else self._shown(name)
+            for name, secret in self._secrets.items()
+        }
+
+    async def _fetch(self, name: str, site: Site) -> None:
+        secret = self._secrets[name]
+        value = self._values[name] = await sources.fetch(self._name, name, secret, site, self._note)
+        self._redactor.learn(name, value)
+        if name in self.credentials:
+            self.credentials[name].value = value
+        elif secret.hosts:
+            hosts = list(map(Rule.parse, secret.hosts))
+            stand_in = stand_in_for(value)
+            self.credentials[name] = Credential(value, stand_in, hosts, secret.header, secret.query)
+
+    def _shown(self, name: str) -> str:
+        return self.credentials[name].stand_in if name in self.credentials else self._values[name]
+
+    def deliver_files(self, pid: int) -> None:
+        """Write into the sandbox's own memory filesystem, so that nothing is left when it goes."""
+        if wanted := [name for name, secret in self._secrets.items() if secret.as_file]:
+            self._folder = os.open(Path(f"/proc/{pid}/root{SECRET_FILES}"), os.O_DIRECTORY)
+            for name in wanted:
+                self._write(name)
+
+    def _write(self, name: str) -> None:
+        # The server can write there too, so the draft must be new and cannot be a link.
+        draft = f".{os.urandom(8).hex()}"
+        made = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=self._folder)
+        with open(made, "w", encoding="utf-8") as file:
+            file.write(self._shown(name))
+        os.rename(draft, name, src_dir_fd=self._folder, dst_dir_fd=self._folder)
+
+    async def keep_fresh(self, name: str, lifetime: float, site: Site) -> None:
+        due = time.time() + lifetime * _RENEW_AT
+        while True:
+            while (left := due - time.time()) > 0:
+                await trio.sleep(min(left, _MAX_SLEEP))
+            due = time.time() + min(lifetime / 20, _MAX_SLEEP)
+            try:
+                await self._fetch(name, site)
+                if self._secrets[name].as_file:
+                    self._write(name)
+                due = time.time() + lifetime * _RENEW_AT
+            except (SecretError, OSError) as error:
+                self._note(f"keeping the last {name} for now: {error}")
+
+    def close(self) -> None:
+        if self._folder is not None:
+            with contextlib.suppress(OSError):
+                os.close(self._folder)

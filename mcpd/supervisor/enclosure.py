@@ -1,0 +1,136 @@
+"""A unit's whole sandbox: files, secrets, network and limits. Servers and shells share this."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import trio
+
+from mcpd.config.unit import Unit
+from mcpd.confine.outside import user_network
+from mcpd.confine.plan import Plan, plan
+from mcpd.confine.site import Refused, Site
+from mcpd.policy.redaction import Redactor
+from mcpd.secrets.provision import Provision
+from mcpd.secrets.store import SecretError
+from mcpd.supervisor.homes import open_home
+from mcpd.supervisor.network import Network
+from mcpd.text import one_line
+from mcpd_sandbox.cgroups import Budget, Cgroups
+from mcpd_sandbox.egress.namespace import Namespace
+from mcpd_sandbox.egress.rules import Rule
+from mcpd_sandbox.errors import SandboxError
+from mcpd_sandbox.launch import Sandbox, Spec, launch
+from mcpd_sandbox.usage import limit_tasks
+
+if TYPE_CHECKING:
+    from mcpd_sandbox.egress.gateway import Refusal
+
+
+class NotEnclosed(Exception):
+    """Nothing was run. The argument gives the cause and the fix."""
+
+
+@dataclass(frozen=True)
+class Grounds:
+    """What every sandbox of one daemon, or of one command, is built on."""
+
+    survey_site: Callable[[], Site]
+    cgroups: Cgroups
+    closed_ports: Callable[[], Collection[int]] = tuple
+
+
+class Enclosure:
+    sandbox: Sandbox
+    plan: Plan
+    network: Network
+    group: Path | None
+
+    def __init__(
+        self,
+        name: str,
+        unit: Unit,
+        reach: Sequence[Rule],
+        workspace: Path | None,
+        grounds: Grounds,
+        note: Callable[[str], None],
+        on_refusal: Callable[[Refusal], None],
+    ) -> None:
+        self.redactor = Redactor()
+        self._name = name
+        self._unit = unit
+        self._reach = reach
+        self._workspace = workspace
+        self._grounds = grounds
+        self._note = note
+        self._on_refusal = on_refusal
+        self._provision = Provision(name, unit, self.redactor, note)
+
+    @contextlib.asynccontextmanager
+    async def running(
+        self, streams: tuple[int, int, int], alter: Callable[[Spec], Spec] = lambda spec: spec
+    ) -> AsyncIterator[None]:
+        """Run the unit's command until the block ends. Raises NotEnclosed."""
+        failure = None
+        async with contextlib.AsyncExitStack() as cleanup, trio.open_nursery() as nursery:
+            try:
+                await self._build(streams, alter, cleanup, nursery)
+            except (Refused, SandboxError, SecretError, OSError) as error:
+                failure = one_line(str(error))
+            except trio.TooSlowError:
+                failure = "its sandbox was not ready within start_timeout; fix: narrow its grants"
+            else:
+                yield
+            nursery.cancel_scope.cancel()
+        if failure:
+            raise NotEnclosed(failure)
+
+    async def _build(
+        self,
+        streams: tuple[int, int, int],
+        alter: Callable[[Spec], Spec],
+        cleanup: contextlib.AsyncExitStack,
+        nursery: trio.Nursery,
+    ) -> None:
+        unit, provision = self._unit, self._provision
+        site = await trio.to_thread.run_sync(self._grounds.survey_site, abandon_on_cancel=True)
+        secrets = await provision.fetch_all(site)  # outside the timeout: a person may be asked
+        cleanup.callback(provision.close)
+        self.network = network = Network(
+            self._reach,
+            user_network(site.network),
+            list(provision.credentials.values()),
+            self._grounds.closed_ports,
+            self._on_refusal,
+        )
+
+        async def at_gate(pid: int) -> None:
+            network.namespace = cleanup.enter_context(contextlib.closing(Namespace(pid)))
+            if not self._grounds.cgroups.enforces_limits:
+                limit_tasks(pid, 2 * unit.limits.tasks)  # until the watchdog next looks
+            provision.deliver_files(pid)
+            await network.start(nursery, self._note)
+
+        home = await cleanup.enter_async_context(
+            open_home(site.places, self._name, unit, self._workspace)
+        )
+        budget = Budget(unit.limits.memory, unit.limits.cpu, unit.limits.tasks)
+        self.group = await cleanup.enter_async_context(
+            self._grounds.cgroups.group(self._name, budget)
+        )
+        with trio.fail_after(unit.limits.start_timeout):
+            self.plan = await trio.to_thread.run_sync(
+                lambda: plan(unit, site, self._workspace, home, secrets, network.trust_bundle()),
+                abandon_on_cancel=True,
+            )
+            spec = alter(self.plan.spec)
+            self.sandbox = await cleanup.enter_async_context(
+                launch(spec, streams, self.group, at_gate)
+            )
+        for name, secret in unit.secrets.items():
+            if secret.lifetime:
+                nursery.start_soon(provision.keep_fresh, name, secret.lifetime, site)

@@ -1,0 +1,71 @@
+"""What a sandbox refused, and the command that would allow it."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from mcpd.confine.known import RESERVED
+from mcpd.confine.layout import Access, access_at
+from mcpd.confine.paths import holder, real
+from mcpd.confine.plan import Plan
+
+if TYPE_CHECKING:
+    from mcpd_sandbox.egress.gateway import Refusal
+
+MAX_TEXT = 16 << 10
+_PATH = re.compile(
+    r"""(?<=['"`])/[^'"`\n\0]{1,1000}(?=['"`])|(?<![\w/:.])/[^\s'"`,:;()\\\0]{1,1000}"""
+)
+_MAX_PATHS = 16
+
+
+class Hint(NamedTuple):
+    refused: str
+    command: str | None = None
+
+    def __str__(self) -> str:
+        return self.refused + (
+            f" To allow it, the user can run: {self.command}" if self.command else ""
+        )
+
+
+def for_refusal(unit: str, refusal: Refusal) -> Hint:
+    target = refusal.target
+    if refusal.cause:
+        return Hint(f"The connection to {target} failed: {refusal.cause}.")
+    return Hint(
+        f"{unit} may not reach {target}.",
+        shlex.join(["mcpd", "allow", unit, "--host", str(target)]),
+    )
+
+
+def for_no_network(unit: str) -> Hint:
+    refused = (
+        f"{unit} tried to use the network, and has none. If it tries again, the host is named."
+    )
+    return Hint(refused, f"mcpd allow {unit} --host HOST")
+
+
+def for_paths(unit: str, error: str, plan: Plan) -> list[Hint]:
+    """For paths in a server's error that exist outside. The server must never see these."""
+    hints = []
+    is_write = "EROFS" in error or "Read-only file system" in error
+    for written in list(dict.fromkeys(_PATH.findall(error[:MAX_TEXT])))[:_MAX_PATHS]:
+        path = real(written.rstrip(".").encode(errors="replace").decode())
+        if is_write and not os.path.exists(path):
+            path = path.parent
+        access = access_at(plan.layout, path)
+        is_refused = access is Access.HIDDEN or (access is Access.READ and is_write)
+        if is_refused and os.path.exists(path) and _may_be_granted(path):
+            verb = "write" if is_write else "read"
+            command = shlex.join(["mcpd", "allow", unit, f"--{verb}", str(path)])
+            hints.append(Hint(f"{unit} may not {verb} {path}.", command))
+    return hints
+
+
+def _may_be_granted(path: Path) -> bool:
+    return len(path.parts) > 2 and not holder(path, RESERVED)

@@ -1,0 +1,186 @@
+"""A sandbox's only way out: it answers lookups, accepts connections and applies the rules."""
+
+from __future__ import annotations
+
+import contextlib
+import socket
+import struct
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import h11
+import trio
+
+from mcpd_sandbox.egress import outbound, passage
+from mcpd_sandbox.egress.credentials import Credential
+from mcpd_sandbox.egress.directory import Directory, Place, Query
+from mcpd_sandbox.egress.namespace import Namespace
+from mcpd_sandbox.egress.outbound import Blocked, Outside
+from mcpd_sandbox.egress.rules import Rule, Target, best_rule, is_name
+from mcpd_sandbox.errors import SandboxError
+
+if TYPE_CHECKING:
+    from mcpd_sandbox.egress.tls import Authority
+
+MAX_CONNECTIONS = 1024
+MAX_LISTENERS = 8192
+_RESET_ON_CLOSE = struct.pack("ii", 1, 0)
+_BROKEN = (OSError, trio.BrokenResourceError, trio.ClosedResourceError)
+
+
+class Refusal(NamedTuple):
+    target: Target
+    cause: str | None  # None if no rule allows it
+
+
+class Gateway:
+    def __init__(
+        self,
+        namespace: Namespace,
+        rules: Sequence[Rule],
+        outside: Outside,
+        credentials: Sequence[Credential],
+        authority: Authority | None,
+        on_refusal: Callable[[Refusal], None],
+    ) -> None:
+        self._namespace = namespace
+        self._rules = rules
+        self._outside = outside
+        self._credentials = credentials
+        self._authority = authority
+        self._on_refusal = on_refusal
+        self._directory = Directory()
+        self._listeners: dict[Place, trio.CancelScope] = {}
+        self._passages: dict[trio.CancelScope, tuple[Target, Rule]] = {}
+        self._lock = trio.Lock()
+        self._resets: socket.socket | None = None
+        self._nursery: trio.Nursery
+
+    async def run(self, task_status: trio.TaskStatus[None]) -> None:
+        """Serve until cancelled. Raises SandboxError, before it has started, if it cannot."""
+        places = sorted(self._directory.places(self._rules))
+        resolver, resets, *made = await self._namespace.sockets(
+            ["resolver", "resets", *map(_order, places)]
+        )
+        assert resolver and resets
+        with resets, trio.socket.from_stdlib_socket(resolver) as lookups:
+            resets.setblocking(False)
+            async with trio.open_nursery() as self._nursery:
+                self._adopt(places, made)
+                self._resets = resets
+                self._nursery.start_soon(self._answer_lookups, lookups)
+                task_status.started()
+                while True:
+                    await trio.lowlevel.wait_readable(resets)
+                    self.catch_up()
+
+    def catch_up(self) -> None:
+        """Report the connections that the kernel has refused for want of a listener."""
+        with contextlib.suppress(OSError):
+            for _ in range(256 if self._resets else 0):
+                address, port = struct.unpack_from("!12x4s4xH", self._resets.recv(64))  # type: ignore[union-attr]
+                target = self._directory.target(socket.inet_ntoa(address), port)
+                if best_rule(self._rules, target) is None:
+                    self._on_refusal(Refusal(target, None))
+
+    async def allow(self, rules: Sequence[Rule]) -> None:
+        """Replace the rules. Connections that the new ones would not make are ended."""
+        self._rules = rules
+        for scope, (target, old) in self._passages.items():
+            new = best_rule(rules, target)
+            if new is None or new.is_exact < old.is_exact:
+                scope.cancel()
+        await self._listen()
+
+    async def _listen(self) -> None:
+        async with self._lock:
+            wanted = self._directory.places(self._rules)
+            for place in self._listeners.keys() - wanted:
+                self._listeners.pop(place).cancel()
+            missing = sorted(wanted - self._listeners.keys())
+            if places := missing[: MAX_LISTENERS - len(self._listeners)]:
+                self._adopt(places, await self._namespace.sockets(list(map(_order, places))))
+
+    def _adopt(self, places: list[Place], listeners: list[socket.socket | None]) -> None:
+        for place, listener in zip(places, listeners, strict=True):
+            self._listeners[place] = scope = trio.CancelScope()
+            if listener:
+                self._nursery.start_soon(self._accept, listener, scope)
+
+    async def _answer_lookups(self, lookups: trio.socket.SocketType) -> None:
+        while True:
+            packet, asker = await lookups.recvfrom(512)
+            with contextlib.suppress(ValueError, OSError):
+                query = Query(packet)
+                await lookups.sendto(query.answer(await self._look_up(query.name)), asker)
+
+    async def _look_up(self, name: str) -> str | None:
+        """No lookup leaves the machine: a name is resolved only when it is connected to."""
+        if not is_name(name) or name.endswith(".arpa"):
+            return None
+        target = Target(name, None)
+        rules = [rule for rule in self._rules if rule.covers(target)]
+        if not rules:
+            self._on_refusal(Refusal(target, None))
+            return None
+        address = self._directory.enter(name)
+        try:
+            if any(rule.host.startswith("*") for rule in rules):
+                await self._listen()
+        except SandboxError as error:
+            self._on_refusal(Refusal(target, error.cause))
+        return address
+
+    async def _accept(self, made: socket.socket, scope: trio.CancelScope) -> None:
+        listener = trio.SocketListener(trio.socket.from_stdlib_socket(made))
+        with scope, listener.socket:
+            while True:
+                try:
+                    self._nursery.start_soon(self._serve, await listener.accept())
+                except OSError:  # out of descriptors or memory, which may pass
+                    await trio.sleep(0.1)
+
+    async def _serve(self, inner: trio.SocketStream) -> None:
+        with inner.socket:
+            target = self._directory.target(*inner.socket.getsockname()[:2])
+            try:
+                await self._pass(inner, target)
+            except* Blocked as blocked:
+                self._on_refusal(Refusal(target, str(_first(blocked)) or None))
+                _reset(inner)
+            except* h11.ProtocolError:
+                self._on_refusal(Refusal(target, "its HTTP is broken off, or is not HTTP/1"))
+                _reset(inner)
+            except* _BROKEN:
+                _reset(inner)  # so that a cut-off reply is not taken for a whole one
+
+    async def _pass(self, inner: trio.SocketStream, target: Target) -> None:
+        rule = best_rule(self._rules, target)
+        if rule is None:
+            raise Blocked
+        if len(self._passages) >= MAX_CONNECTIONS:
+            raise Blocked(f"the server has {MAX_CONNECTIONS:,} connections open already")
+        credentials = [each for each in self._credentials if best_rule(each.hosts, target)]
+        with trio.CancelScope() as scope:
+            self._passages[scope] = target, rule
+            try:
+                outer = await outbound.connect(target, rule, self._outside)
+                with outer.socket:
+                    await passage.carry(inner, outer, target.host, credentials, self._authority)
+            finally:
+                del self._passages[scope]
+        if scope.cancelled_caught:
+            raise Blocked
+
+
+def _order(place: Place) -> str:
+    return "listener {} {}".format(*place)
+
+
+def _first(error: BaseException) -> BaseException:
+    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
+def _reset(stream: trio.SocketStream) -> None:
+    with contextlib.suppress(OSError):
+        stream.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)

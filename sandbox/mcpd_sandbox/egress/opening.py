@@ -1,0 +1,54 @@
+"""What the first bytes of a connection say about it. No I/O."""
+
+import contextlib
+import enum
+import functools
+import re
+import ssl
+
+MAX_OPENING = 64 << 10
+
+_METHOD = rb"\s*[A-Za-z-]{1,24}"
+# Generous, since whatever some web server would take for a request must be checked as one.
+_REQUEST_LINE = re.compile(_METHOD + rb"[ \t]+[^\n]*HTTP/")
+_UNFINISHED_LINE = re.compile(rb"\s*|" + _METHOD + rb"([ \t][ -~\x80-\xff\t]*)?")
+
+
+class Protocol(enum.Enum):
+    TLS = "TLS"
+    HTTP = "HTTP"
+    OTHER = "other"
+
+
+def classify(opening: bytes) -> Protocol | None:
+    """None until there is enough to tell."""
+    if opening.startswith(b"\x16"):
+        return Protocol.TLS if server_name(opening) is not None else None
+    if _REQUEST_LINE.match(opening):
+        return Protocol.HTTP
+    return None if _UNFINISHED_LINE.fullmatch(opening) else Protocol.OTHER
+
+
+def server_name(hello: bytes) -> str | None:
+    """The name in a ClientHello: "" if it has none, and None if it is not whole yet.
+
+    Raises ValueError if it is not a ClientHello.
+    """
+    incoming = ssl.MemoryBIO()
+    incoming.write(hello)
+    reader = _hello_reader().wrap_bio(incoming, ssl.MemoryBIO(), server_side=True)
+    try:
+        reader.do_handshake()
+    except ssl.SSLWantReadError:
+        return None
+    except ssl.SSLError:  # it has no certificate to go on with
+        with contextlib.suppress(AttributeError):
+            return str(reader.asked_for or "")  # type: ignore[attr-defined]
+    raise ValueError("its TLS greeting cannot be read")
+
+
+@functools.cache
+def _hello_reader() -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.sni_callback = lambda reader, name, _: setattr(reader, "asked_for", name)
+    return context

@@ -1,0 +1,72 @@
+"""Standing in for a host in TLS, under an authority that lives as long as one sandbox."""
+
+import datetime
+import functools
+import ipaddress
+import os
+import ssl
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from mcpd_sandbox.egress.rules import LOCALHOST, address_of
+
+_PEM = serialization.Encoding.PEM
+_DAY = datetime.timedelta(days=1)
+_ISSUER = x509.Name.from_rfc4514_string("CN=mcpd sandbox authority")
+_SIGNS_CERTIFICATES = x509.KeyUsage(False, False, False, False, False, True, False, False, False)
+
+
+class Authority:
+    """Its key exists only in this process's memory."""
+
+    def __init__(self, also_trusted: str) -> None:
+        self._key = ec.generate_private_key(ec.SECP256R1())
+        root = (
+            self._draft(_ISSUER, self._key)
+            .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+            .add_extension(_SIGNS_CERTIFICATES, critical=True)
+        )
+        self.certificate = root.sign(self._key, hashes.SHA256()).public_bytes(_PEM).decode()
+        self.impersonating = functools.lru_cache(256)(self._impersonating)
+        self._also_trusted = also_trusted
+
+    @functools.cached_property
+    def verifying(self) -> ssl.SSLContext:
+        """For the connection to the real host."""
+        context = ssl.create_default_context()
+        if self._also_trusted:
+            context.load_verify_locations(cadata=self._also_trusted)
+        context.set_alpn_protocols(["http/1.1"])
+        return context
+
+    def _impersonating(self, host: str) -> ssl.SSLContext:
+        key, address = ec.generate_private_key(ec.SECP256R1()), address_of(host)
+        names: list[x509.GeneralName] = [x509.IPAddress(address) if address else x509.DNSName(host)]
+        if host == LOCALHOST:
+            names += [x509.IPAddress(ipaddress.ip_address(each)) for each in ("127.0.0.1", "::1")]
+        issuer_key = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
+        leaf = (
+            self._draft(x509.Name.from_rfc4514_string("CN=mcpd sandbox relay"), key)
+            .add_extension(x509.SubjectAlternativeName(names), critical=False)
+            .add_extension(x509.ExtendedKeyUsage([x509.OID_SERVER_AUTH]), critical=False)
+            .add_extension(issuer_key, critical=False)
+            .sign(self._key, hashes.SHA256())
+        )
+        secret = key.private_bytes(
+            _PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+        )
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.set_alpn_protocols(["http/1.1"])
+        with open(os.memfd_create("leaf"), "wb", buffering=0) as memory:  # ssl reads only files
+            memory.write(leaf.public_bytes(_PEM) + secret)
+            context.load_cert_chain(f"/proc/self/fd/{memory.fileno()}")
+        return context
+
+    @staticmethod
+    def _draft(subject: x509.Name, key: ec.EllipticCurvePrivateKey) -> x509.CertificateBuilder:
+        now, public = datetime.datetime.now(datetime.UTC), key.public_key()
+        return x509.CertificateBuilder(
+            _ISSUER, subject, public, x509.random_serial_number(), now - _DAY, now + 3650 * _DAY
+        ).add_extension(x509.SubjectKeyIdentifier.from_public_key(public), critical=False)
