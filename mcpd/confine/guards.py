@@ -28,7 +28,8 @@ def is_within_executed(path: Path, site: Site) -> bool:
 def _git_folders(pointer: Path) -> Iterator[Path]:
     """The repository that a .git file names, and the one that it shares its hooks with."""
     with contextlib.suppress(OSError, ValueError):
-        folder = real(pointer.parent / _first_line(pointer).removeprefix("gitdir: "))
+        _, named = _first_line(pointer).split("gitdir: ", 1)
+        folder = real(pointer.parent / named)
         yield folder
         yield real(folder / _first_line(folder / "commondir"))
 

@@ -39,6 +39,8 @@ class Router:
         if self.registry.refresh(forced=forced):
             for caller in self.callers:
                 self.reindex(caller)
+                for backend in self.index(caller).listings if caller.listed else ():
+                    backend.cataloguing()  # the host hears of a new unit once its list is known
                 subscribed = {unit for watch in caller.watches for unit, _ in watch.resources}
                 for name in subscribed & self.index(caller).backends.keys():
                     self.background.spawn(_rejoin, self.index(caller).backends[name], caller)

@@ -1,0 +1,35 @@
+"""Ways to use the network from inside a sandbox."""
+
+import sys
+
+from tests.support import SERVERS
+
+
+def with_libraries(home, **keys):
+    """A puppet that can import what the tests can."""
+    return home.unit("p", command=[sys.executable, SERVERS / "puppet.py"], **keys)
+
+
+def evaluate(host, code):
+    [outcome] = host.value("p__evaluate", code=code).values()
+    return outcome
+
+
+def curl(host, *words):
+    """What it prints, or its exit status if it fails. $TOKEN in a word is expanded."""
+    command = ["curl", "--silent", "--globoff", "--max-time", "20", *words]
+    code = f"""
+import subprocess
+done = subprocess.run([*map(os.path.expandvars, {command!r})], capture_output=True, text=True)
+done.returncode or done.stdout[::-1]"""
+    outcome = evaluate(host, code)
+    return outcome if isinstance(outcome, int) else outcome[::-1]  # reversed, to evade redaction
+
+
+def failing_call(host, url):
+    """The result of a tool that fails, as tools do, if it cannot fetch `url`."""
+    code = f"""
+import subprocess
+status = subprocess.run(['curl', '-s', {url!r}], capture_output=True).returncode
+status and answer(request, content=[dict(type='text', text='fetch failed')], isError=True)"""
+    return host.call("p__evaluate", code=code)

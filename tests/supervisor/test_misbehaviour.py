@@ -1,0 +1,112 @@
+"""Each way to misbehave is caught and named, while a neighbour under steady calls sees no error."""
+
+import contextlib
+import threading
+
+import pytest
+
+from mcpd.config.unit import Limits
+from mcpd.supervisor.conduct import Meter
+from mcpd_sandbox.usage import Usage
+from tests.support import ERAS, eventually, failure_of, value_of
+
+LIMITS = {"memory": "64M", "tasks": 16, "message": "1M", "call_timeout": "2s", "spin_timeout": "1s"}
+IN_BACKGROUND = "import threading\nthreading.Thread(target=lambda: {}).start()"
+KINDS = {
+    "crash": ("os._exit(3)", "exited with status 3"),
+    "segfault": ("os.kill(os.getpid(), 11)", "killed by SIGSEGV"),
+    "memory": ("held.append(b'x' * (200 << 20))", "more than its memory limit (64M)"),
+    "forks": ("import time\n[os.fork() or time.sleep(99) for _ in range(24)]", "over 16 processes"),
+    "hang": ("import time\ntime.sleep(99)", "it hung"),
+    "closed output": ("import time\nos.close(1), time.sleep(99)", "closed its output"),
+    "endless line": ("[os.write(1, b'x' * 9999) for _ in itertools.count()]", "message limit"),
+    "stray replies": ("[send(id=10**9 + n, result={}) for n in range(99)]", "never sent"),
+    "notifications": (
+        "[send(method='notifications/message', params={}) for _ in itertools.count()]",
+        "flooded its output",
+    ),
+    "junk": ("[os.write(1, b'x\\n' * 9999) for _ in itertools.count()]", "flooded its output"),
+    "stderr": ("[os.write(2, b'noise\\n' * 999) for _ in itertools.count()]", "flooded its stderr"),
+    "spin": (IN_BACKGROUND.format("[0 for _ in itertools.count() if 0]"), "spun the CPU"),
+}
+
+
+@contextlib.contextmanager
+def steady_neighbour(home):
+    home.puppet("neighbour")
+    host, results, done = home.host(), [], threading.Event()
+    process = host.value("neighbour__pid")
+
+    def keep_calling():
+        while not done.wait(0.01):
+            results.append(host.call("neighbour__pid"))
+
+    (thread := threading.Thread(target=keep_calling)).start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+    assert results and {value_of(result) for result in results} == {process}
+
+
+def test_every_kind_ends_in_quarantine_with_its_evidence(home):
+    names = {kind: kind.replace(" ", "-") for kind in KINDS}
+    for name in names.values():
+        # On a busy machine a spinning server gets less than a core, so its limit is lower too.
+        home.puppet(name, limits=LIMITS | {"cpu": 0.1}, restart={"burst": 0}, protocol="legacy")
+    with steady_neighbour(home):
+        host = home.host()
+        for kind, (code, _) in KINDS.items():
+            host.call(f"{names[kind]}__evaluate", code=code)
+        for kind, (_, evidence) in KINDS.items():
+            eventually(lambda: home.status(names[kind])["state"] == "quarantined")  # noqa: B023
+            assert evidence in home.status(names[kind])["reason"], kind
+    assert [unit["name"] for unit in home.status()["units"] if unit["instances"]] == ["neighbour"]
+
+
+def test_a_server_that_stops_reading_is_named_and_a_flood_of_calls_is_refused(home):
+    home.puppet(limits={"call_timeout": "4s", "start_timeout": "4s"}, restart={"burst": 0})
+    with steady_neighbour(home):
+        host = home.host()
+        host.call("p__echo")
+        host.begin("p__evaluate", code="import time\ntime.sleep(99)")
+        calls = [host.begin("p__echo", text="x" * (20 << 20)) for _ in range(5)]
+        assert "was not sent" in failure_of(host.result(calls[-1]))
+        assert "stopped reading its input" in eventually(lambda: home.status("p")["reason"])
+
+
+def test_ignoring_sigterm_is_named_but_a_stop_is_no_failure(home):
+    deaf = "import signal; signal.signal(signal.SIGTERM, signal.SIG_IGN)"
+    home.puppet(
+        options={"at_start": deaf, "at_end": "import time; time.sleep(99)"}, restart={"burst": 0}
+    )
+    home.run("start", "p")
+    assert home.run("stop", "p") == "p is stopped.\n"
+    assert "ignored SIGTERM" in home.run("status", "p")
+
+
+@pytest.mark.parametrize("server", ERAS)
+def test_a_busy_server_is_not_hung_nor_one_that_drops_a_call(home, server):
+    limits = {"call_timeout": "3s", "start_timeout": "3s"}
+    home.puppet(revision=server, limits=limits, restart={"burst": 0}, protocol="auto")
+    host = home.host()
+    process = host.value("p__pid")
+    host.notify("cancelled", requestId=host.begin("p__evaluate", code="import time\ntime.sleep(1)"))
+    assert "call_timeout" in failure_of(host.call("p__hold"))
+    assert host.value("p__pid") == process
+    check = "ping" if server == ERAS[0] else "server/discover"
+    assert len(host.value("p__received", method=check)) >= 2
+
+
+def test_cpu_use_counts_as_spinning_only_with_no_call_open():
+    meter = Meter(Limits(spin_timeout=10))
+    for second in range(100):
+        assert meter.judge(Usage(0, 1, second), second, has_work=second % 9 == 0) is None
+    assert any(meter.judge(Usage(0, 1, s), s, has_work=False) for s in range(100, 111))
+
+
+def test_tmp_is_bounded(home):
+    home.puppet(limits={"memory": "200M"})
+    size = home.host().value("p__evaluate", code="(s := os.statvfs('/tmp')).f_blocks * s.f_frsize")
+    assert size == {"value": 200 << 20}
