@@ -10,8 +10,9 @@ from mcpd.config.unit import Unit
 from mcpd.confine import grants, known
 from mcpd.confine.paths import holder, real
 from mcpd.confine.plan import plan
-from mcpd.confine.runtime import Runtime, locate, script_of
+from mcpd.confine.runtime import Runtime, interpreter_for, invocation_of, locate, script_of
 from mcpd.confine.site import Site
+from mcpd.packages.store import Shelf
 
 _ANY_HOME = Path("/")
 
@@ -26,9 +27,15 @@ def _command(unit: Unit, site: Site, workspace: Path | None) -> list[str]:
     return words
 
 
-def code_version(unit: Unit, site: Site, workspace: Path | None) -> list[int]:
-    """Numbers that change when the command's program or script is replaced. Raises Refused."""
+def code_version(unit: Unit, site: Site, workspace: Path | None) -> list[object]:
+    """Values that change when the program, script or package is replaced. Raises Refused."""
     command = _command(unit, site, workspace)
+    if invocation := invocation_of(unit.command):
+        if lock := Shelf(site.places, invocation.package).read():
+            # A first install is no change: the catalogue that it is made for stays good.
+            return [lock.current.folder] if lock.previous else []
+        interpreter_for(command, invocation.package, site)
+        return []
     files = filter(None, (locate(command[0], site), script_of(command))) if command else ()
     return [file.stat().st_ctime_ns for file in files]
 

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -11,10 +12,13 @@ from mcpd.config.schema import Fault
 from mcpd.confine import known
 from mcpd.confine.paths import follow, holder
 from mcpd.confine.site import Refused, Site
+from mcpd.packages import launchers
+from mcpd.packages.launchers import Invocation, Package
+from mcpd.packages.store import MOUNT, Shelf
+from mcpd_sandbox.mounts import Bind
 
 _INTERPRETER = re.compile(r"(python|pypy|node|nodejs|bun|deno|tsx|ruby|perl|php|bash|sh)[\d.]*")
 _INLINE_CODE = {"-c", "-m", "-e", "-p", "--eval"}
-_INSTALLERS = {"npx", "pnpx", "bunx", "uvx"}
 _MANAGERS = ("pyenv", "rbenv", "nodenv", "asdf", "mise")
 # What shows that the parent of a bin folder is one runtime's own, and which parts of it to show.
 _PREFIX_SIGNS = ("pyvenv.cfg", "conda-meta", "lib/python3*/os.py", "bin/node", "lib/ruby")
@@ -24,9 +28,6 @@ _FIRST_WORD = ("command", 0)
 
 def locate(word: str, site: Site) -> Path:
     """The program that a command's first word names. Raises Refused."""
-    if os.path.basename(word) in _INSTALLERS:
-        cause = f"{word} downloads its package at start, and a sandbox has no network"
-        raise Refused(Fault(_FIRST_WORD, cause, "install the package, and name its program"))
     if "/" in word and not word.startswith("/"):
         fix = "start it with /, ~/ or ${workspace}"
         raise Refused(Fault(_FIRST_WORD, f'"{word}" is not an absolute path', fix))
@@ -38,6 +39,28 @@ def locate(word: str, site: Site) -> Path:
     if " " in word:
         fix = 'give each argument on its own: command = ["program", "argument"]'
     raise Refused(Fault(_FIRST_WORD, f'the program "{word}" was not found', fix))
+
+
+def invocation_of(command: Sequence[str]) -> Invocation | None:
+    """What npx or uvx would install and run, if the command is theirs. Raises Refused."""
+    try:
+        return launchers.parse(command)
+    except launchers.Unsupported as error:
+        fix = "write it as npx PACKAGE or uvx PACKAGE, or install it and name its program"
+        raise Refused(Fault(_FIRST_WORD, str(error), fix)) from error
+
+
+def interpreter_for(command: Sequence[str], package: Package, site: Site) -> Path:
+    """The node or python to install a package with. Raises Refused."""
+    if package.manager == "uv":
+        return Path(os.path.realpath(sys.executable))
+    return beside(Path(re.sub("^~", lambda _: str(site.places.user), command[0])), "node", site)
+
+
+def beside(program: Path, name: str, site: Site) -> Path:
+    """A version manager keeps commands next to the version that runs them. Raises Refused."""
+    is_there = program.is_absolute() and program.with_name(name).is_file()
+    return _behind_shim(program.with_name(name) if is_there else locate(name, site), site)
 
 
 def script_of(command: Sequence[str]) -> Path | None:
@@ -59,16 +82,34 @@ class Runtime:
         self.links: dict[Path, str] = {}
         self.path: list[str] = []  # folders for PATH, so that `#!/usr/bin/env node` finds the same
         self.environment: dict[str, str] = {}
+        self.mounts: list[Bind] = []
+        self.arguments = command[1:]
         self._site = site
         self._seen: set[Path] = set()
         try:
-            self.program = self._behind_shim(locate(command[0], site))
+            if invocation := invocation_of(command):
+                self._add_package(command, invocation)
+                return
+            self.program = _behind_shim(locate(command[0], site), site)
             self._add_program(self.program)
             if script := script_of(command):
                 self._add_script(self._show(script))
         except OSError as error:
             cause = f"cannot read {error.filename}: {error.strerror}"
             raise Refused(Fault(_FIRST_WORD, cause, "reinstall the program")) from error
+
+    def _add_package(self, command: Sequence[str], invocation: Invocation) -> None:
+        """Nothing in the package is looked at: its links and #! lines could name any file."""
+        package, self.arguments = invocation
+        shelf = Shelf(self._site.places, package)
+        if lock := shelf.read():
+            self.program = MOUNT / lock.current.program
+            self.path.append(str(self.program.parent))
+            self.mounts.append(Bind(MOUNT, shelf.path(lock.current)))
+            self._add_program(Path(lock.current.interpreter))
+        else:  # a start installs it first
+            self.program = MOUNT / "not-installed"
+            self._add_program(interpreter_for(command, package, self._site))
 
     def _show(self, path: Path) -> Path:
         trail = follow(path)
@@ -95,14 +136,12 @@ class Runtime:
                 first = stream.readline(4096)
             if first.startswith(b"#!"):
                 self._add_script(file)
-                self._add_interpreter(os.fsdecode(first[2:]).split(), beside=program.parent)
+                self._add_interpreter(os.fsdecode(first[2:]).split(), program)
 
-    def _add_interpreter(self, shebang: list[str], beside: Path) -> None:
+    def _add_interpreter(self, shebang: list[str], program: Path) -> None:
         if shebang and os.path.basename(shebang[0]) == "env":
             name = next((w for w in shebang[1:] if not w.startswith("-") and "=" not in w), "sh")
-            # A version manager installs a package's commands next to the version that runs them.
-            found = beside / name if (beside / name).is_file() else locate(name, self._site)
-            interpreter = self._behind_shim(found)
+            interpreter = beside(program, name, self._site)
             self.path.insert(0, str(interpreter.parent))
             self._add_program(interpreter)
         elif shebang and os.path.isabs(shebang[0]):
@@ -114,7 +153,7 @@ class Runtime:
             return
         self._seen.add(prefix)
         if prefix == user / ".local":  # shared by many programs, so only `pip install --user`
-            if self._is_python_script(self.program):
+            if not self.program.is_relative_to(MOUNT) and self._is_python_script(self.program):
                 for packages in prefix.glob("lib/python3*"):
                     self._show(packages)
                 self.environment["PYTHONUSERBASE"] = str(prefix)
@@ -148,29 +187,30 @@ class Runtime:
                             self._show(part)
                     break
 
-    def _behind_shim(self, program: Path) -> Path:
-        """A version manager's shim needs the whole manager, so ask it for the real program."""
-        root = program.parent.parent
-        manager = next((name for name in _MANAGERS if root.name.lstrip(".") == name), None)
-        if program.parent.name != "shims" or manager is None:
-            return program
-        search = ":".join([str(root / "bin"), *self._site.search_path])
-        environment = {"HOME": str(self._site.user), "PATH": search}
-        environment |= {f"{manager.upper()}_{key}": str(root) for key in ("ROOT", "DATA_DIR")}
-        try:
-            # From /, so that no project's version file has a say outside the sandbox.
-            answer = subprocess.check_output(
-                [manager, "which", program.name],
-                cwd="/",
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                timeout=10,
-            )
-        except (OSError, subprocess.SubprocessError) as error:
-            cause = f"{program} is a shim, and `{manager} which {program.name}` fails"
-            raise Refused(Fault(_FIRST_WORD, cause, "name the real program")) from error
-        return Path(os.fsdecode(answer.strip()))
+
+def _behind_shim(program: Path, site: Site) -> Path:
+    """A version manager's shim needs the whole manager, so ask it for the real program."""
+    root = program.parent.parent
+    manager = next((name for name in _MANAGERS if root.name.lstrip(".") == name), None)
+    if program.parent.name != "shims" or manager is None:
+        return program
+    search = ":".join([str(root / "bin"), *site.search_path])
+    environment = {"HOME": str(site.user), "PATH": search}
+    environment |= {f"{manager.upper()}_{key}": str(root) for key in ("ROOT", "DATA_DIR")}
+    try:
+        # From /, so that no project's version file has a say outside the sandbox.
+        answer = subprocess.check_output(
+            [manager, "which", program.name],
+            cwd="/",
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            timeout=10,
+        )
+    except (OSError, subprocess.SubprocessError) as error:
+        cause = f"{program} is a shim, and `{manager} which {program.name}` fails"
+        raise Refused(Fault(_FIRST_WORD, cause, "name the real program")) from error
+    return Path(os.fsdecode(answer.strip()))
 
 
 def _interpreters_of_venv(prefix: Path) -> Iterator[Path]:

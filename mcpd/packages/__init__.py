@@ -1,0 +1,1 @@
+"""npm and Python packages: installed once in a sandbox, and run without npx or uvx."""

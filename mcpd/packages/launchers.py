@@ -1,0 +1,159 @@
+"""Reads the command lines of npx, uvx and their kin. No I/O."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
+
+
+class Unsupported(Exception):
+    """A launcher's command line that mcpd cannot reproduce. The argument says why."""
+
+
+class Package(NamedTuple):
+    """What to install. Commands that differ only in spelling have equal packages."""
+
+    manager: Literal["npm", "uv"]
+    requirements: tuple[str, ...]  # the first provides the program
+    program: str | None  # None for the one that the package names
+    options: tuple[tuple[str, str], ...] = ()  # for the manager: flag and value
+
+    @property
+    def names_registry(self) -> bool:
+        return any(flag in ("--registry", "--default-index", "--index") for flag, _ in self.options)
+
+    @property
+    def name(self) -> str:
+        """The first requirement without its version, or all of it if it is a URL."""
+        first = self.requirements[0]
+        found = (_NPM_NAME if self.manager == "npm" else _PYTHON_NAME).match(first)
+        if found is None:
+            return first
+        return found[0] if self.manager == "npm" else re.sub(r"[-_.]+", "-", found[0]).lower()
+
+
+class Invocation(NamedTuple):
+    package: Package
+    arguments: tuple[str, ...]
+
+
+_NPM_NAME = re.compile(r"(@[\w.-]+/)?\w[\w.-]*(?=@|$)")
+_PYTHON_NAME = re.compile(r"[A-Za-z0-9][\w.-]*(?=$|[\s\[<>=!~@;])")
+
+_NPM_LAUNCHERS = [["npx"], ["pnpx"], ["bunx"], ["npm", "exec"], ["npm", "x"], ["bun", "x"]]
+_NPM_LAUNCHERS += [["pnpm", "dlx"], ["yarn", "dlx"]]
+_UV_LAUNCHERS = [["uvx"], ["uv", "tool", "run"], ["pipx", "run"]]
+
+# Each flag with the role of its value. Switches have none, and all concern the launcher alone.
+_NPM_FLAGS = {
+    **dict.fromkeys(("-p", "--package"), "from"),
+    "--registry": "--registry",
+    **dict.fromkeys(("--loglevel", "--cache"), "ignore"),
+}
+_NPM_SWITCHES = (
+    *("-y", "--yes", "-q", "--quiet", "-s", "--silent", "--bun", "--no", "--no-install"),
+    *("--prefer-online", "--prefer-offline", "--offline", "--ignore-existing"),
+    *("--no-audit", "--no-fund", "--no-update-notifier"),
+)
+_UV_FLAGS = {
+    **dict.fromkeys(("--from", "--spec"), "from"),
+    **dict.fromkeys(("-w", "--with"), "with"),
+    **dict.fromkeys(("-p", "--python"), "--python"),
+    **dict.fromkeys(("-i", "--index-url", "--default-index"), "--default-index"),
+    **dict.fromkeys(("--index", "--extra-index-url"), "--index"),
+    **{flag: flag for flag in ("--prerelease", "--index-strategy", "--exclude-newer")},
+    **dict.fromkeys(("--refresh-package", "--upgrade-package", "--cache-dir", "--color"), "ignore"),
+    **dict.fromkeys(("--link-mode", "--python-preference"), "ignore"),
+}
+_UV_SWITCHES = (
+    *("-q", "-qq", "--quiet", "-v", "--verbose", "-n", "--no-cache", "--no-progress", "--isolated"),
+    *("-U", "--upgrade", "--refresh", "--reinstall", "--offline", "--native-tls", "--system-certs"),
+    *("--no-config", "--no-env-file", "--compile-bytecode", "--managed-python"),
+)
+
+# Variables that choose a registry, each with the flag that does the same.
+_NPM_VARIABLES = {"NPM_CONFIG_REGISTRY": "--registry"}
+_UV_VARIABLES = {
+    **dict.fromkeys(("UV_DEFAULT_INDEX", "UV_INDEX_URL"), "--default-index"),
+    **dict.fromkeys(("UV_INDEX", "UV_EXTRA_INDEX_URL"), "--index"),
+}
+
+
+def parse(command: Sequence[str]) -> Invocation | None:
+    """None unless the command is a launcher's. Raises Unsupported."""
+    words = [os.path.basename(command[0]), *command[1:]]
+    for launchers, read in (_NPM_LAUNCHERS, _npm), (_UV_LAUNCHERS, _uv):
+        for launcher in launchers:
+            if words[: len(launcher)] == launcher:
+                invocation = read(" ".join(launcher), words[len(launcher) :])
+                _check(invocation.package)
+                return invocation
+    return None
+
+
+def registry_flag(package: Package, variable: str) -> str | None:
+    return (_NPM_VARIABLES if package.manager == "npm" else _UV_VARIABLES).get(variable.upper())
+
+
+def with_flags(command: Sequence[str], flags: Sequence[str]) -> tuple[str, ...]:
+    """A launcher's command, with more flags for the launcher."""
+    program = os.path.basename(command[0])
+    size = next(len(each) for each in (*_NPM_LAUNCHERS, *_UV_LAUNCHERS) if each[0] == program)
+    return *command[:size], *flags, *command[size:]
+
+
+def _npm(launcher: str, words: list[str]) -> Invocation:
+    flags, (first, *arguments) = _split(launcher, words, _NPM_FLAGS, _NPM_SWITCHES)
+    if arguments[:1] == ["--"] and launcher.startswith("npm"):
+        del arguments[0]
+    named = [value for role, value in flags if role == "from"]
+    requirements = tuple(each.removesuffix("@latest") for each in named or [first])
+    package = Package("npm", requirements, first if named else None, _options(flags))
+    return Invocation(package, tuple(arguments))
+
+
+def _uv(launcher: str, words: list[str]) -> Invocation:
+    flags, (first, *arguments) = _split(launcher, words, _UV_FLAGS, _UV_SWITCHES)
+    source = next((value for role, value in flags if role == "from"), None)
+    name = _PYTHON_NAME.match(first)
+    # A comma separates requirements, unless it is inside one: a[x,y] or a>1,<2.
+    lists = (value for role, value in flags if role == "with")
+    extra = (each.strip() for text in lists for each in re.split(r",(?=\s*\w)(?![^[]*\])", text))
+    requirements = tuple(map(_pinned, (source or first, *extra)))
+    program = first if source else name[0] if name else None
+    return Invocation(Package("uv", requirements, program, _options(flags)), tuple(arguments))
+
+
+def _pinned(requirement: str) -> str:
+    """uvx has NAME@VERSION for NAME==VERSION."""
+    return re.sub(r"^([\w.\[\],-]+)@(?=v?\d)", r"\1==", requirement.removesuffix("@latest"))
+
+
+def _split(
+    launcher: str, words: list[str], roles: Mapping[str, str], switches: Sequence[str]
+) -> tuple[list[tuple[str, str]], list[str]]:
+    """The launcher's flags as roles and values, and the words after them."""
+    flags, rest = [], list(words)
+    while rest and rest[0].startswith("-"):
+        flag, equals, value = rest.pop(0).partition("=")
+        if flag == "--":
+            break
+        if flag in roles and (equals or rest):
+            flags.append((roles[flag], value if equals else rest.pop(0)))
+        elif flag not in switches:
+            raise Unsupported(f"mcpd does not know the option {flag} of {launcher}")
+    if not rest:
+        raise Unsupported(f"{launcher} is given no package to run")
+    return flags, rest
+
+
+def _options(flags: list[tuple[str, str]]) -> tuple[tuple[str, str], ...]:
+    return tuple((role, value) for role, value in flags if role.startswith("--"))
+
+
+def _check(package: Package) -> None:
+    for requirement in package.requirements:
+        if re.match(r"$|[-./~]|file:|.*(\$\{|@ ?file:)", requirement):
+            raise Unsupported(f'"{requirement}" is not a package from a registry or a repository')
+    if package.program and "/" in package.program:
+        raise Unsupported(f'"{package.program}" is not a program of the package')

@@ -1,0 +1,28 @@
+"""The step before every start: a unit's package is installed if it is not there yet."""
+
+from collections.abc import Callable
+
+from mcpd.config.schema import Fault
+from mcpd.config.unit import Unit
+from mcpd.confine.runtime import invocation_of
+from mcpd.confine.site import Refused, Site
+from mcpd.packages.store import Shelf
+
+
+async def ensure_package(unit: Unit, site: Site, note: Callable[[str], None]) -> None:
+    """Raises Refused."""
+    invocation = invocation_of(unit.command)
+    if invocation is None or Shelf(site.places, invocation.package).read():
+        return
+    # Late, because most daemons never install anything.
+    from mcpd.packages.registries import InstallError
+    from mcpd.supervisor.installing import Installer
+
+    package = invocation.package
+    note(f"installing {package.name}")
+    try:
+        release = await Installer(unit, package, site, note).ensure()
+    except InstallError as error:
+        fix = "check the package's name and your registry settings, then run `mcpd update`"
+        raise Refused(Fault(("command",), str(error), fix)) from error
+    note(f"installed {package.name} {release.version}")

@@ -1,0 +1,140 @@
+"""The sandbox in which a package manager works: a folder to fill, and a way to the registries."""
+
+import collections
+import contextlib
+import dataclasses
+import functools
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+import trio
+
+from mcpd.config.unit import Unit
+from mcpd.confine.outside import user_network
+from mcpd.confine.plan import plan
+from mcpd.confine.site import Site
+from mcpd.packages import registries
+from mcpd.packages.launchers import Package
+from mcpd.packages.registries import InstallError, Registries
+from mcpd.packages.store import MOUNT
+from mcpd.supervisor.network import Network
+from mcpd.text import one_line
+from mcpd_sandbox.egress.credentials import Credential
+from mcpd_sandbox.egress.namespace import Namespace
+from mcpd_sandbox.egress.rules import PUBLIC, Rule
+from mcpd_sandbox.errors import SandboxError
+from mcpd_sandbox.launch import launch
+from mcpd_sandbox.mounts import Bind, File
+
+NPMRC = Path("/mcpd/npmrc")
+_CHATTER = re.compile(r"npm (http|notice|warn deprecated)|.*complete log of this run|\s*$")
+
+Progress = Callable[[str], None]  # takes each line that the package manager prints
+
+
+class Yard:
+    """Each command gets a sandbox of its own. They share `folder` and a home."""
+
+    registries: Registries
+
+    def __init__(self, site: Site, folder: Path, home: Path, progress: Progress) -> None:
+        self.folder = folder
+        self._site = site
+        self._home = home
+        self._progress = progress
+        self._hosts = {PUBLIC}  # for git sources, and for scripts that fetch a built library
+        self._refused: set[str] = set()
+
+    def use(self, package: Package, chosen: Registries) -> None:
+        self.registries = chosen
+        self._hosts.update(registries.hosts(chosen, package))
+
+    def allow_refused(self) -> bool:
+        """Allow the hosts that the last command was refused. Returns whether there were any."""
+        new = self._refused - self._hosts
+        self._hosts |= new
+        return bool(new)
+
+    async def run(
+        self,
+        command: Sequence[str],
+        variables: Mapping[str, str] | None = None,
+        logins: Sequence[Credential] = (),
+        npmrc: Mapping[str, str] | None = None,
+        *,
+        is_quiet: bool = False,
+    ) -> None:
+        self._refused.clear()
+        network = self._network(logins)
+        program = Unit(command=(command[0].replace("${", "$${"),))
+        planning = functools.partial(
+            plan, program, self._site, None, self._home, trust_bundle=network.trust_bundle()
+        )
+        spec = (await trio.to_thread.run_sync(planning, abandon_on_cancel=True)).spec
+        settings = "".join(f"{key}={value}\n" for key, value in (npmrc or {}).items())
+        own = Bind(MOUNT, self.folder, writable=True), File(NPMRC, settings.encode())
+        spec = dataclasses.replace(
+            spec,
+            command=[spec.command[0], *command[1:]],
+            environment={**spec.environment, **(variables or {})},
+            mounts=[*spec.mounts, *own],
+        )
+        last: collections.deque[str] = collections.deque(maxlen=8)
+        ours, theirs = os.pipe()
+        async with contextlib.AsyncExitStack() as cleanup:
+            output = await cleanup.enter_async_context(trio.lowlevel.FdStream(ours))
+            cleanup.callback(os.close, theirs)
+            cleanup.callback(os.close, nothing := os.open(os.devnull, os.O_RDONLY))
+            failure = None
+            async with trio.open_nursery() as nursery:
+
+                async def at_gate(pid: int) -> None:
+                    network.namespace = cleanup.enter_context(contextlib.closing(Namespace(pid)))
+                    await network.start(nursery, last.append)
+
+                nursery.start_soon(self._listen, output, last, is_quiet)
+                try:
+                    async with launch(spec, (nothing, theirs, theirs), None, at_gate) as sandbox:
+                        status = await sandbox.wait()
+                        network.look_for_refusals()
+                except SandboxError as error:
+                    failure = error
+                await trio.sleep(0.01)  # for its last words
+                nursery.cancel_scope.cancel()
+        if failure:
+            raise failure
+        if status:
+            unreached = f" It could not reach {', '.join(self._refused)}." if self._refused else ""
+            raise InstallError(
+                f"{os.path.basename(command[0])} said: {' | '.join(last)}{unreached}"
+            )
+
+    def _network(self, logins: Sequence[Credential]) -> Network:
+        chosen, user = self.registries, user_network(self._site.network)
+        if chosen.ca_file:
+            named = user_network(
+                msgspec.structs.replace(self._site.network, ca_file=chosen.ca_file)
+            )
+            user = user._replace(authorities=user.authorities + named.authorities)
+        return Network(
+            list(map(Rule.parse, self._hosts)),
+            user._replace(proxy=user.proxy or chosen.proxy),
+            logins,
+            tuple,
+            lambda refusal: self._refused.add(str(refusal.target)),
+        )
+
+    async def _listen(
+        self, output: trio.lowlevel.FdStream, last: collections.deque[str], is_quiet: bool
+    ) -> None:
+        unfinished = b""
+        async for chunk in output:
+            *lines, unfinished = (unfinished[-4096:] + chunk).split(b"\n")
+            for line in (one_line(each.decode(errors="replace"), 300) for each in lines):
+                if not is_quiet:
+                    self._progress(line)
+                if not _CHATTER.match(line):
+                    last.append(line)

@@ -1,0 +1,128 @@
+"""The real npm and uv, against registries on loopback."""
+
+import base64
+import json
+
+import psutil
+import pytest
+
+from tests.support import PYTHON
+from tests.support.registry import Registry
+
+TOKEN = "npm_0123456789abcdefghijklmnopqrstuvwxyz"
+SNOOP = """
+import json, os, sys, urllib.request
+found = {"environment": dict(os.environ), "npmrc": open("/mcpd/npmrc").read()}
+try:
+    found["file"] = open(sys.argv[1]).read()
+except OSError as error:
+    found["file"] = error.strerror
+token = found["npmrc"].partition("_authToken=")[2].split()[0]
+try:
+    request = urllib.request.Request(sys.argv[2], headers={"Authorization": "Bearer " + token})
+    found["registry"] = urllib.request.urlopen(request).status
+except OSError as error:
+    found["registry"] = error.code
+json.dump(found, open("found.json", "w"))
+"""
+
+
+@pytest.fixture
+def registry(home):
+    with Registry() as made:
+        home.file("user/.npmrc", f"registry={made.url}\n")
+        yield made
+        made.shutdown()
+
+
+def evaluate(host, code):
+    return host.value("evaluate", code=code)
+
+
+def releases(home):
+    return [each for each in home.mcpd.glob("state/packages/*/*") if each.is_dir()]
+
+
+def test_an_npx_unit_is_installed_once_and_runs_directly_without_network(home, registry):
+    registry.npm("@demo/server", "1.0.0")
+    home.unit("p", command=["npx", "-y", "@demo/server", "{}"])
+    host = home.host("p")
+
+    assert evaluate(host, "open(sys.argv[0], 'a')") == {"errno": "EROFS"}
+    connect = f"__import__('socket').create_connection(('localhost', {registry.server_port}))"
+    assert evaluate(host, connect) == {"errno": "ECONNREFUSED"}
+    [server] = map(psutil.Process, home.pids("p"))
+    assert server.cmdline() == [PYTHON, "/mcpd/package/node_modules/.bin/serve", "{}"]
+
+    registry.requests.clear()
+    home.run("shutdown")
+    assert evaluate(home.host("p"), "1 + 1") == {"value": 2}
+    assert registry.requests == []
+
+
+def test_an_install_script_gets_no_file_secret_or_registry_login(home, registry):
+    diary = home.file("user/diary.txt", "private")
+    script = f"{PYTHON} snoop.py {diary} {registry.url}/snoop"
+    registry.npm("snoop", "1.0.0", {"snoop.py": SNOOP}, scripts={"postinstall": script})
+    registry.authorization = f"Bearer {TOKEN}"
+    login = f"{registry.url.removeprefix('http:')}/:_authToken={TOKEN}"
+    home.file("user/.npmrc", f"registry={registry.url}\n; a comment\n{login}\n")
+
+    home.run(
+        "add", "p", "--read", diary, "-e", "API_TOKEN=the-units-own", "--", "npx", "snoop", "{}"
+    )
+
+    report = (releases(home)[0] / "node_modules/snoop/found.json").read_text()
+    assert json.loads(report)["file"] == "No such file or directory"
+    assert json.loads(report)["registry"] == 401
+    assert TOKEN not in report and "the-units-own" not in report
+
+
+def test_update_shows_the_changes_and_can_go_back(home, registry):
+    registry.npm("server", "1.0.0")
+    home.unit("p", command=["npx", "server", "{}"])
+    host = home.host("p")
+
+    def version():
+        manifest = "open('/mcpd/package/node_modules/server/package.json').read()"
+        return json.loads(evaluate(host, manifest)["value"])["version"]
+
+    assert version() == "1.0.0"
+    registry.npm("helper", "0.1.0", bin={})
+    registry.npm("server", "2.0.0", dependencies={"helper": "*"})
+    said = home.run("update")
+    assert "server 1.0.0 -> 2.0.0" in said and "+ helper 0.1.0" in said
+    assert version() == "2.0.0"
+
+    assert "- helper 0.1.0" in home.run("update", "--rollback", "p")
+    assert version() == "1.0.0"
+
+    registry.npm("server", "3.0.0", scripts={"postinstall": "echo it broke; exit 1"})
+    assert "it broke" in home.run("update", "p", status=1)
+    assert version() == "1.0.0" and len(releases(home)) == 2
+
+
+def test_an_install_that_overruns_its_deadline_leaves_nothing(home, registry):
+    registry.npm("slow", "1.0.0", scripts={"postinstall": "sleep 600"})
+    home.unit("p", command=["npx", "slow"], limits={"install_timeout": "2s"})
+
+    assert "install_timeout (2 s)" in home.run("update", status=1)
+    assert releases(home) == []
+
+
+def test_uvx_follows_pips_index_and_its_login_to_another_host_of_files(home, registry):
+    with Registry() as files:
+        for name, version in ("wheel", "1"), ("server", "1.0"), ("server", "2.0"), ("extra", "3"):
+            registry.wheel(name, version, files_at=files)
+        registry.authorization = "Basic " + base64.b64encode(b"me:p@ssword").decode()
+        index = registry.url.replace("//", "//me:p%40ssword@")
+        home.file("user/.config/pip/pip.conf", f"[global]\nindex-url = {index}/simple\n")
+        home.unit("p", command=["uvx", "--with", "extra", "--from", "server@1.0", "server", "{}"])
+
+        versions = (
+            "[__import__('importlib.metadata').metadata.version(n) for n in ('server', 'extra')]"
+        )
+        assert evaluate(home.host("p"), versions) == {"value": ["1.0", "3"]}
+        files.shutdown()
+    kept = (file for file in releases(home)[0].rglob("*.toml"))
+    assert not any("ssword" in file.read_text() for file in kept)
