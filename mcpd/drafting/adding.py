@@ -1,0 +1,128 @@
+"""Drafts the unit that `mcpd add` is asked for."""
+
+import difflib
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from mcpd.config.references import WORKSPACE
+from mcpd.confine.paths import holder
+from mcpd.drafting import clues, fitting
+from mcpd.drafting.draft import Draft, Questions
+from mcpd.drafting.inferring import blank_for, infer
+from mcpd.drafting.launch import Launch, Origin, Unsuitable, literal, plain
+from mcpd.drafting.ready import Ready, ready_units
+
+_PROJECT_SIGNS = ("pyproject.toml", "package.json", "requirements.txt")
+
+
+class Wishes(NamedTuple):
+    """What the user said on the command line."""
+
+    read: Sequence[str]
+    write: Sequence[str]
+    hosts: Sequence[str]
+    env: Mapping[str, str]
+    dev: bool
+
+
+def from_command(
+    command: Sequence[str], wishes: Wishes, origin: Origin, questions: Questions
+) -> Draft:
+    """Raises Unsuitable."""
+    env = {name: _template(value) for name, value in wishes.env.items()}
+    launch = plain(Launch(tuple(map(_template, command)), env), origin)
+    draft = blank_for(launch)
+    _grant(draft, wishes)
+    infer(draft, launch, origin, questions, os.environ)
+    if wishes.dev:
+        source = literal(str(_source_folder(launch, origin)))
+        draft.keys["watch"] = [source]
+        draft.keys.setdefault("cwd", source)
+        draft.grant("read", source)
+    return draft
+
+
+def from_ready(name: str, wishes: Wishes, origin: Origin, questions: Questions) -> Draft:
+    """Raises Unsuitable."""
+    if name not in ready_units():
+        near = difflib.get_close_matches(name, ready_units(), n=1)
+        hint = f'did you mean "{near[0]}"?' if near else "give its command after --"
+        raise Unsuitable(f'there is no ready unit "{name}" (`mcpd add` lists them); {hint}')
+    ready = ready_units()[name]
+    draft = Draft(ready.document(), ready)
+    if ready.hints.prefer and (program := shutil.which(ready.hints.prefer[0])):
+        draft.keys["command"] = [literal(os.path.abspath(program)), *ready.hints.prefer[1:]]
+    _grant(draft, wishes)
+    if ready.hints.folders:
+        _ask_for_folders(draft, ready, questions)
+    _ask_for_values(draft, ready, wishes.env, questions)
+    fitting.fit(draft, origin, questions)
+    return draft
+
+
+def _ask_for_folders(draft: Draft, ready: Ready, questions: Questions) -> None:
+    if not draft.paths:
+        answer = questions.text(f"Which folder? {WORKSPACE} is each host's project", WORKSPACE)
+        draft.grant(ready.hints.paths, _absolute(answer))
+    if ready.hints.folders == "arguments":
+        draft.keys["command"].extend(draft.paths)
+    elif len(draft.paths) == 1:
+        draft.keys["command"].extend([ready.hints.folders, *draft.paths])
+
+
+def _ask_for_values(
+    draft: Draft, ready: Ready, given: Mapping[str, str], questions: Questions
+) -> None:
+    blanks = [name for name, value in draft.keys.get("env", {}).items() if not value]
+    secrets = list(draft.keys.get("secrets", ()))
+    values = dict(given)
+    for name in [name for name in (*blanks, *secrets) if name not in given]:
+        is_optional = name in ready.hints.optional
+        ask = questions.secret if name in secrets else questions.text
+        if os.environ.get(name):
+            draft.notes.append(f"{name} is taken from your environment")
+        if value := os.environ.get(name) or ask(f"{name} (optional)" if is_optional else name):
+            values[name] = value
+        elif not is_optional:
+            raise Unsuitable(f"it needs {name}; type it at the prompt, or export it first")
+    for name, value in values.items():
+        if name in secrets or (name not in blanks and clues.is_secret(name, value)):
+            draft.keep_secret(name, value)
+        else:
+            draft.table("env")[name] = _template(value)
+        if host := clues.host_in(value):
+            draft.extend("network", "allow", host)
+    draft.drop_unset_secrets()
+
+
+def _grant(draft: Draft, wishes: Wishes) -> None:
+    for path in wishes.read:
+        draft.grant("read", _absolute(path))
+    for path in wishes.write:
+        draft.grant("write", _absolute(path))
+    if wishes.hosts:
+        draft.extend("network", "allow", *wishes.hosts)
+
+
+def _source_folder(launch: Launch, origin: Origin) -> Path:
+    """The project that the command runs: its script's, or else the one that it starts in."""
+    named = filter(None, map(origin.path, launch.command[1:]))
+    script = next((path for path in named if path.is_file()), None)
+    start = origin.path(launch.cwd or "") or (script.parent if script else origin.folder)
+    folders = [f for f in (start, *start.parents) if not holder(origin.user, [f])] if start else []
+    if not folders:
+        raise Unsuitable("--dev would grant your whole home; give the server a folder of its own")
+    return next((f for f in folders if any((f / n).exists() for n in _PROJECT_SIGNS)), folders[0])
+
+
+def _template(word: str) -> str:
+    return WORKSPACE.join(map(literal, word.split(WORKSPACE)))
+
+
+def _absolute(path: str) -> str:
+    return _template(
+        path if path.startswith(WORKSPACE) else os.path.abspath(os.path.expanduser(path))
+    )

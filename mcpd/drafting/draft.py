@@ -1,0 +1,65 @@
+"""A unit that is not written yet, and the questions that go into one."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import tomlkit
+
+from mcpd.drafting.ready import Ready
+
+
+class Questions:
+    """Asks nobody: every answer is the default."""
+
+    def about(self, server: str) -> "Questions":
+        return self
+
+    def confirm(self, question: str) -> bool:
+        return False
+
+    def text(self, question: str, default: str = "") -> str:
+        return default
+
+    def secret(self, question: str) -> str:
+        return ""
+
+
+@dataclass
+class Draft:
+    keys: Any = field(default_factory=tomlkit.document)
+    ready: Ready | None = None
+    secrets: dict[str, str] = field(default_factory=dict)  # their values, for the secret store
+    notes: list[str] = field(default_factory=list)  # what the user should know
+    data: dict[str, Path] = field(default_factory=dict)  # files to copy into its home, by name
+
+    def table(self, name: str) -> Any:
+        return self.keys.setdefault(name, tomlkit.table(is_super_table=name == "secrets"))
+
+    def listed(self, table: str, key: str) -> list[str]:
+        return [str(each) for each in self.keys.get(table, {}).get(key, ())]
+
+    def extend(self, table: str, key: str, *values: str) -> None:
+        self.table(table)[key] = list(dict.fromkeys([*self.listed(table, key), *values]))
+
+    def grant(self, access: Literal["read", "write"], path: str) -> None:
+        if access == "write" and path in self.listed("files", "read"):
+            self.keys["files"]["read"].remove(path)
+        if path not in self.listed("files", "write"):
+            self.extend("files", access, path)
+
+    def keep_secret(self, name: str, value: str) -> None:
+        self.table("secrets").setdefault(name, tomlkit.table())
+        self.secrets[name] = value
+
+    def drop_unset_secrets(self) -> None:
+        for name in self.keys.get("secrets", {}).keys() - self.secrets.keys():
+            del self.keys["secrets"][name]
+
+    @property
+    def paths(self) -> list[str]:
+        return self.listed("files", "read") + self.listed("files", "write")
+
+    @property
+    def text(self) -> str:
+        return tomlkit.dumps(self.keys).rstrip() + "\n"

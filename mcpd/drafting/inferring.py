@@ -1,0 +1,126 @@
+"""Drafts a unit from a command: what its arguments and environment show that it needs."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from mcpd.config.references import WORKSPACE, expand, references
+from mcpd.confine import known
+from mcpd.confine.paths import holder, real
+from mcpd.confine.runtime import script_of
+from mcpd.drafting import clues, fitting
+from mcpd.drafting.draft import Draft, Questions
+from mcpd.drafting.launch import Launch, Origin, Unsuitable, option_and_value
+from mcpd.drafting.ready import recognise
+
+_NEEDS_NO_GRANT = (*known.SYSTEM, *known.RESERVED, *known.ETC)
+
+
+def blank_for(launch: Launch) -> Draft:
+    """The ready unit if the server is a known one, or else nothing."""
+    ready = recognise(launch)
+    return Draft(ready.document(), ready) if ready else Draft()
+
+
+def infer(
+    draft: Draft, launch: Launch, origin: Origin, questions: Questions, inherited: Mapping[str, str]
+) -> None:
+    """Fill `draft` in. `launch` is plain, and its host passes it `inherited`. Raises Unsuitable."""
+    start = launch.first_argument
+    if any(re.search(r"https?://[^/]+@", word) for word in launch.command[:start]):
+        raise Unsuitable("its package's URL holds a login; move that to npm's or uv's settings")
+    launch = fitting.adopt_data(draft, launch, origin)
+    reader = _Reader(draft, origin, questions, script_of(launch.command))
+
+    command = list(launch.command[:start])
+    for before, word in zip(launch.command[start - 1 :], launch.command[start:], strict=False):
+        option, value = option_and_value(word)
+        label = option or (before if re.fullmatch(r"--[\w-]+", before) else "")
+        command.append(option + reader.argument(label, value))
+    draft.keys["command"] = command
+    for name, value in launch.env.items():
+        reader.variable(name, value)
+    for host in clues.paired_hosts(launch.env):
+        reader.allow(host)
+    if launch.cwd and not draft.ready:
+        draft.keys["cwd"] = launch.cwd
+        draft.grant("read", launch.cwd)
+    for name in draft.keys.get("secrets", {}).keys() & inherited.keys() - draft.secrets.keys():
+        draft.keep_secret(name, inherited[name])
+    draft.drop_unset_secrets()
+    reader.bind_secrets()
+    fitting.fit(draft, origin, questions)
+
+
+class _Reader:
+    def __init__(
+        self, draft: Draft, origin: Origin, questions: Questions, script: Path | None
+    ) -> None:
+        self._draft = draft
+        self._origin = origin
+        self._questions = questions
+        self._script = script
+        self._declared = list(draft.keys.get("secrets", ()))
+        self._hosts: list[str] = []
+
+    def argument(self, option: str, value: str) -> str:
+        """What stands for `value` in the unit's command."""
+        if value.startswith("-") or not self._holds_secret(option, value):
+            return value
+        name = clues.variable_name(option) or ("DATABASE_URL" if "://" in value else "ARGUMENT")
+        name = next((each for each in self._declared if each.endswith(name)), name)
+        while name in self._draft.secrets:
+            name += "_2"
+        self._draft.keep_secret(name, self._expanded(value))
+        return f"${{secret:{name}}}"
+
+    def variable(self, name: str, value: str) -> None:
+        if self._holds_secret(name, value) or (name in self._declared and value):
+            self._draft.keys.get("env", {}).pop(name, None)  # a ready unit's value would win
+            self._draft.keep_secret(name, self._expanded(value))
+        else:
+            self._draft.table("env")[name] = value
+
+    def allow(self, host: str) -> None:
+        self._hosts.append(host)
+        self._draft.extend("network", "allow", host)
+
+    def bind_secrets(self) -> None:
+        """A known server that is pointed at a host of the user's own sends its key there."""
+        for secret in self._draft.keys.get("secrets", {}).values():
+            if "hosts" in secret and self._hosts:
+                secret["hosts"] = list(dict.fromkeys([*secret["hosts"], *self._hosts]))
+
+    def _holds_secret(self, label: str, value: str) -> bool:
+        """Also grants whatever the value names."""
+        if host := clues.host_in(value):
+            self.allow(host)
+        is_path = self._grant(value)
+        return not is_path and not references(value) and clues.is_secret(label, value)
+
+    def _expanded(self, value: str) -> str:
+        return value if value.startswith("~") else expand(value, self._origin.user, None)
+
+    def _grant(self, value: str) -> bool:
+        """Returns whether the value is a path."""
+        draft, path = self._draft, self._origin.path(value)
+        if not value.startswith(WORKSPACE):
+            if path is None or not os.path.isdir(path.parent):
+                return False
+            if holder(real(path), _NEEDS_NO_GRANT):
+                return True
+            if not os.path.exists(path):
+                if is_likely := path.parent != Path("/"):
+                    draft.notes.append(f"{path} does not exist, so it is not granted")
+                return is_likely
+        if value in draft.paths:
+            return True
+        if draft.ready:
+            draft.grant(draft.ready.hints.paths, value)
+        elif path == self._script or re.search(r"\.(py|[cm]?[jt]s|jar)$", value):
+            draft.grant("read", value)
+        else:
+            may_write = self._questions.confirm(f"may it write to {value}?")
+            draft.grant("write" if may_write else "read", value)
+        return True
