@@ -1,0 +1,1 @@
+"""Hosts' configuration files: reading their servers, moving those to mcpd, and moving them back."""

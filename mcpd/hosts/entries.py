@@ -1,0 +1,208 @@
+"""Turns any host's entry into one description of a server, and writes mcpd's own entries."""
+
+import io
+import json
+import os
+import re
+import shlex
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import dotenv
+
+from mcpd.config.references import WORKSPACE
+from mcpd.drafting.launch import Launch, Unsuitable, literal
+from mcpd.hosts.file import Table
+from mcpd.hosts.scopes import Found, Scope
+from mcpd.shim import parse_plainly
+
+# How a server is started. A unit takes all of these over.
+LAUNCH_KEYS = ("command", "args", "env", "environment", "env_vars", "envFile", "cwd")
+_ALLOW_KEYS = ("enabled_tools", "includeTools")
+_DENY_KEYS = ("disabled_tools", "excludeTools", "disabledTools")
+_INERT_KEYS = ("type", "transport", "source", "enabled", "disabled", "description")
+_REMOTE_KEYS = ("url", "httpUrl", "serverUrl")
+
+
+class Filter(NamedTuple):
+    allow: tuple[str, ...] | None
+    deny: tuple[str, ...]
+
+
+class Surroundings(NamedTuple):
+    user: Path
+    environment: Mapping[str, str]
+    ask: Callable[[str], str | None]  # for a value that the host would prompt for
+
+
+def outside(found: Found) -> Iterator[tuple[Scope, str, object]]:
+    """The entries that do not lead to mcpd."""
+    for scope, table in found.scopes.items():
+        for name, entry in table.items():
+            is_remark = name.startswith(("//", "_", "$")) and not isinstance(entry, dict)
+            if not (is_remark or (isinstance(entry, dict) and runs_mcpd(entry))):
+                yield scope, name, entry
+
+
+def is_off(entry: Table) -> bool:
+    return entry.get("enabled") in (False, "false") or entry.get("disabled") in (True, "true")
+
+
+def is_remote(entry: Table) -> bool:
+    return "command" not in entry and any(key in entry for key in _REMOTE_KEYS)
+
+
+def runs_mcpd(entry: Table) -> bool:
+    return _view(entry) is not None
+
+
+def offers_every_unit(entry: Table) -> bool:
+    view = _view(entry)
+    return view is not None and not (view["unit"] or view["profile"])
+
+
+def _view(entry: Table) -> dict[str, str | None] | None:
+    try:
+        program, *words = _words(entry)
+    except Unsuitable:
+        return None
+    if os.path.basename(program) != "mcpd":
+        return None
+    return parse_plainly([part for word in words for part in word.split("=", 1)])
+
+
+def own_settings(entry: Table) -> list[str]:
+    """Keys by which the host treats this one server specially, such as `trust` or a timeout."""
+    handled = (*LAUNCH_KEYS, *_ALLOW_KEYS, *_DENY_KEYS, *_INERT_KEYS)
+    return [key for key, value in entry.items() if key not in handled and value not in ([], {})]
+
+
+def tool_filter(entry: Table) -> Filter:
+    """Raises Unsuitable."""
+    allow = [_texts(entry, key) for key in _ALLOW_KEYS if entry.get(key) is not None]
+    deny = [name for key in _DENY_KEYS for name in _texts(entry, key)]
+    return Filter(tuple(allow[0]) if allow else None, tuple(deny))
+
+
+def launch_of(entry: Table, scope: Scope, around: Surroundings) -> Launch:
+    """Raises Unsuitable."""
+    if is_off(entry):
+        raise Unsuitable("it is disabled")
+    if is_remote(entry):
+        raise Unsuitable("it is a remote server, and mcpd runs only local ones")
+    expand = _Expander(scope, around)
+    command = tuple(map(expand, _words(entry)))
+    env: dict[str, str] = {}
+    for each in entry.get("env_vars") or ():
+        if (name := each.get("name") if isinstance(each, dict) else each) in around.environment:
+            env[str(name)] = literal(around.environment[str(name)])
+    if entry.get("envFile"):
+        text = io.StringIO(expand.read(expand(_text(entry["envFile"], "envFile"))))
+        env |= {
+            k: literal(v) for k, v in dotenv.dotenv_values(stream=text).items() if v is not None
+        }
+    given = _nested(entry).get("env") or entry.get("env") or entry.get("environment") or {}
+    if not isinstance(given, dict):
+        raise Unsuitable('its "env" is not an object of names and values')
+    env |= {k: expand(_text(v, k)) for k, v in given.items() if v is not None}
+    return Launch(command, env, expand(_text(entry["cwd"], "cwd")) if entry.get("cwd") else None)
+
+
+def spelled(command: Sequence[str], like: Table) -> Table:
+    """The keys that run `command`, in the form that the entry `like` has."""
+    program, *arguments = command
+    if isinstance(like["command"], list):
+        return {"command": list(command)}
+    if _nested(like):
+        return {"command": {"path": program, "args": arguments}}
+    return {"command": program, "args": arguments}
+
+
+def _nested(entry: Table) -> Table:
+    """Zed's older form keeps everything inside `command`."""
+    return entry["command"] if isinstance(entry.get("command"), dict) else {}
+
+
+def _words(entry: Table) -> list[str]:
+    if nested := _nested(entry):
+        entry = {"command": nested.get("path"), "args": nested.get("args")}
+    command, arguments = entry.get("command"), entry.get("args")
+    if not command:
+        raise Unsuitable("it has no command")
+    try:
+        if isinstance(command, str):
+            words = [command] if os.path.exists(command) else _split(command)
+        else:
+            words = _texts(entry, "command")
+        words += _split(arguments) if isinstance(arguments, str) else _texts(entry, "args")
+    except ValueError as error:
+        raise Unsuitable(f"its command cannot be split into words: {error}") from error
+    if not words:
+        raise Unsuitable("it has no command")
+    # Instructions for Windows get pasted as they are.
+    return words[2:] if words[:2] == ["cmd", "/c"] and words[2:] else words
+
+
+def _split(line: str) -> list[str]:
+    words = shlex.split(line)
+    if {"|", "&&", "||", ";", ">", "<"} & set(words):
+        raise ValueError("it is a shell script")
+    return words
+
+
+def _texts(entry: Table, key: str) -> list[str]:
+    values = entry.get(key) or []
+    if not isinstance(values, list):
+        raise Unsuitable(f'its "{key}" is not a list')
+    return [_text(value, key) for value in values]
+
+
+def _text(value: Any, key: str) -> str:
+    if not isinstance(value, str | int | float):
+        raise Unsuitable(f'its "{key}" holds something other than text')
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+class _Expander:
+    """Resolves references as the scope's host would."""
+
+    def __init__(self, scope: Scope, around: Surroundings) -> None:
+        self._scope = scope
+        self._around = around
+
+    def __call__(self, text: str) -> str:
+        parts, done = [], 0
+        for found in self._scope.host.references.finditer(text):
+            parts += [literal(text[done : found.start()]), self._value(found)]
+            done = found.end()
+        return "".join([*parts, literal(text[done:])])
+
+    def _value(self, found: re.Match[str]) -> str:
+        group, around = found.groupdict().get, self._around
+        name, value = group("variable") or group("special"), None
+        if name in ("workspaceFolder", "workspaceRoot", "CLAUDE_PROJECT_DIR"):
+            return WORKSPACE
+        if group("special"):
+            own = {"userHome": str(around.user), "pathSeparator": "/", "/": "/"}
+            value = own.get(str(name))
+        elif name:
+            value = around.environment.get(name) or group("default")
+        elif file := group("file"):
+            value = self.read(file).strip()
+        else:
+            value = around.ask(str(group("input")))
+        if value is None:
+            fix = "export it and import again" if group("variable") else "import without --yes"
+            raise Unsuitable(f"{found[0]} has no value here; {fix}")
+        return literal(value)
+
+    def read(self, name: str) -> str:
+        folder = self._scope.project or self._scope.file.parent
+        if WORKSPACE in name and self._scope.project is None:
+            raise Unsuitable(f"it reads {name}, which differs from project to project")
+        name = re.sub(r"^~(?=/)", lambda _: str(self._around.user), name)
+        try:
+            return (folder / name.replace(WORKSPACE, str(folder))).read_text(encoding="utf-8-sig")
+        except (OSError, UnicodeDecodeError) as error:
+            raise Unsuitable(f"its file {name} cannot be read: {error}") from error

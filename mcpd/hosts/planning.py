@@ -1,0 +1,178 @@
+"""Decides what an import would do with each entry. It changes nothing."""
+
+import contextlib
+import itertools
+import re
+import subprocess
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from mcpd.config.load import unit_files
+from mcpd.drafting import ready
+from mcpd.drafting.draft import Draft, Questions
+from mcpd.drafting.inferring import blank_for, infer
+from mcpd.drafting.launch import Launch, Origin, Unsuitable, plain
+from mcpd.hosts import entries
+from mcpd.hosts.entries import Filter, Surroundings
+from mcpd.hosts.file import HostFile, Table, Unusable
+from mcpd.hosts.mentions import Mentions
+from mcpd.hosts.record import Record
+from mcpd.hosts.scopes import Found, Scope
+from mcpd.places import Places
+
+
+class Use(NamedTuple):
+    """An entry that can move."""
+
+    scope: Scope
+    name: str
+    entry: Table
+    tools: Filter
+    keeps_name: str | None  # why it must have an entry of its own
+
+
+class Left(NamedTuple):
+    """An entry that stays as it is."""
+
+    scope: Scope
+    name: str
+    reason: str
+
+
+@dataclass
+class Server:
+    unit: str
+    fingerprint: str
+    draft: Draft | None  # None if an earlier import wrote the unit
+    undecided: bool  # about its network grant
+    uses: list[Use] = field(default_factory=list)
+
+
+@dataclass
+class Plan:
+    servers: dict[str, Server] = field(default_factory=dict)  # by fingerprint
+    left: list[Left] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+class Planner:
+    def __init__(
+        self,
+        places: Places,
+        record: Record,
+        around: Surroundings,
+        questions: Questions,
+        project: Path | None,
+    ) -> None:
+        self._places = places
+        self._record = record
+        self._around = around
+        self._questions = questions
+        self._project = project
+        self._plan = Plan()
+        self._mentions: dict[Scope, Mentions] = {}
+
+    def plan(self, found: Found, *, keep_names: bool) -> Plan:
+        for scope, name, entry in entries.outside(found):
+            try:
+                if not isinstance(entry, dict):
+                    raise Unsuitable("it is not an object with a command")
+                tools = entries.tool_filter(entry)
+                server = self._server(scope, name, entry)
+            except Unsuitable as why:
+                self._plan.left.append(Left(scope, name, f"{why}{_alternative(entry)}"))
+                continue
+            reason = "you asked for that" if keep_names else self._needs_name(scope, name, entry)
+            if reason is None and any(use.scope == scope for use in server.uses):
+                reason = "the file lists this server twice"
+            server.uses.append(Use(scope, name, entry, tools, reason))
+        self._plan.warnings += self._warnings(found)
+        return self._plan
+
+    def _server(self, scope: Scope, name: str, entry: Table) -> Server:
+        origin = Origin(self._around.user, scope.project)
+        launch = plain(entries.launch_of(entry, scope, self._around), origin)
+        if (fingerprint := launch.fingerprint) not in self._plan.servers:
+            server = self._earlier(fingerprint) or self._new(scope, name, launch, origin)
+            self._plan.servers[fingerprint] = server
+        return self._plan.servers[fingerprint]
+
+    def _earlier(self, fingerprint: str) -> Server | None:
+        made = self._record.made.get(fingerprint)
+        if made is None or made.unit not in unit_files(self._places):
+            return None
+        network = self._written(made.unit).get("network", {}).get("allow")
+        return Server(made.unit, fingerprint, None, made.undecided and network == made.network)
+
+    def _new(self, scope: Scope, name: str, launch: Launch, origin: Origin) -> Server:
+        infer(
+            draft := blank_for(launch),
+            launch,
+            origin,
+            self._questions.about(name),
+            self._around.environment,
+        )
+        taken = [*unit_files(self._places), *(each.unit for each in self._plan.servers.values())]
+        # The home that a removed unit left is no other server's to inherit.
+        taken += (home.name for home in self._places.state.glob("homes/*"))
+        made = self._record.made.get(launch.fingerprint)
+        unit = made.unit if made else free_name(name, scope.host.name, taken)
+        return Server(unit, launch.fingerprint, draft, undecided=draft.ready is None)
+
+    def _written(self, unit: str) -> Table:
+        with contextlib.suppress(Unusable):  # trying the unit will report that
+            return HostFile(self._places.units / f"{unit}.toml").data
+        return {}
+
+    def _needs_name(self, scope: Scope, name: str, entry: Table) -> str | None:
+        if scope not in self._mentions:
+            self._mentions[scope] = Mentions(scope, self._around.user, self._project)
+        if file := self._mentions[scope].of(name):
+            return f"{file} may refer to it by name"
+        if keys := entries.own_settings(entry):
+            return f"it has a setting of its own, {keys[0]}"
+        return None
+
+    def _warnings(self, found: Found) -> Iterator[str]:
+        moving = [use.scope.file for each in self._plan.servers.values() for use in each.uses]
+        for file in filter(_is_checked_in, dict.fromkeys(moving)):
+            yield f"{file} is checked in, and gets paths of this machine: do not commit that change"
+        for scope, table in found.scopes.items() if moving else ():
+            for name, entry in table.items():
+                if isinstance(entry, dict) and entries.offers_every_unit(entry):
+                    yield f'"{name}" in {scope.file} offers every unit, so also the new ones'
+
+
+def free_name(wanted: str, qualifier: str, taken: Iterable[str]) -> str:
+    """A name for a unit or a profile, like `wanted`, that no host could take for another."""
+
+    def fitted(text: str, room: int) -> str:
+        plain = re.sub(r"[^A-Za-z0-9_]+|[-_]{2,}", "-", text)
+        return re.sub(r"[-_]{2,}", "-", plain)[:room].strip("-_") or "server"
+
+    folded = {name.replace("-", "_") for name in taken}
+    numbered = (f"{fitted(wanted, 27)}-{number}" for number in itertools.count(2))
+    qualified = [fitted(f"{wanted[:17]}-{qualifier}", 32)] if qualifier else []
+    names = itertools.chain([fitted(wanted, 32)], qualified, numbered)
+    return next(name for name in names if name.replace("-", "_") not in folded)
+
+
+def _alternative(entry: object) -> str:
+    if isinstance(entry, dict) and not entries.is_off(entry):
+        words = str([entry.get(key) for key in ("command", "args", "url")]).split()
+        if alike := ready.resembling(words):
+            return f"; `mcpd add {alike.name}` could replace it"
+    return ""
+
+
+def _is_checked_in(file: Path) -> bool:
+    # A repository's own settings could otherwise have git run a program.
+    command = ["git", "-c", "core.fsmonitor=false", "ls-files", "--", file.name]
+    try:
+        return bool(
+            subprocess.run(command, cwd=file.parent, capture_output=True, check=False).stdout
+        )
+    except FileNotFoundError:
+        return False

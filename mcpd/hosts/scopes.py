@@ -1,0 +1,104 @@
+"""Finds the tables in which hosts list their servers."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from mcpd.hosts import dialects
+from mcpd.hosts.dialects import CLAUDE_CODE, HOSTS, UNKNOWN, Host
+from mcpd.hosts.file import HostFile, Table, Unusable
+
+
+class Scope(NamedTuple):
+    """One table of servers."""
+
+    host: Host
+    file: Path
+    path: tuple[str, ...]
+    project: Path | None  # None if it serves every project
+
+    @property
+    def entry_name(self) -> str:
+        """Of two entries with one name a host takes the nearer, which would hide the other."""
+        if self.project is None:
+            return "mcpd"
+        return "mcpd-local" if self.path[:1] == ("projects",) else "mcpd-project"
+
+
+class Found(NamedTuple):
+    scopes: dict[Scope, Table]
+    problems: list[str]
+
+
+def discover(user: Path, project: Path | None) -> Found:
+    """The user's and the project's files, for every host."""
+    files = [(host, f, None) for host in HOSTS for f in at_home(user, host.user_files)]
+    return _read([*files, *_project_files(project)] if project else files)
+
+
+def named(files: Iterable[Path], user: Path) -> Found:
+    """The given files. A file's place tells whose it is, or else its content does."""
+    known = {os.path.realpath(f): (h, None) for h in HOSTS for f in at_home(user, h.user_files)}
+    found: list[tuple[Host, Path, Path | None]] = []
+    for file in (Path(os.path.abspath(each)) for each in files):
+        nearby = (each for folder in file.parents[:2] for each in _project_files(folder))
+        in_project = next(((h, p) for h, f, p in nearby if f == file), (UNKNOWN, None))
+        host, project = known.get(os.path.realpath(file), in_project)
+        found.append((host, file, project))
+    return _read(found)
+
+
+def at_home(user: Path, patterns: Iterable[str]) -> Iterator[Path]:
+    for pattern in patterns:
+        folder, rest = user, pattern
+        for prefix, variable in dialects.RELOCATIONS.items():
+            if pattern.startswith(prefix) and os.environ.get(variable):
+                folder, rest = Path(os.environ[variable]), pattern.removeprefix(prefix)
+        if pattern == ".claude.json":
+            folder = Path(os.environ.get("CLAUDE_CONFIG_DIR") or user)
+        yield from sorted(folder.glob(rest))
+
+
+def _project_files(project: Path) -> Iterator[tuple[Host, Path, Path | None]]:
+    for host in HOSTS:
+        files = (project / name for name in host.project_files)
+        yield from ((host, file, project) for file in files if file.exists())
+
+
+def _read(files: Iterable[tuple[Host, Path, Path | None]]) -> Found:
+    found, seen = Found({}, []), set()
+    for host, path, project in files:
+        if os.path.realpath(path) in seen:  # hosts' files are often links to one
+            continue
+        seen.add(os.path.realpath(path))
+        try:
+            file = HostFile(path)
+        except Unusable as error:
+            found.problems.append(str(error))
+            continue
+        for scope in _scopes(host, file, project):
+            if not isinstance(file.table(scope.path[:-1]).get(scope.host.key) or {}, dict):
+                cause = f'"{scope.host.key}" is not an object'
+                found.problems.append(f"{path}: {cause}; fix: list the servers in it by name")
+            elif servers := file.table(scope.path):
+                found.scopes[scope] = servers
+    return found
+
+
+def _scopes(host: Host, file: HostFile, project: Path | None) -> Iterator[Scope]:
+    if host is UNKNOWN and host.key not in file.data:
+        host = next((each for each in HOSTS if each.key in file.data), UNKNOWN)
+    is_bare = host.key not in file.data and any(
+        isinstance(entry, dict) and entry.keys() & {"command", "url"}
+        for entry in file.data.values()
+    )
+    if is_bare and (host is UNKNOWN or "mcp" in file.path.name):
+        yield Scope(host, file.path, (), project)
+    elif "servers" in file.table((host.key,)) and host is dialects.OPENCODE:
+        yield Scope(dialects.VSCODE, file.path, ("mcp", "servers"), project)  # its settings.json
+    else:
+        yield Scope(host, file.path, (host.key,), project)
+    if host in (CLAUDE_CODE, UNKNOWN):
+        for folder in file.table(("projects",)):
+            yield Scope(CLAUDE_CODE, file.path, ("projects", folder, host.key), Path(folder))
