@@ -1,0 +1,206 @@
+"""Puts a drafted unit in place and proves that it starts, or takes a unit away."""
+
+import contextlib
+import os
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+import trio
+
+from mcpd import address, files
+from mcpd.cli.common import Failure, Line, say
+from mcpd.cli.trying import request
+from mcpd.config.document import Invalid
+from mcpd.config.load import load_unit
+from mcpd.config.unit import Unit
+from mcpd.confine.runtime import invocation_of
+from mcpd.confine.site import Refused
+from mcpd.confine.survey import survey
+from mcpd.confine.workspace import guessed
+from mcpd.drafting.draft import Draft, Questions
+from mcpd.packages.launchers import Package
+from mcpd.packages.registries import InstallError
+from mcpd.packages.store import Shelf
+from mcpd.places import Places
+from mcpd.router.describing import STILL_STARTING
+from mcpd.secrets.store import SecretError, Store
+from mcpd.supervisor.homes import workspace_label
+from mcpd.supervisor.installing import Installer
+from mcpd.text import one_line
+
+
+class Prompts(Questions):
+    """Asks the user. Where the input has ended, the answer is the default."""
+
+    def __init__(self, server: str = "") -> None:
+        self._lead = one_line(server) + ": " if server else ""
+
+    def about(self, server: str) -> Questions:
+        return Prompts(server)
+
+    def confirm(self, question: str) -> bool:
+        return self._ask(f"{question} [y/N]").lower() in ("y", "yes")
+
+    def text(self, question: str, default: str = "") -> str:
+        return self._ask(f"{question} [{default}]" if default else question) or default
+
+    def secret(self, question: str) -> str:
+        return self._ask(question, hidden=True)
+
+    def _ask(self, question: str, *, hidden: bool = False) -> str:
+        text = self._lead + one_line(question)
+        if not sys.stdin.isatty():
+            say(text, err=True)
+            return sys.stdin.readline().strip()
+        return str(click.prompt(text, "", hide_input=hidden, show_default=False)).strip()
+
+
+def say_fact(label: str, value: str) -> None:
+    say(f"{label:>9}: {one_line(value)}")
+
+
+def show_reach(draft: Draft) -> None:
+    secrets = draft.keys.get("secrets", {})
+    bound = {name: list(secret.get("hosts", ())) for name, secret in secrets.items()}
+    hosts = [*draft.listed("network", "allow"), *(host for each in bound.values() for host in each)]
+    say_fact("Runs", " ".join(draft.keys["command"]))
+    for label, key in ("Reads", "read"), ("Writes", "write"):
+        if paths := draft.listed("files", key):
+            say_fact(label, ", ".join(paths))
+    if not draft.paths:
+        say_fact("Files", "none but its own")
+    say_fact("Network", ", ".join(dict.fromkeys(hosts)) or "none")
+    for name, only in bound.items():
+        say_fact("Secret", f"{name}, sent only to {', '.join(only)}" if only else name)
+    for note in draft.notes:
+        say_fact("Note", note)
+
+
+@contextlib.contextmanager
+def installer(places: Places, unit: Unit, package: Package) -> Iterator[Installer]:
+    """One that shows its progress. Raises Failure."""
+
+    def progress(line: str) -> None:
+        if sys.stderr.isatty():
+            width = shutil.get_terminal_size().columns - 1
+            click.echo(f"\r\x1b[K{one_line(f'  {line}', width)}", nl=False, err=True)
+
+    try:
+        yield Installer(unit, package, survey(places).site, progress)
+    except InstallError as error:
+        raise Failure(str(error)) from error
+    finally:
+        if sys.stderr.isatty():
+            click.echo("\r\x1b[K", nl=False, err=True)
+
+
+def enrol(places: Places, name: str, draft: Draft, workspace: Path | None) -> list[str]:
+    """Write the unit and try it. Raises Failure, having taken back all that it wrote."""
+    file, store = places.units / f"{name}.toml", Store(places)
+    with contextlib.ExitStack() as undo:
+        try:
+            kept = store.all().get(name, {})
+            for secret, value in draft.secrets.items():
+                if secret in kept:
+                    undo.callback(store.set, name, secret, store.get(name, secret))
+                store.set(name, secret, value)
+                if secret not in kept:
+                    undo.callback(store.remove, name, secret)
+        except SecretError as error:
+            raise Failure(str(error)) from error
+        homes = places.state / "homes" / name
+        if not homes.exists():
+            undo.callback(shutil.rmtree, homes, ignore_errors=True)
+        for inner, source in draft.data.items():
+            if not os.path.lexists(copy := homes / workspace_label(None) / inner):
+                files.replace(copy, source.read_bytes())
+        shutil.rmtree(places.cache / "catalogues" / name, ignore_errors=True)
+        files.replace(file, draft.text.encode())
+        undo.callback(notify_daemon, places)
+        undo.callback(file.unlink)
+        tools = trial(places, name, workspace)
+        undo.pop_all()
+    return tools
+
+
+def trial(places: Places, name: str, workspace: Path | None) -> list[str]:
+    """Install the unit's package, and have the daemon list its tools. Raises Failure."""
+    try:
+        unit, _ = load_unit(places.units / f"{name}.toml")
+        invocation = invocation_of(unit.command)
+    except (Invalid, Refused) as error:
+        raise Failure(str(error)) from error
+    if invocation and not Shelf(places, invocation.package).read():
+        say(f"Installing {invocation.package.name}...", err=True)
+        with installer(places, unit, invocation.package) as installing:
+            trio.run(installing.ensure)
+    with tempfile.TemporaryDirectory(prefix="mcpd-trial-") as scratch:
+        here = workspace or guessed(os.getcwd(), places.user.resolve())
+        if here is None or (_needs_repository(unit) and not (here / ".git").exists()):
+            here = _empty_project(Path(scratch))
+        while True:
+            listed = request(places, {"unit": name}, str(here), "tools/list")
+            obstacle = listed.get("_meta", {}).get("mcpd/unlisted", {}).get(name)
+            if obstacle is None:
+                return [tool["name"] for tool in listed["tools"]]
+            if obstacle != STILL_STARTING:
+                raise Failure(obstacle)
+            time.sleep(0.1)
+
+
+def _needs_repository(unit: Unit) -> bool:
+    return "${workspace}/.git" in (*unit.files.read, *unit.files.write)
+
+
+def _empty_project(folder: Path) -> Path:
+    """With the least that git takes for a repository."""
+    for part in "objects", "refs":
+        (folder / ".git" / part).mkdir(parents=True)
+    (folder / ".git/HEAD").write_text("ref: refs/heads/main\n")
+    return folder
+
+
+def has_data(places: Places, name: str) -> bool:
+    return (places.state / "homes" / name).exists() or name in Store(places).all()
+
+
+def dismiss(places: Places, name: str, *, purge: bool) -> None:
+    """Raises Failure."""
+    packages = {unit: package for unit, (_, package) in packaged_units(places).items()}
+    notify_daemon(places, "stop", unit=name)
+    (places.units / f"{name}.toml").unlink(missing_ok=True)
+    notify_daemon(places)
+    shutil.rmtree(places.cache / "catalogues" / name, ignore_errors=True)
+    if not purge:
+        return
+    shutil.rmtree(places.state / "homes" / name, ignore_errors=True)
+    for log in places.logs.glob(f"{name}.log*"):
+        log.unlink()
+    if (package := packages.pop(name, None)) and package not in packages.values():
+        shutil.rmtree(Shelf(places, package).folder, ignore_errors=True)
+    try:
+        for secret in Store(places).all().get(name, {}):
+            Store(places).remove(name, secret)
+    except SecretError as error:
+        raise Failure(str(error)) from error
+
+
+def packaged_units(places: Places) -> dict[str, tuple[Unit, Package]]:
+    found = {}
+    for name, declared in survey(places).units.items():
+        with contextlib.suppress(Refused):
+            if declared.unit and (invocation := invocation_of(declared.unit.command)):
+                found[name] = declared.unit, invocation.package
+    return found
+
+
+def notify_daemon(places: Places, verb: str = "reload", **params: object) -> None:
+    """If one is running. What it makes of the request changes nothing for the caller."""
+    if connection := address.connect(places.home):
+        with connection, contextlib.suppress(Failure):
+            Line(connection).request(f"mcpd/{verb}", **params)

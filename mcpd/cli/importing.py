@@ -1,0 +1,119 @@
+"""import and eject."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from mcpd import shim
+from mcpd.cli.common import Failure, say, with_places
+from mcpd.places import Places
+
+if TYPE_CHECKING:
+    from mcpd.hosts.record import Move
+
+
+@click.command("import")
+@click.argument(
+    "files", metavar="[FILE]...", nargs=-1, type=click.Path(exists=True, path_type=Path)
+)
+@click.option("-y", "--yes", is_flag=True, help="Ask nothing, and take the narrower choice.")
+@click.option("-n", "--dry-run", is_flag=True, help="Only show the plan.")
+@click.option("--keep-names", is_flag=True, help="One entry per unit, so that tools keep names.")
+@click.option(
+    "--network",
+    "networks",
+    metavar="UNIT=HOSTS",
+    multiple=True,
+    help="The grant of a server that mcpd does not know: none, public, or hosts with commas.",
+)
+@click.option("--undo", is_flag=True, help="Put the entries back.")
+@with_places
+def import_(
+    places: Places,
+    files: tuple[Path, ...],
+    yes: bool,
+    dry_run: bool,
+    keep_names: bool,
+    networks: tuple[str, ...],
+    undo: bool,
+) -> None:
+    """Move the servers in your hosts' files, or in FILE, into mcpd."""
+    if undo:
+        if dry_run:
+            raise click.UsageError("--undo has no dry run")
+        named = set(map(os.path.realpath, files))
+        if not put_back(places, lambda move: not named or os.path.realpath(move.file) in named):
+            say("Nothing to undo.")
+        return
+    if not all("=" in each for each in networks):
+        raise click.UsageError("write --network UNIT=none, UNIT=public or UNIT=HOST,HOST")
+    from mcpd.cli.migration import Migration
+
+    chosen = dict(each.split("=", 1) for each in networks)
+    Migration(places, chosen, yes=yes, dry_run=dry_run).run(files, keep_names=keep_names)
+
+
+@click.command()
+@click.argument("unit")
+@with_places
+def eject(places: Places, unit: str) -> None:
+    """Give one imported server back to the hosts that it came from."""
+    if not put_back(places, lambda move: move.unit == unit):
+        raise Failure(f'no host\'s entry was replaced by "{unit}"')
+
+
+def put_back(places: Places, wanted: Callable[["Move"], bool]) -> bool:
+    """Returns whether there was anything to put back. Raises Failure."""
+    from mcpd.hosts import moving, record
+    from mcpd.hosts.file import Unusable
+
+    try:
+        with record.held(places) as done:
+            outcomes = list(moving.move_out(places, done, wanted))
+    except Unusable as error:
+        raise Failure(str(error)) from error
+    moves = [each for each in outcomes if isinstance(each, record.Move)]
+    for move in moves:
+        say(f'Put "{move.name}" back in {move.file}.')
+    for unit in sorted({move.unit for move in moves}):
+        if any(places.state.glob(f"homes/{unit}/*/[!.]*")):
+            say(f"What {unit} stored under mcpd is in {places.state / 'homes' / unit}.")
+    if moves:
+        say("Restart those hosts. The units stay until you run `mcpd remove UNIT`.")
+    if problems := [str(each) for each in outcomes if isinstance(each, Unusable)]:
+        raise Failure("\n".join(problems))
+    return bool(moves)
+
+
+def offer_undo(places: Places, *, yes: bool = False) -> None:
+    """Ask whether to put every imported entry back, as mcpd is about to go. Raises Failure."""
+    from mcpd.hosts import record
+    from mcpd.hosts.file import Unusable
+
+    try:
+        count = len(record.read(places).moves)
+    except Unusable as error:
+        raise Failure(str(error)) from error
+    question = f"Entries of your hosts that lead to mcpd: {count}. Put the earlier ones back?"
+    if count and (yes or (os.isatty(0) and click.confirm(question, default=True))):
+        put_back(places, lambda move: True)
+    elif count:
+        say("Your hosts still lead to mcpd; `mcpd import --undo` puts their entries back.")
+
+
+def unconfined(places: Places) -> list[dict[str, str]]:
+    """The servers that hosts start themselves, for `mcpd status`."""
+    from mcpd.confine.workspace import guessed
+    from mcpd.hosts import entries, scopes
+
+    found = scopes.discover(
+        places.user, guessed(shim.whereabouts(None)["cwd"], places.user.resolve())
+    )
+    return [
+        {"name": name, "host": scope.host.name, "file": str(scope.file)}
+        for scope, name, entry in entries.outside(found)
+        if isinstance(entry, dict) and "command" in entry and not entries.is_off(entry)
+    ]

@@ -1,0 +1,170 @@
+"""One run of `mcpd import`: plan, ask, try each server, and only then edit the hosts' files."""
+
+import functools
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import click
+
+from mcpd.cli import enrolment
+from mcpd.cli.common import Failure, say
+from mcpd.cli.enrolment import Prompts
+from mcpd.confine.workspace import guessed
+from mcpd.drafting.draft import Draft, Questions
+from mcpd.hosts import moving, record, scopes
+from mcpd.hosts.entries import Surroundings
+from mcpd.hosts.file import HostFile, Unusable
+from mcpd.hosts.planning import Left, Plan, Planner, Server, Use
+from mcpd.hosts.record import Made, Record
+from mcpd.places import Places
+from mcpd.router.names import MAX_LENGTH
+from mcpd.text import one_line
+
+
+class Migration:
+    def __init__(
+        self, places: Places, networks: Mapping[str, str], *, yes: bool, dry_run: bool
+    ) -> None:
+        self._places = places
+        self._networks = networks
+        self._yes = yes
+        self._dry_run = dry_run
+        self._questions = Questions() if yes or dry_run or not os.isatty(0) else Prompts()
+        self._project = guessed(os.getcwd(), places.user.resolve())
+        self._chosen: dict[str, list[str]] = {}
+
+    def run(self, files: Sequence[Path], *, keep_names: bool) -> None:
+        """Raises Failure, at the end, if some file could not be read or written."""
+        user = self._places.user
+        found = scopes.named(files, user) if files else scopes.discover(user, self._project)
+        ask = functools.cache(lambda name: self._questions.secret(f"The input {name}") or None)
+        around = Surroundings(user, os.environ, ask)
+        try:
+            with record.held(self._places) as done:
+                planner = Planner(self._places, done, around, self._questions, self._project)
+                plan = planner.plan(found, keep_names=keep_names)
+                self._choose_networks(plan)
+                self._show(plan)
+                if self._may_proceed(plan):
+                    found.problems.extend(self._carry_out(plan, done))
+        except Unusable as error:
+            found.problems.append(str(error))
+        if found.problems:
+            raise Failure("\n".join(found.problems))
+
+    def _choose_networks(self, plan: Plan) -> None:
+        undecided = {server.unit: server for server in plan.servers.values() if server.undecided}
+        for unit in sorted(self._networks.keys() - undecided.keys()):
+            say(f'No unknown server is called "{unit}", so its --network has no effect.', err=True)
+        question = "mcpd does not know it. What may it reach? none, public, or hosts with commas"
+        for unit, server in undecided.items():
+            shown = ",".join(server.draft.listed("network", "allow")) if server.draft else ""
+            answer = self._networks.get(unit) or self._questions.about(unit).text(question)
+            if answer:
+                hosts = [] if answer == "none" else f"{shown},{answer}".replace(",", " ").split()
+                self._chosen[unit], server.undecided = list(dict.fromkeys(hosts)), False
+                if server.draft:
+                    server.draft.table("network")["allow"] = self._chosen[unit]
+
+    def _show(self, plan: Plan) -> None:
+        for server in plan.servers.values():
+            draft = server.draft
+            kind = "written earlier" if not draft else "known" if draft.ready else "unknown"
+            say(f"{server.unit} ({kind})")
+            for use in server.uses:
+                own = f"; keeps its entry, as {use.keeps_name}" if use.keeps_name else ""
+                enrolment.say_fact("From", f'"{use.name}" in {use.scope.file}{own}')
+            if draft:
+                enrolment.show_reach(draft)
+            if server.undecided:
+                enrolment.say_fact("Note", _why_undecided(server))
+            say("")
+        _show_left(plan.left)
+        for warning in plan.warnings:
+            say(one_line(f"Warning: {warning}."))
+
+    def _may_proceed(self, plan: Plan) -> bool:
+        if all(server.undecided and not server.draft for server in plan.servers.values()):
+            say("Nothing to import.")
+            return False
+        if self._yes or self._dry_run:
+            return not self._dry_run
+        try:
+            return click.confirm("Write these units, try them, and replace their entries?")
+        except click.Abort:
+            raise Failure("nothing was changed; answer the question, or pass --yes") from None
+
+    def _carry_out(self, plan: Plan, done: Record) -> list[str]:
+        by_file: dict[Path, list[tuple[str, Use]]] = {}
+        left: list[Left] = []
+        for server in plan.servers.values():
+            try:
+                tools = self._try(server, done)
+            except Failure as failure:
+                left += (Left(use.scope, use.name, failure.message) for use in server.uses)
+                continue
+            say(f"{server.unit} starts, with {len(tools)} tools.")
+            for use in server.uses:
+                if server.undecided:
+                    left.append(Left(use.scope, use.name, _why_undecided(server)))
+                else:
+                    fitted = _within_limits(use, server.unit, tools)
+                    by_file.setdefault(use.scope.file, []).append((server.unit, fitted))
+        problems = []
+        for file, uses in by_file.items():
+            try:
+                moving.move_in(self._places, done, file, uses)
+                say(one_line(f"{file} now reaches through mcpd: {', '.join(u for u, _ in uses)}."))
+            except Unusable as error:
+                problems.append(str(error))
+        _show_left(left)
+        if len(problems) < len(by_file):
+            say("Restart those hosts. `mcpd import --undo` puts their entries back.")
+        return problems
+
+    def _try(self, server: Server, done: Record) -> list[str]:
+        places, unit = self._places, server.unit
+        projects = (use.scope.project for use in server.uses)
+        workspace = next((each for each in projects if each and each.is_dir()), None)
+        if server.draft:
+            tools = enrolment.enrol(places, unit, server.draft, workspace)
+            done.made[server.fingerprint] = Made(unit, server.undecided, _network(server.draft))
+        else:
+            if unit in self._chosen:
+                _widen(places.units / f"{unit}.toml", self._chosen[unit])
+            tools = enrolment.trial(places, unit, workspace)
+            done.made[server.fingerprint].undecided = server.undecided
+        record.write(places, done)
+        return tools
+
+
+def _network(draft: Draft) -> list[str] | None:
+    return draft.listed("network", "allow") or None
+
+
+def _widen(unit: Path, hosts: list[str]) -> None:
+    file = HostFile(unit)
+    shown = file.table(("network",)).get("allow", []) if hosts else []
+    file.assign(("network", "allow"), list(dict.fromkeys([*shown, *hosts])))
+    file.save()
+
+
+def _within_limits(use: Use, unit: str, tools: list[str]) -> Use:
+    """Merged names leave room for an entry called mcpd. Under a longer one they may not fit."""
+    room = MAX_LENGTH - len(use.scope.entry_name) + len("mcpd")
+    if room < MAX_LENGTH and any(len(f"{unit}__{tool}") > room for tool in tools):
+        return use._replace(keeps_name="its tools' names are long")
+    return use
+
+
+def _why_undecided(server: Server) -> str:
+    return (
+        "starting does not show which hosts it needs, so its entry stays until you choose:"
+        f" mcpd import --network {server.unit}=none, =public or =HOST,HOST"
+    )
+
+
+def _show_left(left: list[Left]) -> None:
+    for each in left:
+        say(one_line(f'Left "{each.name}" in {each.scope.file}: {each.reason}'))
