@@ -20,3 +20,4 @@ def test_an_install_from_a_git_url_runs_a_real_server(tmp_path):
     with contextlib.closing(Home(tmp_path / "home", program)) as home:
         home.unit("time", command=[CACHE / "python-servers/bin/mcp-server-time"])
         assert "+09:00" in home.run("call", "time__get_current_time", '{"timezone": "Asia/Tokyo"}')
+        assert "filesystem" in home.run("add")

@@ -6,13 +6,16 @@ from mcpd import __version__
 from mcpd.cli import (
     checking,
     controlling,
+    declaring,
     entering,
     granting,
+    importing,
     running,
     secrets,
     seeing,
     tokens,
     trying,
+    updating,
 )
 from mcpd.cli.common import home_option
 
@@ -21,6 +24,7 @@ from mcpd.cli.common import home_option
     context_settings={"help_option_names": ["-h", "--help"]},
     commands=[
         *(running.serve, running.connect, running.shutdown),
+        *(declaring.add, declaring.remove, importing.import_, importing.eject, updating.update),
         *(checking.check, tokens.token),
         *(controlling.start, controlling.stop, controlling.restart, controlling.release),
         *(controlling.quarantine, controlling.reload),

@@ -21,7 +21,9 @@ from mcpd.cli.common import (
     say_table,
     with_places,
 )
+from mcpd.cli.importing import unconfined
 from mcpd.places import Places
+from mcpd.text import one_line
 
 _NEXT_STEP = {"quarantined": "release", "stopped": "start", "backoff": "logs"}
 _LIMITS = {
@@ -38,6 +40,8 @@ _LAST_GOOD = "its last good version is in use, because the edit is broken"
 def status(places: Places, unit: str | None, as_json: bool) -> None:
     """Show the daemon and its units, or UNIT in detail."""
     report = control(places, "status", unit=unit)
+    if not unit:
+        report["outside"] = unconfined(places)
     if as_json:
         say_json(report)
     elif unit:
@@ -52,6 +56,8 @@ def _show_all(report: Json, places: Places) -> None:
     say(f"Limits: {_LIMITS[daemon['limits']]}")
     for line in filter(None, [daemon["http"], *daemon["problems"]]):
         say(line)
+    if outside := sorted({f"{each['name']} ({each['host']})" for each in report["outside"]}):
+        say(one_line(f"Outside mcpd, and not confined: {', '.join(outside)}; see `mcpd import`"))
     say("")
     if not units:
         say(f"No units yet. Write one as {places.units}/NAME.toml.")

@@ -17,7 +17,7 @@ _ENVELOPE = {
 }
 
 
-def _request(
+def request(
     places: Places, view: Json, workspace: str | None, method: str, **params: object
 ) -> Json:
     with shim.attach(places.home, view | shim.whereabouts(workspace)) as connection:
@@ -34,7 +34,7 @@ def tools(
     places: Places, unit: str | None, profile: str | None, workspace: str | None, as_json: bool
 ) -> None:
     """List the tools that a host would see, or UNIT's under their own names."""
-    listed = _request(places, {"unit": unit, "profile": profile}, workspace, "tools/list")
+    listed = request(places, {"unit": unit, "profile": profile}, workspace, "tools/list")
     if as_json:
         say_json(listed["tools"])
     elif listed["tools"]:
@@ -76,7 +76,7 @@ def call(
     if not isinstance(parsed, dict):
         raise Failure("""the arguments must be an object, such as '{"key": "value"}'""")
     view = {"unit": unit, "profile": profile}
-    result = _request(places, view, workspace, "tools/call", name=tool, arguments=parsed)
+    result = request(places, view, workspace, "tools/call", name=tool, arguments=parsed)
     if as_json:
         say_json(result)
     else:

@@ -51,7 +51,7 @@ def _unit_faults(unit: Unit) -> Iterator[Fault]:
                 yield Fault(key, f"the secret {secret} is not declared", f"add [secrets.{secret}]")
             elif key[0] not in ("command", "env") or key == ("command", 0):
                 yield Fault(key, "a secret cannot name a path", "write the path itself")
-        if key[0] in ("files", "cwd") and not re.match(r"/|~(/|$)|\$\{", template):
+        if key[0] in ("files", "cwd", "watch") and not re.match(r"/|~(/|$)|\$\{", template):
             fix = f"start it with /, ~/ or {WORKSPACE}"
             yield Fault(key, f'"{template}" is not an absolute path', fix)
     for table, names in ("env", unit.env), ("secrets", unit.secrets):

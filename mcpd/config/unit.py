@@ -48,6 +48,7 @@ class Limits(Section, frozen=True):
     tasks: Annotated[int, like("512", ge=8, le=1 << 22)] = 512
     message: Annotated[Bytes, like('"64M"')] = Bytes(64 << 20)
     start_timeout: Annotated[Seconds, like('"30s"')] = Seconds(30)
+    install_timeout: Annotated[Seconds, like('"10m"')] = Seconds(600)
     call_timeout: Annotated[Seconds, like('"10m"')] = Seconds(600)
     spin_timeout: Annotated[Seconds, like('"10m"')] = Seconds(600)
 
@@ -81,6 +82,7 @@ class Unit(Section, frozen=True):
     protocol: Literal["auto", "legacy", "modern"] = "auto"
     home: Literal["unit", "workspace", "instance"] | None = None
     enabled: Annotated[bool, like("false")] = True
+    watch: Annotated[tuple[Text, ...], like('["~/src/server"]')] = ()
     env: dict[str, Annotated[Text | int | bool, like('"text"')]] = msgspec.field(
         default_factory=dict
     )
@@ -104,6 +106,7 @@ class Unit(Section, frozen=True):
         """Every value in which `~` and `${...}` are expanded, with its place."""
         lists: dict[Key, tuple[str, ...]] = {
             ("command",): self.command,
+            ("watch",): self.watch,
             ("files", "read"): self.files.read,
             ("files", "write"): self.files.write,
         }

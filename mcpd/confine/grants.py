@@ -12,6 +12,7 @@ from mcpd.config.values import Key
 from mcpd.confine import known
 from mcpd.confine.paths import Trail, follow, holder
 from mcpd.confine.site import Refused, Site
+from mcpd.confine.worktrees import history_folders
 
 
 class Grant(NamedTuple):
@@ -46,6 +47,10 @@ def resolve(unit: Unit, site: Site, workspace: Path | None) -> Iterator[Grant]:
             raise Refused(Fault(key, f"cannot grant {written}: {why}", fix))
         named = template.rstrip("/") != WORKSPACE
         yield Grant(key, trail.real, trail.links, writable, named)
+        if workspace and template == f"{WORKSPACE}/.git":
+            for folder in history_folders(workspace):
+                if not holder(folder, [*site.sealed, *site.key_stores, *site.installation]):
+                    yield Grant(key, folder, {}, writable, named=True)
 
 
 Objection = tuple[str, str] | None

@@ -70,6 +70,7 @@ def plan(
     ]
     if any(secret.as_file for secret in unit.secrets.values()):
         mounts.append(Scratch(known.SECRET_FILES, _SECRETS_SIZE))
+    mounts += runtime.mounts
     if trust_bundle:
         mounts.append(File(known.TRUST_BUNDLE, trust_bundle.encode()))
         variables |= dict.fromkeys(known.TRUST_VARIABLES, str(known.TRUST_BUNDLE))
@@ -84,7 +85,7 @@ def plan(
         **{k: expanded(v) if isinstance(v, str) else str(v).lower() for k, v in unit.env.items()},
     }
     spec = Spec(
-        command=[str(runtime.program), *command[1:]],
+        command=[str(runtime.program), *runtime.arguments],
         environment=environment,
         cwd=cwd,
         mounts=mounts,

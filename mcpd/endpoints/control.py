@@ -54,6 +54,9 @@ class Control:
             case "shutdown":
                 self._shut_down()
                 return {"daemon": status.describe_daemon(self.router)}
+            case "renew":
+                self.router.registry.renew(self._entry(require(params, "unit")))
+                return {}
             case "reload":
                 self.refresh(forced=True)
                 for entry in list(self.router.registry.entries.values()):

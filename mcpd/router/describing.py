@@ -21,6 +21,7 @@ from mcpd.router.router import Router
 from mcpd.router.session import Request
 
 _DISCOVER_PATIENCE = 2  # a host that waits long for this takes mcpd for a legacy server
+STILL_STARTING = "it is still starting."
 _LISTS = {kind.method: kind for kind in KINDS}
 _TASKS: Json = {"list": {}, "cancel": {}, "requests": {"tools": {"call": {}}}}
 
@@ -108,7 +109,7 @@ def _unlisted(router: Router, caller: Caller) -> dict[str, str]:
         if (backend := index.backends.get(name)) is None:
             reasons[name] = entry.obstacle(caller.workspace) or ""
         elif index.listings[backend] is None:
-            reasons[name] = backend.problem or "it is still starting."
+            reasons[name] = backend.problem or STILL_STARTING
     return reasons
 
 

@@ -4,12 +4,14 @@ import contextlib
 from pathlib import Path
 
 import structlog
+import trio
 
 from mcpd.config.edits import Effect, effect, essence
 from mcpd.config.references import needs_workspace
 from mcpd.config.unit import Unit
 from mcpd.confine.preflight import code_version
 from mcpd.confine.site import Refused, Site
+from mcpd.confine.sources import source_stamp
 from mcpd.confine.survey import Declared, stamp, survey, survey_site
 from mcpd.places import Places
 from mcpd.router.backend import Backend, OnChange
@@ -21,8 +23,10 @@ from mcpd.supervisor.homes import workspace_label
 from mcpd.supervisor.journal import Journal
 from mcpd.supervisor.machine import Signal
 from mcpd.supervisor.process import Sandboxed
-from mcpd.supervisor.quarantine import Quarantines
+from mcpd.supervisor.quarantine import EVERYWHERE, Quarantines
 from mcpd_sandbox.cgroups import Cgroups
+
+_SOURCE_POLL = 0.5
 
 log = structlog.get_logger()
 
@@ -73,9 +77,7 @@ class Registry:
             )
             if name in old:
                 self._update(entry, declared)
-            is_wanted = declared.unit and declared.unit.start == "always" and not entry.stopped
-            if is_wanted and (backend := self.backend(entry, None)):
-                backend.service.keep_warm()
+            self._warm(entry)
 
     def _quarantines(self, name: str, declared: Declared) -> Quarantines:
         keys = declared.document.keys() if declared.unit and declared.document else None
@@ -98,6 +100,30 @@ class Registry:
             self._retire(entry, Effect.STOP if was_removed else needed)
         for backend in entry.retiring:
             backend.transport.allow(new.reach() if new else [])
+
+    def renew(self, entry: Entry) -> None:
+        """The unit's code has changed, so replace its instances and its catalogue."""
+        backends = list(entry.backends.values())
+        self._retire(entry, Effect.DRAIN)
+        if not entry.quarantines.find(EVERYWHERE):  # that one is the user's, not the old code's
+            entry.quarantines.clear()
+        for backend in backends:
+            self._on_change(backend, "tools", None)
+        self._warm(entry)
+
+    def _warm(self, entry: Entry) -> None:
+        unit = entry.declared.unit
+        is_wanted = unit and unit.start == "always" and not entry.stopped
+        if is_wanted and (backend := self.backend(entry, None)):
+            backend.service.keep_warm()
+
+    async def _renew_on_edit(self, entry: Entry, backend: Backend, sources: object) -> None:
+        facts = backend.unit, self.places.user, backend.workspace
+        while await trio.to_thread.run_sync(source_stamp, *facts) == sources:
+            await trio.sleep(_SOURCE_POLL)
+            if backend not in entry.backends.values():
+                return
+        self.renew(entry)
 
     def _retire(self, entry: Entry, needed: Effect) -> None:
         async def retire(backend: Backend) -> None:
@@ -128,16 +154,19 @@ class Registry:
         with contextlib.suppress(Refused, OSError):  # the start will report it
             version = code_version(unit, self.survey.site, workspace)
         file = self.places.cache / "catalogues" / name / f"{label}.json"
+        sources = source_stamp(unit, self.places.user, workspace)
         backend = Backend(
             name,
             unit,
             workspace,
-            Catalogue(file, essence(unit), version),
+            Catalogue(file, essence(unit), version, sources),
             entry.journal,
             Sandboxed(name, unit, workspace, self._grounds),
             self._background,
             self._on_change,
         )
+        if unit.watch:
+            self._background.spawn(self._renew_on_edit, entry, backend, sources)
         backend.predecessors = [each for each in entry.retiring if each.workspace == workspace]
         backend.service.on_quarantine = lambda state: entry.quarantines.add(label, state)
         if quarantine := entry.quarantines.find(label):

@@ -19,6 +19,7 @@ from mcpd.secrets.provision import Provision
 from mcpd.secrets.store import SecretError
 from mcpd.supervisor.homes import open_home
 from mcpd.supervisor.network import Network
+from mcpd.supervisor.packaged import ensure_package
 from mcpd.text import one_line
 from mcpd_sandbox.cgroups import Budget, Cgroups
 from mcpd_sandbox.egress.namespace import Namespace
@@ -98,6 +99,7 @@ class Enclosure:
     ) -> None:
         unit, provision = self._unit, self._provision
         site = await trio.to_thread.run_sync(self._grounds.survey_site, abandon_on_cancel=True)
+        await ensure_package(unit, site, self._note)
         secrets = await provision.fetch_all(site)  # outside the timeout: a person may be asked
         cleanup.callback(provision.close)
         self.network = network = Network(

@@ -55,10 +55,10 @@ class Home:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         return subprocess.Popen([self.program, *map(str, words)], **pipes | options)
 
-    def run(self, *words, status=0, stdin="", **options):
+    def run(self, *words, status=0, stdin="", timeout=2 * PATIENCE, **options):
         """What a command prints on both streams."""
         process = self.spawn(*words, stderr=subprocess.STDOUT, text=True, **options)
-        output, _ = process.communicate(stdin, timeout=2 * PATIENCE)
+        output, _ = process.communicate(stdin, timeout=timeout)
         assert process.returncode == status, output
         return output
 
