@@ -20,7 +20,8 @@ from mcpd.protocol.revisions import LAST_LEGACY, MODERN, envelope
 from mcpd.protocol.translate import COMPLETE, downgrade_result, translate_error
 from mcpd.router import rounds, tasks, uris
 from mcpd.router.session import Request
-from mcpd.supervisor.instance import MAX_UNREAD, Waiter
+from mcpd.supervisor.instance import MAX_UNREAD
+from mcpd.supervisor.waiters import Waiter
 
 if TYPE_CHECKING:
     from mcpd.router.backend import Backend

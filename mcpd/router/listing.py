@@ -9,7 +9,8 @@ from msgspec import Raw
 from mcpd.protocol.capabilities import EVERYTHING
 from mcpd.protocol.messages import METHOD_NOT_FOUND, Fields, error_text, get, pack, raw
 from mcpd.protocol.revisions import Greeting
-from mcpd.supervisor.instance import Instance, NoReply
+from mcpd.supervisor.instance import Instance
+from mcpd.supervisor.waiters import NoReply
 
 MAX_PAGES = 2000
 MAX_ITEMS = 50_000

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import trio
 
 from mcpd.router.listing import KINDS, TOOLS, Fetched, Kind, Listing, fetch
-from mcpd.supervisor.instance import NoReply
+from mcpd.supervisor.waiters import NoReply
 
 if TYPE_CHECKING:
     from mcpd.router.upstream import Upstream

@@ -23,7 +23,7 @@ from mcpd.protocol.messages import (
     pack,
 )
 from mcpd.router.session import Request, Session
-from mcpd.supervisor.instance import Exchange, NoReply
+from mcpd.supervisor.waiters import Exchange, NoReply
 
 if TYPE_CHECKING:
     from mcpd.router.call import Call

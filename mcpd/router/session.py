@@ -22,7 +22,7 @@ from mcpd.protocol.messages import (
 from mcpd.protocol.revisions import Client
 from mcpd.protocol.translate import stamp_result
 from mcpd.router.caller import Caller, Watch
-from mcpd.supervisor.instance import Exchange, NoReply
+from mcpd.supervisor.waiters import Exchange, NoReply
 
 MAX_OPEN = 16384
 

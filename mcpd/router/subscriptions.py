@@ -11,7 +11,7 @@ from mcpd.protocol.capabilities import WITH_TASKS
 from mcpd.protocol.messages import Fields, Json, Message, get, pack, raw
 from mcpd.protocol.revisions import SUBSCRIPTION_KEY, envelope
 from mcpd.router import names
-from mcpd.supervisor.instance import NoReply, Waiter
+from mcpd.supervisor.waiters import NoReply, Waiter
 
 if TYPE_CHECKING:
     from mcpd.router.upstream import Upstream

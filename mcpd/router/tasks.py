@@ -12,7 +12,7 @@ from mcpd.protocol.capabilities import WITH_TASKS
 from mcpd.protocol.messages import INVALID_PARAMS, Fields, RpcError, get, pack, raw, require
 from mcpd.protocol.revisions import RELATED_TASK_KEY
 from mcpd.router.caller import Caller
-from mcpd.supervisor.instance import NoReply
+from mcpd.supervisor.waiters import NoReply
 
 if TYPE_CHECKING:
     from mcpd.router.upstream import Upstream

@@ -8,7 +8,6 @@ import collections
 import contextlib
 import enum
 import itertools
-import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, Protocol
 
@@ -24,6 +23,7 @@ from mcpd.protocol.revisions import MODERN, OLDEST, Greeting, envelope
 from mcpd.supervisor import conduct
 from mcpd.supervisor.hints import Hint
 from mcpd.supervisor.journal import Journal
+from mcpd.supervisor.waiters import Exchange, Waiter
 from mcpd.text import one_line
 from mcpd_sandbox.usage import Usage
 
@@ -46,29 +46,6 @@ class Ending(NamedTuple):
     cause: str
     stderr: tuple[str, ...]  # its last lines, which may be for one host's eyes only
     is_urgent: bool = False  # it gets no time to tidy up
-
-
-class NoReply(Exception):
-    """A request will never be answered. The argument says why."""
-
-
-class Waiter:
-    """An open request. It gets exactly one `on_reply` or `on_failure`, unless it is cancelled."""
-
-    __slots__ = ("holds", "last_sign", "since")
-    holds: int
-    last_sign: float  # of life; the timeout runs from then
-    since: float
-    may_ask = False  # if so, a hold means that a person is being asked
-
-    def on_reply(self, reply: Message) -> None:
-        raise NotImplementedError
-
-    def on_failure(self, cause: str) -> None:
-        raise NotImplementedError
-
-    def on_progress(self, params: Fields) -> None:
-        pass
 
 
 class Listener(Protocol):
@@ -99,8 +76,8 @@ class Instance:
         self.ending: Ending | None = None
         self.connected = trio.Event()
         self.closed = trio.Event()
-        self._doubted_since: float | None = None  # a request was given up, and nothing came since
-        self._doubts = trio.lowlevel.ParkingLot()
+        self.doubted_since: float | None = None  # a request was given up, and nothing came since
+        self.doubts = trio.lowlevel.ParkingLot()
         self._unprompted = conduct.unprompted_lines()
         self._strays = conduct.stray_replies()
         self._refusals = collections.deque[tuple[float, Hint]](maxlen=_MAX_REFUSALS)
@@ -151,9 +128,9 @@ class Instance:
         if waiter := self.waiters.pop(ticket, None):
             params = pack(requestId=ticket, reason=reason)
             self.send(Message(method="notifications/cancelled", params=params))
-            if not waiter.holds and self._doubted_since is None:
-                self._doubted_since = waiter.last_sign
-                self._doubts.unpark_all()
+            if not waiter.holds and self.doubted_since is None:
+                self.doubted_since = waiter.last_sign
+                self.doubts.unpark_all()
 
     def begin(self, method: str, params: Fields, capabilities: Json | None = None) -> "Exchange":
         """Send a request of mcpd's own. It has the modern envelope if `capabilities` are given."""
@@ -188,7 +165,7 @@ class Instance:
                 waiter.last_sign = trio.current_time()
 
     def receive(self, lines: Iterable[bytes]) -> None:
-        self._doubted_since = None
+        self.doubted_since = None
         other: list[bytes] = []
         for line in lines:
             if b'"jsonrpc"' not in line:  # a banner or a log line, even if it has an "id"
@@ -276,63 +253,3 @@ class Instance:
             self.closed.set()
             while self.waiters:
                 self.waiters.pop(next(iter(self.waiters))).on_failure(cause)
-
-    async def enforce_deadlines(self) -> None:
-        """One timer serves all requests: they share a timeout, so no new one can be due sooner."""
-        timeout = self.limits.call_timeout
-        cause = f"it did not answer within call_timeout ({timeout:g} s)"
-        while True:
-            now = trio.current_time()
-            wake = now + timeout
-            for ticket, waiter in list(self.waiters.items()):
-                deadline = math.inf if waiter.holds else waiter.last_sign + timeout
-                if deadline > now:
-                    wake = min(wake, deadline)
-                elif ticket in self.waiters:
-                    self.cancel(ticket, "timed out")
-                    waiter.on_failure(cause)
-            await trio.sleep_until(wake)
-
-    async def watch_for_hangs(self) -> None:
-        """A busy server may answer nothing, not even a ping, so it gets a whole call_timeout."""
-        timeout = self.limits.call_timeout
-        while True:
-            while (since := self._doubted_since) is None:
-                await self._doubts.park()
-            check = (
-                self.begin("server/discover", {}, {}) if self.is_modern else self.begin("ping", {})
-            )
-            check.holds = 1
-            patience = min(timeout, self.limits.start_timeout)
-            with trio.move_on_at(max(since + timeout, trio.current_time() + patience)):
-                await check.done.wait()
-            self.waiters.pop(check.ticket, None)
-            is_asking = any(each.holds and each.may_ask for each in self.waiters.values())
-            if self._doubted_since == since and not is_asking:
-                how = "stopped reading its input" if self.outbox.backlog else "hung"
-                silence = f"nothing came from it for {trio.current_time() - since:.0f} s"
-                self.close(Blame.SERVER, f"it {how}: {silence}, not even an answer to a check")
-            self._doubted_since = None
-
-
-class Exchange(Waiter):
-    """A request that a task waits for."""
-
-    def __init__(self) -> None:
-        self.ticket = 0
-        self.done = trio.Event()
-        self._outcome: Message | str = ""
-
-    def on_reply(self, reply: Message) -> None:
-        self._outcome = reply
-        self.done.set()
-
-    def on_failure(self, cause: str) -> None:
-        self._outcome = cause
-        self.done.set()
-
-    async def reply(self) -> Message:
-        await self.done.wait()
-        if isinstance(self._outcome, str):
-            raise NoReply(self._outcome)
-        return self._outcome

@@ -11,12 +11,13 @@ import trio
 
 from mcpd.config.unit import Unit
 from mcpd.protocol.revisions import Era
-from mcpd.supervisor import machine, sharing
-from mcpd.supervisor.instance import Blame, Ending, Instance, Listener, NoReply
+from mcpd.supervisor import machine, sharing, timers
+from mcpd.supervisor.instance import Blame, Ending, Instance, Listener
 from mcpd.supervisor.journal import Journal
 from mcpd.supervisor.machine import Signal
 from mcpd.supervisor.opening import Declined, greet
 from mcpd.supervisor.sharing import NEUTRAL, Terms
+from mcpd.supervisor.waiters import NoReply
 from mcpd_sandbox.egress.rules import Rule
 
 MAX_INSTANCES = 256
@@ -251,8 +252,8 @@ class Service(Generic[User, A]):
                 nursery.start_soon(self._transport, instance)
                 async with trio.open_nursery() as lifetime:
                     lifetime.start_soon(self._live, run, wanted)
-                    lifetime.start_soon(instance.enforce_deadlines)
-                    lifetime.start_soon(instance.watch_for_hangs)
+                    lifetime.start_soon(timers.enforce_deadlines, instance)
+                    lifetime.start_soon(timers.watch_for_hangs, instance)
                     await instance.closed.wait()
                     lifetime.cancel_scope.cancel()
                 self._ended(run)
