@@ -35,7 +35,7 @@ def main(yardstick):
     for measure in MEASURES:
         direct, relayed = (statistics.median(run[measure] for run in runs[name]) for name in runs)
         print(
-            f"{measure:16} direct {direct:9.1f}  mcpd {relayed:9.1f}  ratio {relayed / direct:.2f}"
+            f"{measure:16} direct {direct:9.1f}  mcpd {relayed:9.1f}  ratio {relayed / direct:.3f}"
         )
     print(f"daemon PSS after load: {memory:.1f} MiB")
 
