@@ -34,14 +34,14 @@ def test_rules_change_under_a_running_server_even_through_a_link(home):
 
 def test_a_restart_waits_for_open_calls(home):
     gate = home.folder("gate")
-    home.puppet(files={"read": [gate]}, share="all")
+    home.puppet(files={"read": [gate, home.folder("wide/narrow")]}, share="all")
     host = home.host()
     host.call("p__echo")
     slow = host.begin(
         "p__evaluate", code=f"import time\nwhile not os.listdir('{gate}'): time.sleep(0.02)\n1"
     )
     host.unprompted()
-    home.puppet(files={"read": [gate]}, share="all", env={"VERSION": 2})
+    home.puppet(files={"read": [gate, home.root / "wide"]}, share="all", env={"VERSION": 2})
     home.daemon().send_signal(signal.SIGHUP)
     home.status()  # a connection is served only after any edit is taken in
     fresh = host.begin("p__evaluate", code="os.environ['VERSION']")

@@ -1,10 +1,12 @@
 """What an edit of a unit asks of the servers that are running. No I/O."""
 
 import enum
+from collections.abc import Sequence
+from pathlib import PurePath
 
 import msgspec
 
-from mcpd.config.unit import Unit
+from mcpd.config.unit import Secret, Unit
 
 _LIVE = ("description", "network", "tools", "restart", "start")
 
@@ -30,9 +32,22 @@ def effect(old: Unit, new: Unit | None) -> Effect:
 def _narrows(old: Unit, new: Unit) -> bool:
     before, after = old.files, new.files
     return not (
-        {*before.write} <= {*after.write}
-        and {*before.read} <= {*after.read, *after.write}
+        _covers(after.write, before.write)
+        and _covers((*after.read, *after.write), before.read)
         and before.sockets <= after.sockets
         and before.display <= after.display
-        and all(new.secrets.get(name) == secret for name, secret in old.secrets.items())
+        and all(_keeps(secret, new.secrets.get(name)) for name, secret in old.secrets.items())
     )
+
+
+def _covers(grants: Sequence[str], earlier: Sequence[str]) -> bool:
+    """A wider grant leaves out or protects hidden names, such as ~/.ssh and .git."""
+    return all(any(_holds(PurePath(wide), PurePath(path)) for wide in grants) for path in earlier)
+
+
+def _holds(wide: PurePath, path: PurePath) -> bool:
+    return path.is_relative_to(wide) and all(p[0] != "." for p in path.relative_to(wide).parts)
+
+
+def _keeps(old: Secret, new: Secret | None) -> bool:
+    return new is not None and (not new.hosts or (bool(old.hosts) and {*old.hosts} <= {*new.hosts}))

@@ -88,8 +88,8 @@ def _secret_faults(at: Key, secret: Secret) -> Iterator[Fault]:
 
 
 def _settings_faults(settings: Settings) -> Iterator[Fault]:
-    if not re.match(r"$|http://.", settings.network.proxy or ""):
-        yield Fault(("network", "proxy"), "this is not an HTTP proxy", "start it with http://")
+    if not re.match(r"$|http://(.*@)?([\w.-]+|\[.+\])(:\d{1,5})?/?$", settings.network.proxy or ""):
+        yield Fault(("network", "proxy"), "this is not an HTTP proxy", 'write "http://HOST:PORT"')
     if (file := settings.network.ca_file) and not os.path.isfile(os.path.expanduser(file)):
         yield Fault(("network", "ca_file"), f"there is no file {file}", "give its full path")
     if settings.http:

@@ -122,6 +122,10 @@ def _layout(
         hide=hide,
         guard=filter(os.path.lexists, guard),
     )
+    for file in site.secret_files:  # a mount over it would go when the file is next replaced
+        if access_at(layout, file.parent) is not Access.HIDDEN:
+            cause = f"the server would see the folder of {file}, which holds a secret"
+            raise Refused(Fault(("files",) if granted else (), cause, "move that file elsewhere"))
     if len(layout) > MAX_MOUNTS:
         cause = f"protecting what lies under the grants would take over {MAX_MOUNTS} mounts"
         raise Refused(Fault(("files",), cause, "grant narrower folders, or ${workspace}"))

@@ -35,6 +35,7 @@ class Site:
     network: Network
     search_path: tuple[str, ...]
     sealed: frozenset[Path]  # no grant reaches these
+    secret_files: frozenset[Path]
     key_stores: Mapping[Path, Path]  # each with the path by which the user knows it
     installation: frozenset[Path]  # no grant writes to these
     anchors: frozenset[Path]  # links by which mcpd finds its own files
@@ -52,12 +53,13 @@ class Site:
         # A unit file may be a link into a folder of dotfiles that some unit is granted.
         own = [places.units, places.settings, places.state, places.cache, places.socket, *units]
         sealed = [*own, *known.BUSES, user / ".local/state/mcpd", user / ".config/mcpd/units"]
-        sealed += [
-            Path(expand(secret.file, user, None))
+        secret_files = [
+            real(expand(secret.file, user, None))
             for unit in filter(None, units.values())
             for secret in unit.secrets.values()
             if secret.file
         ]
+        sealed += secret_files
         if runtime := os.environ.get("XDG_RUNTIME_DIR"):
             sealed.append(Path(runtime, "bus"))
         code = [Path(package.__path__[0]) for package in (mcpd, mcpd_sandbox)]
@@ -68,6 +70,7 @@ class Site:
             network=settings.network,
             search_path=tuple(dict.fromkeys(folders)),
             sealed=frozenset(map(real, sealed)),
+            secret_files=frozenset(secret_files),
             key_stores={real(user / name): user / name for name in known.KEY_STORES},
             installation=frozenset(map(real, code)),
             anchors=frozenset(

@@ -64,14 +64,18 @@ def survey(places: Places, last: Survey | None = None) -> Survey:
                 preflight.check_quickly(declared.unit, site)
             except Refused as refusal:
                 units[name] = declared.refused(refusal)
-    stored: dict[str, dict[str, Kept]] | None = None
-    with contextlib.suppress(SecretError):  # a start will report it
+    try:
         stored = Store(places).all()
+    except SecretError:
+        fix = "restore it, or delete it and set the secrets again"
+        stored, problems = None, (*problems, Problem(places.secrets, 1, "it is damaged", fix))
     for name, declared in units.items():
         earlier = last.units.get(name) if last else None
         if declared.unit is None and earlier and earlier.unit:
             units[name] = replace(earlier, problems=declared.problems)
-        if (unit := units[name].unit) and stored is not None:
+        if stored is None:  # running servers keep what they have
+            units[name] = replace(units[name], secrets=earlier.secrets if earlier else {})
+        elif unit := units[name].unit:
             units[name] = replace(units[name], secrets=_stamps(unit, stored.get(name, {}), places))
     return Survey(settings, problems, units, site)
 

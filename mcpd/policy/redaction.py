@@ -6,15 +6,16 @@ from urllib.parse import unquote
 from mcpd_sandbox import spellings
 
 MARK = b"[redacted]"
-_MAX_REMEMBERED = 64  # values that renewal has replaced; they have expired long before
+_MAX_REMEMBERED = 16  # values of one secret; those before have long expired
 
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/\s]+)@")
+_NAMED_PASSWORD = re.compile(r"""(?i)\b(?:password|pwd)"?\s*[=:]\s*["']?([^\s;&"']+)""")
 _TOKEN = re.compile(r"[A-Za-z0-9+/_.-]{20,}=*")
 
 
 class Redactor:
     def __init__(self) -> None:
-        self._known: dict[tuple[str, str], None] = {}  # in the order learned
+        self._known: dict[str, list[str]] = {}
         self._plain: list[tuple[bytes, bytes]] = []
         self._in_context: list[tuple[bytes, re.Pattern[bytes]]] = []
 
@@ -22,19 +23,19 @@ class Redactor:
         return bool(self._known)
 
     def learn(self, name: str, value: str) -> None:
-        self._known.pop((name, value), None)
-        self._known[name, value] = None
-        self._known = dict.fromkeys([*self._known][-_MAX_REMEMBERED:])
+        others = [each for each in self._known.get(name, []) if each != value]
+        self._known[name] = [*others, value][-_MAX_REMEMBERED:]
         plain, self._in_context = dict[bytes, bytes](), []
-        for known_as, whole in self._known:
-            for part in _sensitive_parts(whole):
+        for known_as, values in self._known.items():
+            for part in set[str]().union(*map(_sensitive_parts, values)):
+                forms = spellings.textual(part)
+                if part.startswith(("{", '["')):  # unescaped, it is the structure of the message
+                    forms.discard(part.encode())
                 if spellings.is_distinctive(part):
                     plain |= {form: _mask_base64(form) for form in spellings.in_base64(part)}
-                    plain |= dict.fromkeys(spellings.textual(part), MARK)
+                    plain |= dict.fromkeys(forms, MARK)
                 else:
-                    self._in_context += [
-                        (f, _context(known_as, f)) for f in spellings.textual(part)
-                    ]
+                    self._in_context += [(form, _context(known_as, form)) for form in forms]
         self._plain = sorted(plain.items(), key=lambda each: -len(each[0]))
 
     def __call__(self, text: bytes) -> bytes:
@@ -47,6 +48,9 @@ class Redactor:
                 text = pattern.sub(lambda found: found["before"] + MARK, text)
         return text
 
+    def text(self, text: str) -> str:
+        return self(text.encode(errors="replace")).decode(errors="replace")
+
 
 def _sensitive_parts(value: str) -> set[str]:
     """A URL gives away as much by its password alone, and a credentials file by any of its keys."""
@@ -56,11 +60,11 @@ def _sensitive_parts(value: str) -> set[str]:
         return parts | ({value} if any(map(spellings.is_distinctive, parts)) else set())
     is_document = "\n" in value or value.startswith("{")
     tokens = [t for t in _TOKEN.findall(value) if is_document and _looks_random(t)]
-    return {value, *passwords, *tokens}
+    return {value, *passwords, *tokens, *_NAMED_PASSWORD.findall(value)}
 
 
 def _looks_random(token: str) -> bool:
-    return bool(re.search(r"[A-Z]", token) and re.search(r"\d", token))
+    return bool(re.search(r"[A-Z]|[0-9a-f]{24}", token) and re.search(r"\d", token))
 
 
 def _mask_base64(form: bytes) -> bytes:

@@ -78,6 +78,15 @@ class Registry:
             if name in old:
                 self._update(entry, declared)
             self._warm(entry)
+        for entry in self.entries.values():
+            if self._sees_a_secret(entry):
+                self._retire(entry, Effect.STOP)
+
+    def _sees_a_secret(self, entry: Entry) -> bool:
+        """Its sandbox may have been built before another unit named that file."""
+        backends = *entry.backends.values(), *entry.retiring
+        plans = filter(None, (run.instance.plan for b in backends for run in b.service.runs))
+        return any(plan.shows(file) for plan in plans for file in self.survey.site.secret_files)
 
     def _quarantines(self, name: str, declared: Declared) -> Quarantines:
         keys = declared.document.keys() if declared.unit and declared.document else None

@@ -1,10 +1,12 @@
 """Fetches a secret's value from wherever its unit says."""
 
+import contextlib
 import functools
 import os
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
+from typing import IO
 
 import trio
 
@@ -12,6 +14,8 @@ from mcpd.config.references import expand
 from mcpd.config.unit import Secret
 from mcpd.confine.site import Site
 from mcpd.secrets.store import MAX_SIZE, PATIENCE, SecretError, Store, clean
+from mcpd.wire import Wire
+from mcpd_sandbox.spawn import Process
 
 
 async def fetch(
@@ -42,18 +46,38 @@ def _read(file: Path) -> bytes:
 
 async def _run(command: list[str], site: Site, note: Callable[[str], None]) -> bytes:
     """It is the user's own command, so it runs as the user would run it: outside any sandbox."""
-    with trio.move_on_after(PATIENCE):
-        done = await trio.run_process(
-            command,
+    output, errors = bytearray(), bytearray()
+    with contextlib.ExitStack() as cleanup, trio.move_on_after(PATIENCE) as patience:
+        # From this thread, which lives as long as the daemon: the signal follows the thread.
+        child = subprocess.Popen(  # noqa: ASYNC220
+            ["setpriv", "--pdeathsig", "KILL", "--", *command],
             stdin=subprocess.DEVNULL,
-            capture_stdout=True,
-            capture_stderr=True,
-            check=False,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
             cwd=site.user,
             env=os.environ | {"PATH": ":".join(site.search_path)},
         )
-        if done.returncode == 0:
-            return done.stdout
-        note(done.stderr[-2000:].decode(errors="replace"))
-        raise SecretError(f"its command ended with status {done.returncode}")
-    raise SecretError(f"its command did not end within {PATIENCE} s")
+        cleanup.enter_context(child)
+        cleanup.callback(child.kill)
+
+        def collect(stream: IO[bytes] | None, into: bytearray) -> Wire:
+            def take(chunk: bytes) -> None:
+                into.extend(chunk[: MAX_SIZE + 1 - len(into)])
+                if len(output) > MAX_SIZE:
+                    patience.cancel()
+
+            assert stream
+            os.set_blocking(stream.fileno(), False)
+            return cleanup.enter_context(Wire(stream.fileno(), take))
+
+        wires = collect(child.stdout, output), collect(child.stderr, errors)
+        # Its end counts, not that of its output: it may leave an agent running.
+        status = await cleanup.enter_context(contextlib.closing(Process(child.pid))).status()
+        for wire in wires * 2:
+            wire.read()
+        if status:
+            note(errors.decode(errors="replace"))
+            raise SecretError(f"its command ended with status {status}")
+    if patience.cancelled_caught and len(output) <= MAX_SIZE:
+        raise SecretError(f"its command did not end within {PATIENCE} s")
+    return bytes(output)

@@ -67,9 +67,9 @@ class Enclosure:
         self._reach = reach
         self._workspace = workspace
         self._grounds = grounds
-        self._note = note
+        self._note: Callable[[str], None] = lambda text: note(self.redactor.text(text))
         self._on_refusal = on_refusal
-        self._provision = Provision(name, unit, self.redactor, note)
+        self._provision = Provision(name, unit, self.redactor, self._note)
 
     @contextlib.asynccontextmanager
     async def running(

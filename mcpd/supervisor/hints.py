@@ -12,6 +12,7 @@ from mcpd.confine.known import RESERVED
 from mcpd.confine.layout import Access, access_at
 from mcpd.confine.paths import holder, real
 from mcpd.confine.plan import Plan
+from mcpd_sandbox.egress.rules import PUBLIC
 
 if TYPE_CHECKING:
     from mcpd_sandbox.egress.gateway import Refusal
@@ -35,6 +36,8 @@ class Hint(NamedTuple):
 
 def for_refusal(unit: str, refusal: Refusal) -> Hint:
     target = refusal.target
+    if target.host == PUBLIC:  # as an entry, that name would mean every host
+        return Hint(f"{unit} may not reach a host named {PUBLIC}.")
     if refusal.cause:
         return Hint(f"The connection to {target} failed: {refusal.cause}.")
     return Hint(

@@ -220,6 +220,8 @@ class Instance:
             return
         if isinstance(ident, int) and 0 < ident <= self.last_ticket:
             self.listener.on_late_reply(ident)
+        elif ident is None:  # its complaint about a notification, which a host can cause
+            self.note("it sent an error that answers no request")
         elif self._strays.take(1, self._now()):
             self.report(f"it answered the id {one_line(repr(ident), 40)}, which it was never sent")
         else:

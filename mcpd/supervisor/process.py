@@ -43,7 +43,9 @@ class Sandboxed:
         """Run the process until it ends or `instance` is closed. Either way, both are over."""
 
         def on_refusal(refusal: Refusal) -> None:
-            instance.on_refused(hints.for_refusal(self.name, refusal))
+            hint = hints.for_refusal(self.name, refusal)
+            shown = enclosure.redactor.text(hint.refused)  # a secret can be put in a name
+            instance.on_refused(hint if shown == hint.refused else hints.Hint(shown))
 
         enclosure = Enclosure(
             self.name,

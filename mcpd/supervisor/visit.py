@@ -47,9 +47,20 @@ async def visit(
     surveyed = survey(places)
     http = surveyed.settings.http
     ports = [loopback_address(http.listen).port] if http else []
-    async with open_cgroups(f"mcpd-visit-{os.getpid()}") as cgroups:
-        grounds = Grounds(lambda: surveyed.site, cgroups, lambda: ports)
-        return await work(Visit(name, unit, workspace, grounds, say))
+    with (
+        trio.open_signal_receiver(signal.SIGHUP, signal.SIGTERM) as ends,
+        trio.CancelScope() as scope,
+    ):
+
+        async def tidy_up_when_told() -> None:
+            await anext(ends)
+            scope.cancel()
+
+        trio.lowlevel.spawn_system_task(tidy_up_when_told)
+        async with open_cgroups(f"mcpd-visit-{os.getpid()}") as cgroups:
+            grounds = Grounds(lambda: surveyed.site, cgroups, lambda: ports)
+            return await work(Visit(name, unit, workspace, grounds, say))
+    return 1
 
 
 class Visit:

@@ -10,6 +10,7 @@ _COMMON = re.compile(
     r"[-_!]?\d*!?",
     re.IGNORECASE,
 )
+_WORDS = re.compile(r"[A-Za-z_. -]+")
 _HTML_SAFE = {ord(character): f"\\u{ord(character):04x}" for character in "<>&"}  # as Go writes
 
 
@@ -17,7 +18,7 @@ def is_distinctive(value: str) -> bool:
     """Whether finding this in some text means that the secret is there, rather than chance."""
     if _COMMON.fullmatch(value) or len(set(value)) < 5:
         return False
-    return len(value) >= (20 if value.isdigit() else 14 if value.isalpha() else 8)
+    return len(value) >= (20 if value.isdigit() else 14 if _WORDS.fullmatch(value) else 8)
 
 
 def textual(value: str) -> set[bytes]:

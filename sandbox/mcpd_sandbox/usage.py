@@ -43,12 +43,11 @@ def from_cgroup(group: Path) -> Usage:
 
 
 def from_processes(init: int, group: Path | None, exact_above: int) -> Usage:
-    """Shared pages are counted once, which is slow, only if the sum is over `exact_above`."""
+    """Memory is counted exactly, which is slow, only if a rough sum is over `exact_above`."""
     import psutil
 
     memory = tasks = 0
     cpu = 0.0
-    processes = []
     pids: list[int] = []
     with contextlib.suppress(OSError, psutil.Error):  # it may have just ended
         if group:
@@ -60,10 +59,15 @@ def from_processes(init: int, group: Path | None, exact_above: int) -> Usage:
             memory += process.memory_info().rss
             tasks += process.num_threads()
             cpu += sum(process.cpu_times()[:4])  # with that of the children it has waited for
-            processes.append(process)
     if memory > exact_above:
-        for process in processes:
-            with contextlib.suppress(psutil.Error):
-                full = process.memory_full_info()
-                memory += full.pss - full.rss
+        memory = sum(map(_unreclaimable, pids))
     return Usage(memory, tasks, cpu)
+
+
+def _unreclaimable(pid: int) -> int:
+    """Its share of what no file backs. The kernel would drop the pages of a mapped file."""
+    for file in "smaps_rollup", "status":  # an undumpable process closes the first
+        with contextlib.suppress(OSError):
+            text = Path(f"/proc/{pid}/{file}").read_bytes()
+            return 1024 * sum(map(int, re.findall(rb"\n(?:Pss_|Rss)(?:Anon|Shmem):\s+(\d+)", text)))
+    return 0

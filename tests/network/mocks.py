@@ -65,6 +65,8 @@ class Pages(http.server.BaseHTTPRequestHandler):
                 self.answer(echo, X_Echo=headers.get("authorization", ""))
             case ["gzip"]:
                 self.answer(gzip.compress(echo), Content_Encoding="gzip")
+            case ["cut"]:
+                self.answer(gzip.compress(echo)[:-20], Content_Encoding="gzip")
             case ["brotli"]:
                 self.answer(echo, Content_Encoding="br")
             case ["bytes", count]:

@@ -84,8 +84,9 @@ def test_an_echo_of_the_value_is_scrubbed(host, web, page, login):
     assert TOKEN not in reply and web.requests[0]["headers"]["authorization"] not in reply
 
 
-def test_a_reply_that_cannot_be_searched_is_refused(host):
-    assert isinstance(curl(host, *BEARER, f"{API}/brotli"), int)
+def test_a_reply_that_cannot_be_searched_or_is_cut_off_fails(host):
+    for page in "brotli", "cut":
+        assert isinstance(curl(host, *BEARER, f"{API}/{page}"), int)
 
 
 def test_keep_alive_streaming_and_large_bodies(host, web):

@@ -39,7 +39,7 @@ def test_real_clients_need_no_proxy_variables(home, web, go_program, is_bound):
         return evaluate(host, f"import subprocess\nsubprocess.check_output({command}, text=True)")
 
     assert not [name for name in evaluate(host, "[*os.environ]") if "proxy" in name.lower()]
-    assert curl(host, url) == curl(host, "http://api.example.org") == PAGE
+    assert curl(host, url) == curl(host, "--http1.0", "http://api.example.org") == PAGE
     assert evaluate(host, f"import httpx\nhttpx.get('{url}').text") == PAGE
     assert run(node, "-e", f"fetch('{url}').then(r => r.text()).then(console.log)") == PAGE + "\n"
     assert run(str(go_program), url) == PAGE

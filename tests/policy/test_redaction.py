@@ -58,3 +58,17 @@ def test_a_reply_is_scrubbed_under_any_chunking_and_keeps_its_length(value, size
     chunks = [swapper.scrub_stream(body[at : at + size]) for at in range(0, len(body), size)]
     scrubbed = b"".join(chunks) + swapper.rest()
     assert scrubbed == swapper.scrub(body) != body and len(scrubbed) == len(body)
+
+
+def test_renewals_of_one_secret_do_not_push_out_another():
+    redact = knowing("Xk29dLq81zPw")
+    for number in range(100):
+        redact.learn("RENEWED", f"t0ken-abc-{number}")
+    assert redact(b"Xk29dLq81zPw t0ken-abc-99") == b"[redacted] [redacted]"
+
+
+def test_the_parts_of_a_compound_secret_go_and_its_structure_stays():
+    document = '{"key": "9f86d081884c7d659a2feaa0c55ad015"}'
+    assert json.loads(knowing(document)(document.encode())) == {"key": "[redacted]"}
+    assert knowing("host=db password=Xk29dLq81zPw")(b"Xk29dLq81zPw") == b"[redacted]"
+    assert knowing("myapp_dev")(b"myapp_development.users") == b"myapp_development.users"

@@ -76,22 +76,34 @@ def test_a_value_that_would_not_be_used_is_not_stored(home, stored):
 
 
 def test_a_damaged_store_is_named_and_left_alone(home, stored):
-    file = home.mcpd / "state/secrets.json"
+    file, running = home.mcpd / "state/secrets.json", home.host()
+    process = running.value("p__pid")
     file.write_bytes(damaged := file.read_bytes()[:-3])
     assert "secrets.json" in home.run("secret", "set", "p", "TOKEN", stdin="x", status=1)
     assert "secrets.json" in failure_of(home.host().call("p__echo"))
     assert file.read_bytes() == damaged
+    assert "it is damaged" in home.run("status") and running.value("p__pid") == process
 
 
-def test_a_file_source_is_hidden_from_every_server_and_followed(home):
+def test_a_file_source_is_followed_and_no_server_sees_its_folder(home):
     source = home.file("user/project/token", f"{VALUE}\n")
-    home.puppet(secrets={"TOKEN": {"file": "~/project/token"}})
     home.puppet("other", files={"read": ["~/project"]})
     host = home.host()
+    host.call("other__echo")
+    home.puppet(secrets={"TOKEN": {"file": "~/project/token"}})
+    home.run("reload")
     assert seen(host) == VALUE
-    assert "errno" in host.value("other__evaluate", code=f"open('{source}').read()")
+    assert "holds a secret" in failure_of(host.call("other__evaluate", code=f"open('{source}')"))
     source.write_text("an0ther-value")
     eventually(lambda: seen(host) == "an0ther-value")
+
+
+def test_a_command_may_leave_an_agent_running_but_not_print_for_ever(home):
+    home.puppet(secrets={"TOKEN": {"command": ["sh", "-c", "sleep 3 & echo value"]}})
+    home.puppet("endless", secrets={"TOKEN": {"command": ["yes"]}})
+    host = home.host()
+    assert seen(host) == "value"
+    assert "over 64 KiB" in failure_of(host.call("endless__echo"))
 
 
 def test_a_command_runs_only_when_needed_and_its_failure_is_explained(home):

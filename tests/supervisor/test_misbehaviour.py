@@ -106,6 +106,17 @@ def test_cpu_use_counts_as_spinning_only_with_no_call_open():
     assert any(meter.judge(Usage(0, 1, s), s, has_work=False) for s in range(100, 111))
 
 
+def test_the_pages_of_a_mapped_file_are_not_held_against_it(home):
+    with (file := home.folder("data") / "pack").open("wb") as stream:
+        stream.write(bytes(120 << 20))
+    home.puppet(files={"read": [file]}, limits={"memory": "64M"})
+    code = f"""
+import mmap, time
+pages = mmap.mmap(os.open('{file}', os.O_RDONLY), 0, prot=mmap.PROT_READ)
+pages.find(b'x'), time.sleep(1.5)"""
+    assert home.host().value("p__evaluate", code=code) == {"value": [-1, None]}
+
+
 def test_tmp_is_bounded(home):
     home.puppet(limits={"memory": "200M"})
     size = home.host().value("p__evaluate", code="(s := os.statvfs('/tmp')).f_blocks * s.f_frsize")

@@ -2,7 +2,7 @@
 
 import ipaddress
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 
 import dnslib
 
@@ -23,13 +23,15 @@ class Directory:
         self._names: dict[str, str] = {}
         self._unused = (str(_STAND_INS[n]) for n in itertools.cycle(range(1, 65535)))
 
-    def enter(self, name: str) -> str:
+    def enter(self, name: str, keep: Container[str]) -> str:
+        """Past the limit, the oldest name that is not in `keep` gives up its address."""
         address = self._addresses.pop(name, None) or next(
             each for each in self._unused if each not in self._names
         )
         self._addresses[name], self._names[address] = address, name
         if len(self._addresses) > MAX_NAMES:
-            del self._names[self._addresses.pop(next(iter(self._addresses)))]
+            for oldest in [*itertools.islice((n for n in self._addresses if n not in keep), 1)]:
+                del self._names[self._addresses.pop(oldest)]
         return address
 
     def target(self, address: str, port: int) -> Target:
@@ -47,7 +49,7 @@ class Directory:
         elif address_of(rule.host):
             yield rule.host
         elif rule.is_exact:
-            yield self.enter(rule.host)
+            yield self.enter(rule.host, keep=self._addresses)
         else:
             yield from (at for n, at in self._addresses.items() if rule.covers(Target(n, None)))
 
@@ -58,7 +60,8 @@ class Query:
     def __init__(self, packet: bytes) -> None:
         try:
             self._record = dnslib.DNSRecord.parse(packet)
-        except (dnslib.DNSError, RecursionError) as error:
+            self._record.pack()  # an answer repeats the question, which may be too long for that
+        except (dnslib.DNSError, dnslib.DNSLabelError, RecursionError) as error:
             raise ValueError(error) from None
         self.name = str(self._record.q.qname).lower().removesuffix(".")
 

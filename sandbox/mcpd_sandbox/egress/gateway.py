@@ -123,7 +123,7 @@ class Gateway:
         if not rules:
             self._on_refusal(Refusal(target, None))
             return None
-        address = self._directory.enter(name)
+        address = self._directory.enter(name, keep={rule.host for rule in self._rules})
         try:
             if any(rule.host.startswith("*") for rule in rules):
                 await self._listen()
@@ -166,7 +166,7 @@ class Gateway:
             try:
                 outer = await outbound.connect(target, rule, self._outside)
                 with outer.socket:
-                    await passage.carry(inner, outer, target.host, credentials, self._authority)
+                    await passage.carry(inner, outer, target, credentials, self._authority)
             finally:
                 del self._passages[scope]
         if scope.cancelled_caught:

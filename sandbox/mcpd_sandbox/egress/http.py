@@ -46,6 +46,7 @@ class HttpRelay:
         self._host = host
         self._swapper = swapper
         self._inflater: zlib._Decompress | None = None
+        self._is_mid_member = False
         self._moved_on = trio.lowlevel.ParkingLot()
 
     async def requests(self) -> None:
@@ -94,6 +95,11 @@ class HttpRelay:
     async def _on_request(self, event: h11.Event) -> None:
         if isinstance(event, h11.Request):
             self._check_host(event)
+            if event.http_version < b"1.1":  # h11 speaks only 1.1
+                headers = [*event.headers.raw_items(), (b"Connection", b"close")]
+                if all(name != b"host" for name, _ in event.headers):
+                    headers.append((b"Host", self._host.encode()))
+                event = h11.Request(method=event.method, target=event.target, headers=headers)
             if self._swapper:
                 event = _with_secrets(event, self._swapper)
         self._server.put(event)
@@ -129,6 +135,8 @@ class HttpRelay:
                     await self._client.flush()
                 if clean := swapper.scrub_stream(piece):
                     put(h11.Data(clean))
+        elif self._is_mid_member:
+            raise Blocked("its compressed reply was cut off")
         else:  # the end; any trailers are dropped
             if rest := swapper.rest():
                 put(h11.Data(rest))
@@ -155,10 +163,10 @@ class HttpRelay:
             except zlib.error:
                 raise Blocked("its compressed reply is damaged") from None
             yield piece
-            data = self._inflater.unconsumed_tail
+            data, self._is_mid_member = self._inflater.unconsumed_tail, not self._inflater.eof
             if self._inflater.eof:  # a gzip body may have several members
                 data, self._inflater = self._inflater.unused_data, zlib.decompressobj(_GZIP_OR_ZLIB)
-            if not data and len(piece) < CHUNK:
+            if not data and (len(piece) < CHUNK or not self._is_mid_member):
                 return
 
     async def _relay_switched(self, early: bytes) -> None:

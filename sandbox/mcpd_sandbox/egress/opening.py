@@ -8,10 +8,12 @@ import ssl
 
 MAX_OPENING = 64 << 10
 
-_METHOD = rb"\s*[A-Za-z-]{1,24}"
+_HANDSHAKE = b"\x16\x03"
 # Generous, since whatever some web server would take for a request must be checked as one.
-_REQUEST_LINE = re.compile(_METHOD + rb"[ \t]+[^\n]*HTTP/")
-_UNFINISHED_LINE = re.compile(rb"\s*|" + _METHOD + rb"([ \t][ -~\x80-\xff\t]*)?")
+_METHOD = rb"\s*+[!#-'*+.^-`|~\w-]{1,24}+"
+_REQUEST_LINE = re.compile(_METHOD + rb"[^\S\n][^\n]*HTTP/")
+_UNFINISHED_LINE = re.compile(rb"\s*+|" + _METHOD + rb"([^\S\n][^\n\0]*+)?")
+_VERBS = (b"GET", b"HEAD", b"POST", b"PUT", b"PATCH", b"DELETE", b"OPTIONS", b"CONNECT", b"TRACE")
 
 
 class Protocol(enum.Enum):
@@ -22,11 +24,19 @@ class Protocol(enum.Enum):
 
 def classify(opening: bytes) -> Protocol | None:
     """None until there is enough to tell."""
-    if opening.startswith(b"\x16"):
+    if opening[:2] in (_HANDSHAKE, _HANDSHAKE[:1]):
         return Protocol.TLS if server_name(opening) is not None else None
     if _REQUEST_LINE.match(opening):
         return Protocol.HTTP
     return None if _UNFINISHED_LINE.fullmatch(opening) else Protocol.OTHER
+
+
+def may_be_whole(opening: bytes) -> bool:
+    """Whether an opening that `classify` cannot place may be all of some other protocol's."""
+    word = opening.lstrip()[:7].upper()
+    return opening[:1] != _HANDSHAKE[:1] and not any(
+        v[: len(word)] == word[: len(v)] for v in _VERBS
+    )
 
 
 def server_name(hello: bytes) -> str | None:

@@ -38,6 +38,8 @@ async def connect(target: Target, rule: Rule, outside: Outside) -> trio.SocketSt
             return await _connect(target, rule, outside)
     except trio.TooSlowError:
         raise Blocked("it did not answer") from None
+    except ValueError:  # whose text could quote its password
+        raise Blocked("the address of the proxy is malformed") from None
     except (OSError, trio.BrokenResourceError, h11.ProtocolError) as error:
         raise Blocked(f"it cannot be reached ({error})") from None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import ssl
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -13,22 +14,28 @@ from mcpd_sandbox.egress.credentials import Credential, Swapper
 from mcpd_sandbox.egress.http import HttpRelay
 from mcpd_sandbox.egress.opening import Protocol
 from mcpd_sandbox.egress.outbound import Blocked
-from mcpd_sandbox.egress.rules import LOCALHOST, address_of, canonical
+from mcpd_sandbox.egress.rules import LOCALHOST, Target, address_of, canonical
 from mcpd_sandbox.egress.streams import CHUNK, Rewound, pump
 
 if TYPE_CHECKING:
     from mcpd_sandbox.egress.tls import Authority
 
+_SILENCE = 0.25  # after this, a bare word such as ZooKeeper's "ruok" is taken as it is
+
 
 async def carry(
     inner: trio.SocketStream,
     outer: trio.SocketStream,
-    host: str,
+    target: Target,
     credentials: Sequence[Credential],
     authority: Authority | None,
 ) -> None:
     """`credentials` are those bound to this host and port. Raises Blocked, or a stream's error."""
+    host = target.host
+    is_named = host != LOCALHOST and not address_of(host)  # so others may share its address
     protocol, first = await _read_opening(inner, outer)
+    if protocol is Protocol.OTHER and first and is_named and target.port == 80:
+        raise Blocked("what it sent to port 80 is not HTTP")
     client = Rewound(inner, first)
     if protocol is Protocol.TLS:
         if canonical(opening.server_name(first) or host) != host:
@@ -36,11 +43,9 @@ async def carry(
         if credentials and authority:
             await _relay_http(*await _terminate(client, outer, host, authority), host, credentials)
             return
-    elif protocol is Protocol.HTTP:
-        is_named = host != LOCALHOST and not address_of(host)  # so others may share its address
-        if is_named or not first.startswith(b"PRI * HTTP/2"):
-            await _relay_http(client, outer, host, credentials if host == LOCALHOST else ())
-            return
+    elif protocol is Protocol.HTTP and (is_named or not first.startswith(b"PRI * HTTP/2")):
+        await _relay_http(client, outer, host, credentials if host == LOCALHOST else ())
+        return
     async with trio.open_nursery() as nursery:
         nursery.start_soon(pump, client, outer)
         await pump(outer, client)
@@ -65,6 +70,8 @@ async def _read_opening(
                 raise Blocked(str(error)) from None
             if protocol is None and len(first) > opening.MAX_OPENING:
                 raise Blocked("its first line or TLS greeting is too long")
+            patience = _SILENCE if opening.may_be_whole(first) else math.inf
+            nursery.cancel_scope.deadline = trio.current_time() + patience
         nursery.cancel_scope.cancel()
     return protocol or Protocol.OTHER, first
 
