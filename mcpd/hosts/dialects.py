@@ -27,6 +27,7 @@ class Host(NamedTuple):
     project_files: tuple[str, ...] = ()
     # Other files that may name a server in a permission rule or a hook, under either folder.
     rule_files: tuple[str, ...] = ()
+    hides_switches: bool = False  # what is turned off in its window is in none of those files
 
 
 CLAUDE_CODE = Host(
@@ -35,7 +36,10 @@ CLAUDE_CODE = Host(
     re.compile(_SHELL),
     (".claude.json",),
     (".mcp.json",),
-    (".claude/settings.json", ".claude/settings.local.json"),
+    (
+        *(".claude/settings.json", ".claude/settings.local.json"),
+        *(".claude/agents/**/*.md", ".claude/commands/**/*.md", ".claude/skills/*/SKILL.md"),
+    ),
 )
 CODEX = Host(
     "codex",
@@ -52,6 +56,7 @@ VSCODE = Host(
     (".config/Code/User/mcp.json", ".config/Code/User/profiles/*/mcp.json"),
     (".vscode/mcp.json",),
     (".config/Code/User/settings.json", ".vscode/settings.json"),
+    hides_switches=True,
 )
 ZED = Host(
     "zed",
@@ -74,6 +79,7 @@ HOSTS = (
         "mcpServers",
         re.compile(_NONE),
         (".config/[Cc]laude/claude_desktop_config.json",),
+        hides_switches=True,
     ),
     Host(
         "cursor",
@@ -82,6 +88,7 @@ HOSTS = (
         (".cursor/mcp.json",),
         (".cursor/mcp.json",),
         (".cursor/cli*.json", ".cursor/hooks.json", ".cursor/permissions.json"),
+        hides_switches=True,
     ),
     VSCODE,
     Host("copilot", "mcpServers", re.compile(_SHELL), (".copilot/mcp-config.json",)),

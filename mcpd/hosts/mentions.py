@@ -4,36 +4,39 @@ Such a server keeps an entry of its own. Under another name, a rule that denies 
 """
 
 import contextlib
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from mcpd.hosts.dialects import CLAUDE_CODE, Host
+from mcpd.hosts.dialects import CLAUDE_CODE, HOSTS, Host
 from mcpd.hosts.file import HostFile, Unusable
 from mcpd.hosts.scopes import Scope, at_home
 
 # A host's records of past use, which name every server and decide nothing.
-_RECORDS = re.compile(r"history|cache|usage|inputs|^last[A-Z]", re.IGNORECASE)
+_RECORDS = re.compile(r"history|inputs|(last|cached)[A-Z]\w*|[a-z]\w*(History|Cache|Usage)")
+_LAUNCH = ("args", "env", "environment")
+# The start of a name that a wildcard completes, as in git* or mcp__git.*
+_STEM = re.compile(r"(?:^|mcp_+)([A-Za-z0-9][\w-]*)\.?\*")
 _MANAGED = (Path("/etc/claude-code/managed-settings.json"), Path("/etc/gemini-cli/settings.json"))
 
 
 class Mentions:
     def __init__(self, scope: Scope, user: Path, project: Path | None) -> None:
-        host = scope.host
         self._texts: dict[Path, set[str]] = {}
         self._unreadable: list[Path] = []
-        projects = {*filter(None, (project, scope.project)), *_projects(host, user)}
-        patterns = (*host.project_files, *host.rule_files)
-        files = [
-            scope.file,
-            *at_home(user, (*host.user_files, *host.rule_files)),
-            *(file for folder in projects for pattern in patterns for file in folder.glob(pattern)),
-            *(file for file in _MANAGED if host.name in file.parent.name and file.exists()),
-        ]
+        projects = {*filter(None, (project, scope.project))}
+        files = [scope.file]
+        for host in _readers(scope, user, projects):
+            files += at_home(user, (*host.user_files, *host.rule_files))
+            files += _within(
+                {*projects, *_projects(host, user)}, host.project_files + host.rule_files
+            )
+            files += (file for file in _MANAGED if host.name in file.parent.name and file.exists())
         for file in dict.fromkeys(files):
             try:
                 own = scope.path if file.samefile(scope.file) else None
-                self._texts[file] = set(_texts(HostFile(file).data, host, own))
+                self._texts[file] = set(_texts(_rules_in(file), own))
             except (Unusable, OSError):
                 self._unreadable.append(file)
 
@@ -43,8 +46,35 @@ class Mentions:
         spelling = "[^A-Za-z0-9]".join(map(re.escape, re.split(r"[^A-Za-z0-9]", name)))
         qualified = rf"mcp[_:(].*(?<![A-Za-z0-9]){spelling}(?![A-Za-z0-9])"
         pattern = re.compile(rf"^{spelling}($|[_/*:])|{qualified}", re.IGNORECASE)
-        naming = (file for file, texts in self._texts.items() if any(map(pattern.search, texts)))
+
+        def names_it(text: str) -> bool:
+            stems = map(_folded, _STEM.findall(text))
+            return bool(pattern.search(text)) or any(map(_folded(name).startswith, stems))
+
+        naming = (file for file, texts in self._texts.items() if any(map(names_it, texts)))
         return next(naming, next(iter(self._unreadable), None))
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"[^a-z0-9]", "_", name.lower())
+
+
+def _readers(scope: Scope, user: Path, projects: set[Path]) -> Iterator[Host]:
+    """The scope's host, and any other whose file is a link to the same one."""
+    for host in dict.fromkeys((scope.host, *HOSTS)):
+        files = [*at_home(user, host.user_files), *_within(projects, host.project_files)]
+        if host is scope.host or os.path.realpath(scope.file) in map(os.path.realpath, files):
+            yield host
+
+
+def _within(folders: set[Path], patterns: tuple[str, ...]) -> Iterator[Path]:
+    return (file for folder in folders for pattern in patterns for file in folder.glob(pattern))
+
+
+def _rules_in(file: Path) -> object:
+    if file.suffix != ".md":
+        return HostFile(file).data
+    return [line for line in file.read_text(errors="replace").splitlines() if "mcp__" in line]
 
 
 def _projects(host: Host, user: Path) -> Iterator[Path]:
@@ -54,17 +84,17 @@ def _projects(host: Host, user: Path) -> Iterator[Path]:
             yield from map(Path, HostFile(file).table(("projects",)))
 
 
-def _texts(value: object, host: Host, own: tuple[str, ...] | None) -> Iterator[str]:
-    """Every key and string, but for the table at `own` and the insides of servers' entries."""
+def _texts(value: object, own: tuple[str, ...] | None) -> Iterator[str]:
+    """Every key and string, but for the table at `own` and what starts a program."""
     if own == ():
         return
     if isinstance(value, str):
-        yield value[:1000]
+        yield value
     elif isinstance(value, list):
         for each in value:
-            yield from _texts(each, host, None)
-    elif isinstance(value, dict) and not value.keys() & {"args", "env", "environment"}:
+            yield from _texts(each, None)
+    elif isinstance(value, dict):
         for key, each in value.items():
-            if not _RECORDS.search(key):
-                yield key
-                yield from _texts(each, host, own[1:] if own and own[0] == key else None)
+            yield key
+            if key not in _LAUNCH and not _RECORDS.fullmatch(key):
+                yield from _texts(each, own[1:] if own and own[0] == key else None)

@@ -136,7 +136,14 @@ class Planner:
         return None
 
     def _warnings(self, found: Found) -> Iterator[str]:
-        moving = [use.scope.file for each in self._plan.servers.values() for use in each.uses]
+        uses = [use for each in self._plan.servers.values() for use in each.uses]
+        merged = (use.scope.host for use in uses if not use.keeps_name)
+        if hosts := sorted({host.name for host in merged if host.hides_switches}):
+            yield (
+                f"a server or tool that you turned off inside {' or '.join(hosts)} comes back on"
+                " under its new name; --keep-names avoids that"
+            )
+        moving = [use.scope.file for use in uses]
         for file in filter(_is_checked_in, dict.fromkeys(moving)):
             yield f"{file} is checked in, and gets paths of this machine: do not commit that change"
         for scope, table in found.scopes.items() if moving else ():

@@ -104,6 +104,10 @@ def test_an_entry_that_cannot_move_says_why(tmp_path, entry, cause):
         ("p/.claude/settings.local.json", {"hooks": [{"matcher": "mcp__(a|my.git)__.*"}]}, True),
         ("p/.mcp.json", {"mcpServers": {"my.git": {"command": "other"}}}, True),
         (".claude/settings.json", "{ broken", True),
+        (".claude/settings.json", {"env": {}, "permissions": {"deny": ["mcp__my_git"]}}, True),
+        (".claude/settings.json", {"permissions": {"deny": ["mcp__my*"]}}, True),
+        (".claude/agents/a.md", "---\ndisallowedTools: Bash, mcp__my_git__git_reset\n---", True),
+        (".claude/settings.json", {"skillUsage": {"my.git": 1}, "env": {"A": "my.git"}}, False),
         (".claude/settings.json", {"permissions": {"allow": ["Bash(my.git:*)", "mcp__my"]}}, False),
     ],
 )
@@ -114,3 +118,20 @@ def test_a_server_that_a_rule_or_another_scope_names_is_noticed(tmp_path, name, 
     [scope] = scopes.discover(tmp_path, None).scopes
 
     assert Mentions(scope, tmp_path, None).of("my.git") == (rules if is_named else None)
+
+
+def test_a_rule_counts_for_a_server_whose_name_is_like_a_record_of_use(tmp_path):
+    settings = {"mcp": {"history": standard("t")}, "tools": {"history_delete": False}}
+    file = write(tmp_path, ".config/opencode/opencode.json", settings)
+    [scope] = scopes.discover(tmp_path, None).scopes
+
+    assert Mentions(scope, tmp_path, None).of("history") == file
+
+
+def test_the_rules_of_every_host_that_links_to_a_file_count(tmp_path):
+    file = write(tmp_path, ".claude.json", {"mcpServers": {"git": standard("t")}})
+    rules = write(tmp_path, ".cursor/cli-config.json", {"deny": ["Mcp(git:git_reset)"]})
+    (tmp_path / ".cursor/mcp.json").symlink_to(file)
+    [scope] = scopes.discover(tmp_path, None).scopes
+
+    assert Mentions(scope, tmp_path, None).of("git") == rules

@@ -143,3 +143,10 @@ def test_a_projects_file_keeps_ruled_names_and_warns_that_it_is_checked_in(home,
     assert list(servers_in(file)) == ["files", "mcpd-project"]
     read = started(servers_in(file)["files"]).call("read_text_file", path=f"{project}/a.txt")
     assert text_of(read) == "in the project"
+
+
+def test_the_plan_warns_of_switches_that_no_file_shows(home):
+    host_file(home, "user/.cursor/mcp.json", time=TIME)
+
+    assert "turned off inside cursor" in home.run("import", "--dry-run")
+    assert "turned off" not in home.run("import", "--dry-run", "--keep-names")
