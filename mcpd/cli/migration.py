@@ -125,8 +125,7 @@ class Migration:
 
     def _try(self, server: Server, done: Record) -> list[str]:
         places, unit = self._places, server.unit
-        projects = (use.scope.project for use in server.uses)
-        workspace = next((each for each in projects if each and each.is_dir()), None)
+        workspace = next(filter(None, (u.scope.workspace(places.user) for u in server.uses)), None)
         if server.draft:
             tools = enrolment.enrol(places, unit, server.draft, workspace)
             done.made[server.fingerprint] = Made(unit, server.undecided, _network(server.draft))

@@ -52,7 +52,7 @@ def _redirect(places: Places, file: HostFile, unit: str, use: Use) -> Move:
     """The entry stays, with its name and the host's own settings, and now runs `mcpd connect`."""
     command = [*_connect(places), unit]
     if needs_workspace(load_unit(places.units / f"{unit}.toml")[0]):
-        command += _workspace(use.scope)
+        command += _workspace(places, use.scope)
     _set_launch(file, (*use.scope.path, use.name), entries.spelled(command, use.entry))
     return Move(str(file.path), use.scope.path, use.name, use.entry, unit)
 
@@ -72,7 +72,7 @@ def _share(
     )
     profiles.join(settings, profile, unit, use.tools)
     if name not in file.table(scope.path):
-        command = [*_connect(places), "--profile", profile, *_workspace(scope)]
+        command = [*_connect(places), "--profile", profile, *_workspace(places, scope)]
         kind = {key: use.entry[key] for key in ("type", "source") if key in use.entry}
         file.assign((*scope.path, name), kind | entries.spelled(command, use.entry))
     file.assign((*scope.path, use.name), None)
@@ -87,8 +87,8 @@ def _connect(places: Places) -> list[str]:
     return [str(program), "connect", *(["--home", places.home] if places.home else [])]
 
 
-def _workspace(scope: Scope) -> list[str]:
-    return ["--workspace", str(scope.project)] if scope.project and scope.project.is_dir() else []
+def _workspace(places: Places, scope: Scope) -> list[str]:
+    return ["--workspace", str(scope.project)] if scope.workspace(places.user) else []
 
 
 def _set_launch(file: HostFile, place: tuple[str, ...], keys: Table) -> None:

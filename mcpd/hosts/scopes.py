@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from mcpd.confine import workspace
 from mcpd.hosts import dialects
 from mcpd.hosts.dialects import CLAUDE_CODE, HOSTS, UNKNOWN, Host
 from mcpd.hosts.file import HostFile, Table, Unusable
@@ -17,6 +18,13 @@ class Scope(NamedTuple):
     file: Path
     path: tuple[str, ...]
     project: Path | None  # None if it serves every project
+
+    def workspace(self, user: Path) -> Path | None:
+        """Its project, unless that has gone or is the home folder, which a host may list as one."""
+        try:
+            return self.project and workspace.named(str(self.project), user.resolve())
+        except ValueError:
+            return None
 
     @property
     def entry_name(self) -> str:

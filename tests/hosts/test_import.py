@@ -150,3 +150,13 @@ def test_the_plan_warns_of_switches_that_no_file_shows(home):
 
     assert "turned off inside cursor" in home.run("import", "--dry-run")
     assert "turned off" not in home.run("import", "--dry-run", "--keep-names")
+
+
+def test_servers_of_the_home_folder_as_a_project_move_too(home, started):
+    local = {"projects": {str(home.user): {"mcpServers": {"time": TIME}}}}
+    file = home.file("user/.claude.json", json.dumps(local))
+
+    home.run("import", "--yes")
+
+    entry = HostFile(file).table(("projects", str(home.user), "mcpServers", "mcpd-local"))
+    assert "time__convert_time" in tools_of(started(entry))
