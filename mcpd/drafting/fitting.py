@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -30,9 +31,24 @@ def fit(draft: Draft, origin: Origin, questions: Questions) -> None:
             _fit_git(draft, origin, questions)
         case "playwright":
             _fit_browser(draft, origin)
-        case "filesystem" if not draft.paths:
-            draft.grant("write", WORKSPACE)  # given no folder, it takes the host's roots
-            draft.keys["command"].append(WORKSPACE)
+
+
+def with_folders(draft: Draft, launch: Launch, origin: Origin) -> Launch:
+    """Spell out the folders that a known server is given, so that each is seen to be a path."""
+    how = draft.ready and draft.ready.hints.folders
+    if not how:
+        return launch
+    start = launch.first_argument
+    if not launch.invocation and os.path.basename(launch.command[0]) == "node":
+        start += 1  # past its script
+    words = list(launch.command)
+    if how == "arguments" and not words[start:] and not draft.paths:
+        words.append(WORKSPACE)  # given none, it takes the host's roots
+    base = launch.cwd or (WORKSPACE if origin.is_workspace else literal(str(origin.folder)))
+    for index in range(start, len(words)):
+        if how in ("arguments", words[index - 1]) and re.match(r"[^-/~$]", words[index]):
+            words[index] = f"{base}/{words[index]}"
+    return launch._replace(command=tuple(words))
 
 
 def _fit_git(draft: Draft, origin: Origin, questions: Questions) -> None:

@@ -30,7 +30,7 @@ def infer(
     start = launch.first_argument
     if any(re.search(r"https?://[^/]+@", word) for word in launch.command[:start]):
         raise Unsuitable("its package's URL holds a login; move that to npm's or uv's settings")
-    launch = fitting.adopt_data(draft, launch, origin)
+    launch = fitting.with_folders(draft, fitting.adopt_data(draft, launch, origin), origin)
     reader = _Reader(draft, origin, questions, script_of(launch.command))
 
     command = list(launch.command[:start])

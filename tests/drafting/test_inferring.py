@@ -101,3 +101,16 @@ def test_a_ready_unit_is_valid_and_says_how_it_is_shared(name, tmp_path):
     (file := tmp_path / f"{name}.toml").write_text(ready_units()[name].document().as_string())
     unit, _ = load_unit(file)
     assert unit.share != "auto" and unit.description
+
+
+@pytest.mark.parametrize(
+    "folders, granted",
+    [("", ["${workspace}"]), ("docs", ["${workspace}/docs"]), ("/no/such/drive", []), ("/usr", [])],
+)
+def test_the_filesystem_server_gets_the_project_only_if_it_names_no_folder(
+    drafted, folders, granted
+):
+    unit, _ = drafted(f"npx @modelcontextprotocol/server-filesystem {folders}")
+
+    assert unit.get("files", {}).get("write", []) == granted
+    assert unit["command"][2:] == (granted or [folders])
