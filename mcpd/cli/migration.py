@@ -11,6 +11,7 @@ from mcpd.cli import enrolment
 from mcpd.cli.common import Failure, say
 from mcpd.cli.enrolment import Prompts
 from mcpd.confine.workspace import guessed
+from mcpd.drafting import clues
 from mcpd.drafting.draft import Draft, Questions
 from mcpd.hosts import moving, record, scopes
 from mcpd.hosts.entries import Surroundings
@@ -77,6 +78,8 @@ class Migration:
                 enrolment.say_fact("From", f'"{use.name}" in {use.scope.file}{own}')
             if draft:
                 enrolment.show_reach(draft)
+            if draft and not draft.ready:
+                enrolment.say_fact("Note", "it gets only the variables that its entry names")
             if server.undecided:
                 enrolment.say_fact("Note", _why_undecided(server))
             say("")
@@ -118,6 +121,8 @@ class Migration:
                 say(one_line(f"{file} now reaches through mcpd: {', '.join(u for u, _ in uses)}."))
             except Unusable as error:
                 problems.append(str(error))
+            else:
+                _warn_of_tokens(file, plan)
         _show_left(left)
         if len(problems) < len(by_file):
             say("Restart those hosts. `mcpd import --undo` puts their entries back.")
@@ -136,6 +141,18 @@ class Migration:
             done.made[server.fingerprint].undecided = server.undecided
         record.write(places, done)
         return tools
+
+
+def _warn_of_tokens(file: Path, plan: Plan) -> None:
+    """Comments stay, and so do entries that could not move."""
+    drafts = (server.draft for server in plan.servers.values() if server.draft)
+    moved = [value for draft in drafts for value in draft.secrets.values() if len(value) >= 8]
+    lines = enumerate(file.read_text(errors="replace").split("\n"), 1)
+    holding = [
+        str(n) for n, line in lines if clues.TOKEN.search(line) or any(v in line for v in moved)
+    ]
+    if holding:
+        say(one_line(f"Warning: {file} still seems to hold a token, on line {', '.join(holding)}."))
 
 
 def _network(draft: Draft) -> list[str] | None:

@@ -9,15 +9,20 @@ _SECRET_WORDS = frozenset(
     (
         *("TOKEN", "SECRET", "PASSWORD", "PASSWD", "PASS", "PWD", "PASSPHRASE", "KEY", "APIKEY"),
         *("PAT", "CREDENTIAL", "CREDENTIALS", "AUTHORIZATION", "COOKIE", "DSN", "WEBHOOK"),
+        *("JWT", "BEARER", "KEYS"),
     )
 )
 _SECRET_ENDINGS = ("TOKEN", "SECRET", "PASSWORD", "_AUTH")
+TOKEN = re.compile(
+    r"\b(gh[pousr]_|github_pat_|glpat-|xox[a-z]-|[sr]k[-_]|ntn_|AKIA|AIza|eyJ)[\w-]{12}"
+)
 _SECRET_SIGNS = re.compile(
-    r"""
-      \b(gh[pousr]_|github_pat_|glpat-|xox[a-z]-|[sr]k[-_]|ntn_|AKIA|AIza|eyJ)[\w-]{12}
+    TOKEN.pattern
+    + r"""
+    | ^https?://.*[/=](?=[\w-]*\d)[\w-]{24}           # a key as a part of a URL
     | (?i:\bbearer\ \S)
     | ://[^/\s@]+@                                    # a login in a URL
-    | (?i:(token|secret|password|pwd|api[-_]?key|[?&]key)"?\s*[=:]\s*\S)
+    | (?i:(token|secret|password|pwd|api[-_]?key|authorization|cookie|[?&]key)"?\s*[=:]\s*\S)
     | ^(?=.*\d)(?=.*[A-Za-z])[A-Za-z0-9_+-]{32,}=*$   # too long and mixed to be a word
     """,
     re.VERBOSE,
@@ -44,7 +49,7 @@ def is_secret(name: str, value: str) -> bool:
     if value.lower() in ("", "true", "false", "0", "1"):
         return False
     name = variable_name(name)
-    is_named = not _SECRET_WORDS.isdisjoint(name.split("_")) or name.endswith(_SECRET_ENDINGS)
+    is_named = not _SECRET_WORDS.isdisjoint(name.split("_")) or f"_{name}".endswith(_SECRET_ENDINGS)
     return is_named or is_connection(value) or bool(_SECRET_SIGNS.search(value))
 
 

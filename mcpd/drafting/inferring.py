@@ -36,7 +36,7 @@ def infer(
     command = list(launch.command[:start])
     for before, word in zip(launch.command[start - 1 :], launch.command[start:], strict=False):
         option, value = option_and_value(word)
-        label = option or (before if re.fullmatch(r"--[\w-]+", before) else "")
+        label = option or (before if re.fullmatch(r"--?[\w-]{2,}", before) else "")
         command.append(option + reader.argument(label, value))
     draft.keys["command"] = command
     for name, value in launch.env.items():
@@ -48,6 +48,7 @@ def infer(
         draft.grant("read", launch.cwd)
     for name in draft.keys.get("secrets", {}).keys() & inherited.keys() - draft.secrets.keys():
         draft.keep_secret(name, inherited[name])
+        draft.notes.append(f"{name} is taken from your environment")
     draft.drop_unset_secrets()
     reader.bind_secrets()
     fitting.fit(draft, origin, questions)

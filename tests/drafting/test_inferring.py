@@ -114,3 +114,17 @@ def test_the_filesystem_server_gets_the_project_only_if_it_names_no_folder(
 
     assert unit.get("files", {}).get("write", []) == granted
     assert unit["command"][2:] == (granted or [folders])
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "--header 'Authorization: Basic c2VjcmV0'",
+        "-token c2VjcmV0",
+        "--auth me:c2VjcmV0",
+        "https://example.org/s/c2VjcmV0c2VjcmV0c2VjcmV0/events",
+    ],
+)
+def test_less_usual_places_for_a_token_are_noticed(drafted, arguments):
+    unit, secrets = drafted(f"uvx tool {arguments}")
+    assert "c2VjcmV0" in str(secrets) and "c2VjcmV0" not in str(unit)

@@ -160,3 +160,11 @@ def test_servers_of_the_home_folder_as_a_project_move_too(home, started):
 
     entry = HostFile(file).table(("projects", str(home.user), "mcpServers", "mcpd-local"))
     assert "time__convert_time" in tools_of(started(entry))
+
+
+def test_a_token_that_stays_in_a_comment_is_pointed_out(home):
+    text = f'{{"mcpServers": {{\n// "OLD": "{TOKEN}"\n"time": {json.dumps(TIME)}}}}}'
+    home.file("user/.gemini/settings.json", text)
+
+    said = home.run("import", "--yes")
+    assert "still seems to hold a token, on line 2." in said and TOKEN not in said
