@@ -133,7 +133,10 @@ class Migration:
         workspace = next(filter(None, (u.scope.workspace(places.user) for u in server.uses)), None)
         if server.draft:
             tools = enrolment.enrol(places, unit, server.draft, workspace)
-            done.made[server.fingerprint] = Made(unit, server.undecided, _network(server.draft))
+            done.made = {key: made for key, made in done.made.items() if made.unit != unit}
+            command = list(map(str, server.draft.keys["command"]))
+            made = Made(unit, server.undecided, _network(server.draft), command)
+            done.made[server.fingerprint] = made
         else:
             if unit in self._chosen:
                 _widen(places.units / f"{unit}.toml", self._chosen[unit])

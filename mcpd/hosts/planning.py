@@ -103,7 +103,10 @@ class Planner:
         made = self._record.made.get(fingerprint)
         if made is None or made.unit not in unit_files(self._places):
             return None
-        network = self._written(made.unit).get("network", {}).get("allow")
+        written = self._written(made.unit)
+        if written.get("command", made.command) != made.command:
+            return None
+        network = written.get("network", {}).get("allow")
         return Server(made.unit, fingerprint, None, made.undecided and network == made.network)
 
     def _new(self, scope: Scope, name: str, launch: Launch, origin: Origin) -> Server:
@@ -115,10 +118,12 @@ class Planner:
             self._around.environment,
         )
         taken = [*unit_files(self._places), *(each.unit for each in self._plan.servers.values())]
-        # The home that a removed unit left is no other server's to inherit.
-        taken += (home.name for home in self._places.state.glob("homes/*"))
         made = self._record.made.get(launch.fingerprint)
-        unit = made.unit if made else free_name(name, scope.host.name, taken)
+        if made and made.unit not in taken:
+            unit = made.unit
+        else:  # the home that a removed unit left is no other server's to inherit
+            taken += (home.name for home in self._places.state.glob("homes/*"))
+            unit = free_name(name, scope.host.name, taken)
         return Server(unit, launch.fingerprint, draft, undecided=draft.ready is None)
 
     def _written(self, unit: str) -> Table:

@@ -168,3 +168,19 @@ def test_a_token_that_stays_in_a_comment_is_pointed_out(home):
 
     said = home.run("import", "--yes")
     assert "still seems to hold a token, on line 2." in said and TOKEN not in said
+
+
+def test_a_name_that_has_gone_to_another_server_is_not_taken_for_the_earlier_one(home, started):
+    file = host_file(home, "user/.claude.json", time=TIME)
+    home.run("import", "--yes")
+    home.run("import", "--undo")
+    other = home.unit("time", command=[PYTHON, home.script, "{}"])
+    before = other.read_bytes()
+
+    home.run("import", "--yes")
+
+    assert other.read_bytes() == before
+    assert tools_of(started(servers_in(file)["mcpd"])) == {
+        "time-claude-code__convert_time",
+        "time-claude-code__get_current_time",
+    }
