@@ -78,6 +78,11 @@ def put_back(places: Places, wanted: Callable[["Move"], bool]) -> bool:
     moves = [each for each in outcomes if isinstance(each, record.Move)]
     for move in moves:
         say(f'Put "{move.name}" back in {move.file}.')
+    for (move,) in (each for each in outcomes if isinstance(each, moving.Superseded)):
+        say(
+            f'"{move.name}" in {move.file} has since been changed or deleted, and stays so.'
+            f" The earlier file is in {record.backups(places)}."
+        )
     for unit in sorted({move.unit for move in moves}):
         if any(places.state.glob(f"homes/{unit}/*/[!.]*")):
             say(f"What {unit} stored under mcpd is in {places.state / 'homes' / unit}.")
@@ -85,7 +90,7 @@ def put_back(places: Places, wanted: Callable[["Move"], bool]) -> bool:
         say("Restart those hosts. The units stay until you run `mcpd remove UNIT`.")
     if problems := [str(each) for each in outcomes if isinstance(each, Unusable)]:
         raise Failure("\n".join(problems))
-    return bool(moves)
+    return bool(outcomes)
 
 
 def offer_undo(places: Places, *, yes: bool = False) -> None:

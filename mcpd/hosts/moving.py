@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from mcpd import files
 from mcpd.config.load import load_unit
@@ -16,6 +17,12 @@ from mcpd.hosts.planning import Use, free_name
 from mcpd.hosts.record import Move, Record, Snapshot
 from mcpd.hosts.scopes import Scope
 from mcpd.places import Places
+
+
+class Superseded(NamedTuple):
+    """An entry that is not put back, because the user has since changed or deleted it."""
+
+    move: Move
 
 
 def move_in(places: Places, done: Record, path: Path, uses: Sequence[tuple[str, Use]]) -> None:
@@ -103,24 +110,27 @@ def _settings(places: Places) -> HostFile:
 
 def move_out(
     places: Places, done: Record, wanted: Callable[[Move], bool]
-) -> Iterator[Move | Unusable]:
-    """Put entries back, file by file. Yields each, or why its file stays as it is."""
+) -> Iterator[Move | Superseded | Unusable]:
+    """Put entries back, file by file. Yields each, or why it is not back."""
     for path in dict.fromkeys(move.file for move in done.moves if wanted(move)):
         moves = [move for move in done.moves if move.file == path and wanted(move)]
         try:
-            _restore(places, done, Path(path), moves)
+            back = _restore(places, done, Path(path), moves)
         except Unusable as error:
             yield error
         else:
-            yield from moves if os.path.exists(path) else ()
+            yield from (move if move in back else Superseded(move) for move in moves)
 
 
-def _restore(places: Places, done: Record, path: Path, moves: list[Move]) -> None:
+def _restore(places: Places, done: Record, path: Path, moves: list[Move]) -> list[Move]:
     file, settings = HostFile(path, may_be_absent=True), _settings(places)
     staying = [move for move in done.moves if move not in moves]
     newest = {(move.table, move.name): move for move in moves}.values()  # of a name used twice
+    back = []
     for move in sorted(moves, key=lambda move: move not in newest):
-        _put_back(file, settings, move)
+        if file.found and _put_back(file, move):
+            back.append(move)
+        _leave(file, settings, move)
 
     snapshot, content = done.snapshots.get(str(path)), None
     is_untouched = snapshot and snapshot.digest == record.digest(file.found)
@@ -128,7 +138,7 @@ def _restore(places: Places, done: Record, path: Path, moves: list[Move]) -> Non
         backup = record.backups(places) / snapshot.backup
         if backup.exists() and HostFile(backup).data == file.data:
             content = backup.read_bytes()  # which also has the entries' order and layout
-    if path.parent.exists():  # else its project has gone
+    if file.found:  # else it has been deleted, perhaps with its project
         file.save(content)
     settings.save()
     done.moves = staying
@@ -137,15 +147,22 @@ def _restore(places: Places, done: Record, path: Path, moves: list[Move]) -> Non
             record.digest(content or file.content), snapshot.backup
         )
     record.write(places, done)
+    return back
 
 
-def _put_back(file: HostFile, settings: HostFile, move: Move) -> None:
+def _put_back(file: HostFile, move: Move) -> bool:
     """An entry that the user has since rewritten or deleted stays so."""
     place, now = (*move.table, move.name), file.table(move.table).get(move.name)
     if now is None and move.shared:
         file.assign(place, move.entry)
     elif isinstance(now, dict) and entries.runs_mcpd(now):
         _set_launch(file, place, move.entry)
+    else:
+        return False
+    return True
+
+
+def _leave(file: HostFile, settings: HostFile, move: Move) -> None:
     if move.shared and move.profile:
         profiles.leave(settings, move.profile, move.unit)
         shared = (*move.table, move.shared)

@@ -184,3 +184,25 @@ def test_a_name_that_has_gone_to_another_server_is_not_taken_for_the_earlier_one
         "time-claude-code__convert_time",
         "time-claude-code__get_current_time",
     }
+
+
+def test_undo_says_which_entries_it_did_not_put_back(home):
+    deleted = host_file(home, "user/.claude.json", time=TIME)
+    rewritten = host_file(home, "user/.gemini/settings.json", time=TIME)
+    home.run("import", "--yes")
+    deleted.unlink()
+    host_file(home, "user/.gemini/settings.json", **servers_in(rewritten), time={"command": "new"})
+
+    said = home.run("import", "--undo")
+
+    assert said.count("has since been changed or deleted") == 2 and "Put" not in said
+    assert not deleted.exists() and servers_in(rewritten) == {"time": {"command": "new"}}
+    assert "Nothing to undo" in home.run("import", "--undo")
+
+
+def test_removing_a_unit_leaves_its_hosts_their_other_servers(home, started):
+    file = host_file(home, "user/.claude.json", time=TIME, memory=node("memory"))
+    home.run("import", "--yes")
+
+    assert "mcpd eject memory" in home.run("remove", "memory")
+    assert "time__convert_time" in tools_of(started(servers_in(file)["mcpd"]))
