@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import tempfile
+import tomllib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -37,7 +38,7 @@ class HostFile:
         except json.JSONDecodeError as error:
             cause = f"this is not valid JSON: {error.msg} at column {error.colno}"
             raise Unusable(f"{path}:{error.lineno}: {cause}; fix: correct that line") from error
-        except (TOMLKitError, RecursionError) as error:
+        except (tomllib.TOMLDecodeError, RecursionError) as error:
             raise Unusable(f"{path} cannot be parsed: {error}; fix: correct that line") from error
         if not isinstance(self.data, dict):
             raise Unusable(f'{path} holds no object; fix: write {{"mcpServers": {{...}}}}')

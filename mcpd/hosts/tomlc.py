@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import tomllib
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -12,8 +13,8 @@ _COMMENTED = re.compile(r"""(?:[^#"']|"(?:\\.|[^"\\])*"|'[^']*')*(#.*)""")
 
 
 def parse(text: str) -> Any:
-    """Raises tomlkit.exceptions.TOMLKitError."""
-    return tomlkit.parse(text).unwrap()
+    """Raises tomllib.TOMLDecodeError. tomlkit is too slow for `mcpd status`."""
+    return tomllib.loads(text)
 
 
 def assign(text: str, path: Sequence[str], value: object) -> str:

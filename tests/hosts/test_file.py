@@ -121,3 +121,9 @@ def test_a_broken_file_is_named_with_its_cause(tmp_path, content, message):
     (path := tmp_path / "mcp.json").write_bytes(content)
     with pytest.raises(Unusable, match=message):
         HostFile(path)
+
+
+def test_toml_is_read_without_the_slow_parser_that_edits_need(tmp_path, monkeypatch):
+    monkeypatch.delattr("tomlkit.parse")
+    (file := tmp_path / "config.toml").write_text("[a]\nb = 1\n")
+    assert HostFile(file).data == {"a": {"b": 1}}
