@@ -17,7 +17,7 @@ from mcpd.hosts.scopes import Scope, at_home
 _RECORDS = re.compile(r"history|inputs|(last|cached)[A-Z]\w*|[a-z]\w*(History|Cache|Usage)")
 _LAUNCH = ("args", "env", "environment")
 # The start of a name that a wildcard completes, as in git* or mcp__git.*
-_STEM = re.compile(r"(?:^|mcp_+)([A-Za-z0-9][\w-]*)\.?\*")
+_STEM = re.compile(r"(?:^(?!mcp_)|mcp_+)([A-Za-z0-9][\w-]*)\.?\*")
 _MANAGED = (Path("/etc/claude-code/managed-settings.json"), Path("/etc/gemini-cli/settings.json"))
 
 
