@@ -90,13 +90,16 @@ def installer(places: Places, unit: Unit, package: Package) -> Iterator[Installe
             width = shutil.get_terminal_size().columns - 1
             click.echo(f"\r\x1b[K{one_line(f'  {line}', width)}", nl=False, err=True)
 
+    made = Installer(unit, package, survey(places).site, progress)
     try:
-        yield Installer(unit, package, survey(places).site, progress)
+        yield made
     except InstallError as error:
         raise Failure(str(error)) from error
     finally:
         if sys.stderr.isatty():
             click.echo("\r\x1b[K", nl=False, err=True)
+    if made.warning:
+        say(one_line(f"Warning: {made.warning}"), err=True)
 
 
 def enrol(places: Places, name: str, draft: Draft, workspace: Path | None) -> list[str]:

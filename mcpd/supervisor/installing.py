@@ -36,6 +36,7 @@ class Installer:
         self._site = site
         self._progress = progress
         self._shelf = Shelf(site.places, package)
+        self.warning: str | None = None  # about an install that succeeded
 
     async def ensure(self) -> Release:
         async with self._exclusive():
@@ -84,7 +85,7 @@ class Installer:
         try:
             interpreter = runtime.interpreter_for(self._unit.command, package, self._site)
             with trio.fail_after(timeout):
-                yard = Yard(self._site, folder, home, self._progress)
+                yard = Yard(self._unit, self._site, folder, home, self._progress)
                 steps = self._with_npm if package.manager == "npm" else self._with_uv
                 found = await steps(yard, interpreter)
         except trio.TooSlowError:
@@ -92,6 +93,7 @@ class Installer:
             raise InstallError(f"{package.name} was not installed: {cause}") from None
         except (InstallError, Refused, SandboxError, OSError, ValueError) as error:
             raise InstallError(f"{package.name} was not installed: {error}") from error
+        self.warning = yard.refusals  # a script may shrug off a failed download
         return Release(folder.name, found.version, found.program, str(interpreter), found.versions)
 
     async def _with_npm(self, yard: Yard, node: Path) -> Contents:
@@ -102,7 +104,7 @@ class Installer:
         flags += ["--no-update-notifier", "--loglevel=http"]
         settings, logins = disguise(yard.registries.settings)
         command = [str(npm), "install", "--ignore-scripts", *flags, "--", *package.requirements]
-        await yard.run(command, logins=logins, npmrc=settings)
+        await yard.run(command, logins=logins, npmrc=settings, only_fetches=True)
         found = contents.of_npm(package, yard.folder)
         if found.has_scripts:  # apart, so that they cannot even use a stand-in to publish
             await yard.run([str(npm), "rebuild", "--foreground-scripts", *flags], npmrc=settings)
@@ -123,7 +125,12 @@ class Installer:
         first, *others = package.requirements
         command = [uv, "tool", "install", "--compile-bytecode", *(f"--with={r}" for r in others)]
         command += (f"{flag}={value}" for flag, value in package.options if flag == "--python")
-        await yard.run([*command, "--", first], variables, logins)
+        try:
+            await yard.run(
+                [*command, "--no-build", "--", first], variables, logins, only_fetches=True
+            )
+        except InstallError:  # something may have to be built, which runs the package's code
+            await yard.run([*command, "--", first], variables, logins)
         return contents.of_uv(package, yard.folder)
 
 

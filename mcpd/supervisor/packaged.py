@@ -20,9 +20,12 @@ async def ensure_package(unit: Unit, site: Site, note: Callable[[str], None]) ->
 
     package = invocation.package
     note(f"installing {package.name}")
+    installer = Installer(unit, package, site, note)
     try:
-        release = await Installer(unit, package, site, note).ensure()
+        release = await installer.ensure()
     except InstallError as error:
         fix = "check the package's name and your registry settings, then run `mcpd update`"
         raise Refused(Fault(("command",), str(error), fix)) from error
+    if installer.warning:
+        note(installer.warning)
     note(f"installed {package.name} {release.version}")

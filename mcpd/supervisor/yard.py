@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 import trio
 
-from mcpd.config.unit import Unit
+from mcpd.config.unit import Limits, Unit
 from mcpd.confine.outside import user_network
 from mcpd.confine.plan import plan
 from mcpd.confine.site import Site
@@ -20,16 +20,19 @@ from mcpd.packages import registries
 from mcpd.packages.launchers import Package
 from mcpd.packages.registries import InstallError, Registries
 from mcpd.packages.store import MOUNT
+from mcpd.supervisor.conduct import Meter
 from mcpd.supervisor.network import Network
 from mcpd.text import one_line
+from mcpd_sandbox import usage
 from mcpd_sandbox.egress.credentials import Credential
 from mcpd_sandbox.egress.namespace import Namespace
 from mcpd_sandbox.egress.rules import PUBLIC, Rule
 from mcpd_sandbox.errors import SandboxError
-from mcpd_sandbox.launch import launch
+from mcpd_sandbox.launch import Sandbox, launch
 from mcpd_sandbox.mounts import Bind, File
 
 NPMRC = Path("/mcpd/npmrc")
+_INTERVAL = 0.5
 _CHATTER = re.compile(r"npm (http|notice|warn deprecated)|.*complete log of this run|\s*$")
 
 Progress = Callable[[str], None]  # takes each line that the package manager prints
@@ -40,12 +43,19 @@ class Yard:
 
     registries: Registries
 
-    def __init__(self, site: Site, folder: Path, home: Path, progress: Progress) -> None:
+    def __init__(
+        self, unit: Unit, site: Site, folder: Path, home: Path, progress: Progress
+    ) -> None:
         self.folder = folder
+        # A package manager needs more than many a server is given.
+        self._limits = Limits(
+            memory=max(unit.limits.memory, Limits().memory),
+            tasks=max(unit.limits.tasks, Limits().tasks),
+        )
         self._site = site
         self._home = home
         self._progress = progress
-        self._hosts = {PUBLIC}  # for git sources, and for scripts that fetch a built library
+        self._hosts = set(unit.network.allow)  # the package's code will reach these anyway
         self._refused: set[str] = set()
 
     def use(self, package: Package, chosen: Registries) -> None:
@@ -66,9 +76,11 @@ class Yard:
         npmrc: Mapping[str, str] | None = None,
         *,
         is_quiet: bool = False,
+        only_fetches: bool = False,
     ) -> None:
+        """A command that `only_fetches` may follow a dependency to any public address."""
         self._refused.clear()
-        network = self._network(logins)
+        network = self._network(self._hosts | {PUBLIC} if only_fetches else self._hosts, logins)
         program = Unit(command=(command[0].replace("${", "$${"),))
         planning = functools.partial(
             plan, program, self._site, None, self._home, trust_bundle=network.trust_bundle()
@@ -88,31 +100,49 @@ class Yard:
             output = await cleanup.enter_async_context(trio.lowlevel.FdStream(ours))
             cleanup.callback(os.close, theirs)
             cleanup.callback(os.close, nothing := os.open(os.devnull, os.O_RDONLY))
-            failure = None
+            failure: Exception | None = None
             async with trio.open_nursery() as nursery:
 
                 async def at_gate(pid: int) -> None:
                     network.namespace = cleanup.enter_context(contextlib.closing(Namespace(pid)))
                     await network.start(nursery, last.append)
+                    usage.limit_tasks(pid, 2 * self._limits.tasks)  # until the next look
 
                 nursery.start_soon(self._listen, output, last, is_quiet)
                 try:
                     async with launch(spec, (nothing, theirs, theirs), None, at_gate) as sandbox:
-                        status = await sandbox.wait()
+                        status = await self._watch(sandbox)
                         network.look_for_refusals()
-                except SandboxError as error:
+                except (SandboxError, InstallError) as error:
                     failure = error
                 await trio.sleep(0.01)  # for its last words
                 nursery.cancel_scope.cancel()
         if failure:
             raise failure
         if status:
-            unreached = f" It could not reach {', '.join(self._refused)}." if self._refused else ""
-            raise InstallError(
-                f"{os.path.basename(command[0])} said: {' | '.join(last)}{unreached}"
-            )
+            said = f"{os.path.basename(command[0])} said: {' | '.join(last)}"
+            raise InstallError(f"{said}. {self.refusals}" if self.refusals else said)
 
-    def _network(self, logins: Sequence[Credential]) -> Network:
+    @property
+    def refusals(self) -> str | None:
+        """What the last command was kept from, and the fix."""
+        if not self._refused:
+            return None
+        hosts = ", ".join(sorted(self._refused))
+        return f"The install was kept from {hosts}; if it needs that, allow it for the unit."
+
+    async def _watch(self, sandbox: Sandbox) -> int:
+        """Its exit status. Raises InstallError if it uses too much."""
+        meter = Meter(self._limits)
+        read = functools.partial(usage.from_processes, sandbox.init.pid, None, self._limits.memory)
+        while True:
+            with trio.move_on_after(_INTERVAL):
+                return await sandbox.wait()
+            used = await trio.to_thread.run_sync(read)
+            if fault := meter.judge(used, trio.current_time(), has_work=True):
+                raise InstallError(f"{fault}; fix: raise that in [limits]")
+
+    def _network(self, hosts: set[str], logins: Sequence[Credential]) -> Network:
         chosen, user = self.registries, user_network(self._site.network)
         if chosen.ca_file:
             named = user_network(
@@ -120,7 +150,7 @@ class Yard:
             )
             user = user._replace(authorities=user.authorities + named.authorities)
         return Network(
-            list(map(Rule.parse, self._hosts)),
+            list(map(Rule.parse, hosts)),
             user._replace(proxy=user.proxy or chosen.proxy),
             logins,
             tuple,

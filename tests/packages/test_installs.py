@@ -2,10 +2,18 @@
 
 import base64
 import json
+import os
 
 import psutil
 import pytest
+import trio
 
+from mcpd.config.unit import Unit
+from mcpd.confine.survey import survey
+from mcpd.packages import launchers
+from mcpd.places import Places
+from mcpd.supervisor import yard
+from mcpd.supervisor.installing import Installer
 from tests.support import PYTHON
 from tests.support.registry import Registry
 
@@ -126,3 +134,45 @@ def test_uvx_follows_pips_index_and_its_login_to_another_host_of_files(home, reg
         files.shutdown()
     kept = (file for file in releases(home)[0].rglob("*.toml"))
     assert not any("ssword" in file.read_text() for file in kept)
+
+
+def test_public_addresses_are_closed_once_install_scripts_run(home, registry, monkeypatch):
+    registry.npm("server", "1.0.0", scripts={"postinstall": "true"})
+    steps, network = [], yard.Network
+
+    def recorded(rules, *rest):
+        steps.append({rule.host for rule in rules})
+        return network(rules, *rest)
+
+    monkeypatch.setattr(yard, "Network", recorded)
+    monkeypatch.setattr(os, "environ", home.environment)
+    unit = Unit(command=("npx", "server"))
+    site = survey(Places.find(str(home.mcpd))).site
+    trio.run(Installer(unit, launchers.parse(unit.command).package, site, print).ensure)
+
+    assert steps == [{"localhost", "public"}, {"localhost"}]
+
+
+def test_an_install_script_reaches_only_the_hosts_of_its_unit(home, registry):
+    with Registry() as other:
+        other.files["/library"] = b"built"
+        fetch = f"import urllib.request; urllib.request.urlopen('{other.url}/library')"
+        script = {"postinstall": f'{PYTHON} -c "{fetch}"'}
+        registry.npm("server", "1.0.0", scripts=script)
+        host = other.url.removeprefix("http://")
+
+        assert f"kept from {host}" in home.run("add", "p", "--", "npx", "server", "{}", status=1)
+        assert other.requests == []
+        home.run("add", "p", "--host", host, "--", "npx", "server", "{}")
+        assert other.requests == ["/library"]
+        other.shutdown()
+
+
+def test_an_install_that_overruns_a_limit_is_ended(home, registry):
+    threads = "import threading as t\nfor _ in range(600): t.Timer(600, int).start()"
+    script = {"postinstall": f"{PYTHON} threads.py"}
+    registry.npm("greedy", "1.0.0", {"threads.py": threads}, scripts=script)
+    home.unit("p", command=["npx", "greedy"], limits={"install_timeout": "20s"})
+
+    assert "over 512 processes and threads" in home.run("update", status=1)
+    assert releases(home) == []
