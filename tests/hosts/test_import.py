@@ -206,3 +206,9 @@ def test_removing_a_unit_leaves_its_hosts_their_other_servers(home, started):
 
     assert "mcpd eject memory" in home.run("remove", "memory")
     assert "time__convert_time" in tools_of(started(servers_in(file)["mcpd"]))
+
+
+def test_a_record_without_units_commands_is_still_read(home):
+    made = {"0": {"unit": "time", "undecided": False, "network": None}}
+    home.file("mcpd/state/imports.json", json.dumps({"format": 1, "made": made}))
+    assert "Nothing to undo" in home.run("import", "--undo")
