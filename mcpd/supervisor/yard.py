@@ -33,6 +33,7 @@ from mcpd_sandbox.mounts import Bind, File
 
 NPMRC = Path("/mcpd/npmrc")
 _INTERVAL = 0.5
+_NOWHERE = "nowhere.invalid"  # with no rule at all, no gateway runs to name what is refused
 _CHATTER = re.compile(r"npm (http|notice|warn deprecated)|.*complete log of this run|\s*$")
 
 Progress = Callable[[str], None]  # takes each line that the package manager prints
@@ -150,7 +151,7 @@ class Yard:
             )
             user = user._replace(authorities=user.authorities + named.authorities)
         return Network(
-            list(map(Rule.parse, hosts)),
+            list(map(Rule.parse, hosts or [_NOWHERE])),
             user._replace(proxy=user.proxy or chosen.proxy),
             logins,
             tuple,

@@ -11,6 +11,7 @@ import trio
 from mcpd.config.unit import Unit
 from mcpd.confine.survey import survey
 from mcpd.packages import launchers
+from mcpd.packages.registries import InstallError, Registries
 from mcpd.places import Places
 from mcpd.supervisor import yard
 from mcpd.supervisor.installing import Installer
@@ -176,3 +177,15 @@ def test_an_install_that_overruns_a_limit_is_ended(home, registry):
 
     assert "over 512 processes and threads" in home.run("update", status=1)
     assert releases(home) == []
+
+
+def test_an_index_that_no_setting_names_is_learnt_from_its_refusal(home, monkeypatch):
+    monkeypatch.setattr(os, "environ", home.environment)
+    site = survey(Places.find(str(home.mcpd))).site
+    unit = Unit(command=("uvx", "server"))
+    empty = yard.Yard(unit, site, home.folder("release"), home.folder("own"), print)
+    empty.use(launchers.parse(unit.command).package, Registries())
+
+    with pytest.raises(InstallError, match=r"kept from index\.test"):
+        trio.run(empty.run, [PYTHON, "-c", "import socket; socket.getaddrinfo('index.test', 443)"])
+    assert empty.allow_refused()
