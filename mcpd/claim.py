@@ -5,35 +5,75 @@ import fcntl
 import os
 import socket
 import time
+from pathlib import Path
 
 from mcpd import address, files
 from mcpd.places import Places
 
-_PATIENCE = 15  # for a predecessor that is still stopping its servers
+_PATIENCE = 30  # for a predecessor that has yet to notice, or is still stopping its servers
 
 
 class AlreadyRunning(Exception):
     pass
 
 
-def claim(places: Places) -> socket.socket:
-    """Take the home and listen on its socket. Raises AlreadyRunning or OSError.
+class Claim:
+    """The home's socket. If it is `borrowed`, it is systemd's, and outlives the daemon."""
 
-    The lock is held until this process ends, however it ends, so a socket that is found
+    def __init__(self, listener: socket.socket, file: Path, *, borrowed: bool) -> None:
+        self.listener = listener
+        self._file = file
+        self._identity = file.stat()
+        self._borrowed = borrowed
+
+    def stands(self) -> bool:
+        """Whether hosts still find this socket. It may be deleted, or replaced by systemd's."""
+        try:
+            return os.path.samestat(self._file.stat(), self._identity)
+        except OSError:
+            return False
+
+    def withdraw(self) -> None:
+        if not self._borrowed and self.stands():
+            self._file.unlink(missing_ok=True)
+
+
+def claim(places: Places, passed: socket.socket | None) -> Claim:
+    """Take the home, and its socket unless systemd `passed` it. Raises AlreadyRunning or OSError.
+
+    The lock is held until this process ends, however it ends, so a socket that does not answer
     while holding it is a stale one.
     """
-    for folder in places.run, places.state, places.cache, places.units:
-        files.private_folder(folder)  # a sandbox can only be kept out of a folder that exists
+    prepare(places)
     lock = os.open(places.lock, os.O_RDWR | os.O_CREAT, 0o600)
     deadline = time.monotonic() + _PATIENCE
-    while not _try_lock(lock):
-        if answered := address.connect(places.home):
+    while True:
+        locked = _try_lock(lock, fcntl.LOCK_EX)
+        if not passed and (answered := address.connect(places.home)):
             answered.close()
             raise AlreadyRunning
+        if locked:
+            return Claim(passed or _listen(places), places.socket, borrowed=bool(passed))
         if time.monotonic() > deadline:
             raise TimeoutError(f"a daemon holds {places.lock} but does not answer; end it")
         time.sleep(0.01)
 
+
+def prepare(places: Places) -> None:
+    for folder in places.run, places.state, places.cache, places.units:
+        files.private_folder(folder)  # a sandbox can only be kept out of a folder that exists
+
+
+def is_taken(places: Places) -> bool:
+    """Whether a daemon is running. Asking at systemd's socket would start one."""
+    try:
+        with places.lock.open("rb") as lock:
+            return not _try_lock(lock.fileno(), fcntl.LOCK_SH)
+    except FileNotFoundError:
+        return False
+
+
+def _listen(places: Places) -> socket.socket:
     places.socket.unlink(missing_ok=True)
     listener = socket.socket(socket.AF_UNIX)
     with contextlib.ExitStack() as cleanup:
@@ -44,9 +84,9 @@ def claim(places: Places) -> socket.socket:
     return listener
 
 
-def _try_lock(descriptor: int) -> bool:
+def _try_lock(descriptor: int, kind: int) -> bool:
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     return True
@@ -54,9 +94,6 @@ def _try_lock(descriptor: int) -> bool:
 
 def detach(places: Places) -> None:
     """Return in a child that no host or terminal owns. The parent exits with success."""
-    with contextlib.suppress(OSError):
-        if places.daemon_log.stat().st_size > 1 << 20:
-            places.daemon_log.replace(f"{places.daemon_log}.1")
     log = os.open(places.daemon_log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
     nothing = os.open(os.devnull, os.O_RDWR)
     if os.fork():

@@ -1,63 +1,94 @@
 """The daemon's life: put the parts together, serve, and stop every server on the way out."""
 
-import datetime
+import faulthandler
 import functools
 import gc
 import hashlib
 import os
 import resource
 import signal
-import socket
-import sys
-from collections.abc import MutableMapping
-from typing import Any
 
 import structlog
 import trio
 
 from mcpd import __version__
+from mcpd.claim import Claim
 from mcpd.endpoints.accepting import accept_forever
 from mcpd.endpoints.control import Control
 from mcpd.endpoints.http.listener import Listener
 from mcpd.endpoints.unix import serve_connection
+from mcpd.log import configure as configure_log
 from mcpd.places import Places
 from mcpd.router.router import Router
 from mcpd.supervisor.homes import clear_throwaways
-from mcpd.text import one_line
+from mcpd.systemd import activation, scope
+from mcpd.systemd.manager import SystemdError
 from mcpd_sandbox.cgroups import open_cgroups
 
 _MAX_DESCRIPTORS = 65536
+_HEARTBEAT = 5
+_LAST_WORDS = 0.2  # seconds for hosts to be told what became of their open calls
 
 log = structlog.get_logger()
 
 
-def run(places: Places, listener: socket.socket) -> None:
-    """Serve until SIGTERM, SIGINT or `mcpd shutdown`. `listener` comes from `claim`."""
-    _configure_log()
+def run(places: Places, claim: Claim, *, detached: bool) -> None:
+    """Serve until SIGTERM, SIGINT, `mcpd shutdown` or the loss of the socket."""
+    configure_log(places.daemon_log, detached=detached)
+    faulthandler.enable()  # shows where it was stuck, if systemd's watchdog aborts it
+    if not activation.is_main_process():  # systemd must not lose track of a service
+        try:
+            scope.enter()
+        except SystemdError as error:
+            log.info("no scope from systemd", cause=str(error))
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, _MAX_DESCRIPTORS), hard))
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, exit statuses would be lost
     clear_throwaways(places)
     gc.freeze()  # what the imports made lives for ever, so collections need not visit it
-    trio.run(_serve, places, listener)
+    try:
+        trio.run(_serve, places, claim)
+    except Exception:
+        log.exception("bug in the daemon")
+        raise SystemExit(1) from None
 
 
-async def _serve(places: Places, listener: socket.socket) -> None:
-    stopping = trio.Event()
+async def _serve(places: Places, claim: Claim) -> None:
+    stopping, hosts, systemd = trio.Event(), trio.CancelScope(), activation.Notifier()
     home = hashlib.sha256(os.fsencode(places.run)).hexdigest()[:12]
     async with open_cgroups(f"mcpd-{home}") as cgroups, trio.open_nursery() as nursery:
         router = Router(places, cgroups, nursery)
         control = Control(router, http := Listener(router, nursery), stopping.set)
         control.refresh()
         await nursery.start(_watch_signals, control, stopping)
-        nursery.start_soon(accept_forever, listener, functools.partial(serve_connection, control))
+        nursery.start_soon(_serve_hosts, claim, control, hosts)
+        nursery.start_soon(_heartbeat, claim, systemd, stopping)
         log.info("listening", socket=str(places.socket), http=http.url, version=__version__)
+        systemd.tell("READY=1")
 
         await stopping.wait()
         log.info("shutting down")
-        places.socket.unlink(missing_ok=True)
+        systemd.tell("STOPPING=1")
+        claim.withdraw()
+        # Servers may take seconds to stop. Hosts spend those waiting for the next daemon.
+        hosts.relative_deadline = _LAST_WORDS
         await router.registry.stop_all()
         nursery.cancel_scope.cancel()
+
+
+async def _serve_hosts(claim: Claim, control: Control, hosts: trio.CancelScope) -> None:
+    with hosts:
+        await accept_forever(claim.listener, functools.partial(serve_connection, control))
+
+
+async def _heartbeat(claim: Claim, systemd: activation.Notifier, stopping: trio.Event) -> None:
+    """A daemon that no host can find would only keep its successor out."""
+    while claim.stands():
+        systemd.tell("WATCHDOG=1")
+        await trio.sleep(min(_HEARTBEAT, systemd.watchdog / 3))
+    if not stopping.is_set():
+        log.warning("the socket was removed or replaced")
+        stopping.set()
 
 
 async def _watch_signals(
@@ -70,18 +101,3 @@ async def _watch_signals(
                 control.refresh()
             else:
                 stopping.set()
-
-
-def _configure_log() -> None:
-    def stamp(_: object, __: str, event: MutableMapping[str, Any]) -> MutableMapping[str, Any]:
-        safe = {k: one_line(v) if isinstance(v, str) else v for k, v in event.items()}
-        return safe | {"timestamp": datetime.datetime.now().isoformat(timespec="milliseconds")}
-
-    renderer = structlog.dev.ConsoleRenderer(
-        colors=sys.stderr.isatty() and not os.environ.get("NO_COLOR"),
-        exception_formatter=structlog.dev.plain_traceback,
-    )
-    structlog.configure(
-        processors=[structlog.processors.add_log_level, stamp, renderer],
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
-    )

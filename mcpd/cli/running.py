@@ -6,30 +6,48 @@ import select
 
 import click
 
-from mcpd import address, shim
+from mcpd import address, claim, shim
 from mcpd.cli import common
 from mcpd.cli.common import Failure, Line, say, with_places
 from mcpd.places import Places
+from mcpd.systemd import activation, service
+from mcpd.systemd.manager import SystemdError
 
 
 @click.command()
 @click.option("--detach", is_flag=True, hidden=True)
-@with_places
-def serve(places: Places, detach: bool) -> None:
+@common.home_option
+def serve(detach: bool, home: str | None) -> None:
     """Run the daemon in the foreground."""
-    from mcpd import claim
 
-    if detach:
+    places, passed = Places.find(common.chosen_home(home)), activation.take_listener()
+    if detach or passed:  # then this is not the user's shell
         places = places.recall_shell()
+    else:
+        places.remember_shell()
     try:
-        listener = claim.claim(places)
+        if detach and _start_service(places):
+            return
+        claimed = claim.claim(places, passed)
     except claim.AlreadyRunning:
         raise Failure(f"a daemon is listening on {places.socket}; see `mcpd status`") from None
+    except (address.Unreachable, OSError) as error:
+        raise Failure(str(error)) from error
     if detach:
         claim.detach(places)
     from mcpd import daemon  # only now: hosts can queue at the socket while this loads
 
-    daemon.run(places, listener)
+    daemon.run(places, claimed, detached=detach)
+
+
+def _start_service(places: Places) -> bool:
+    """Whether the service has taken the job. A broken one must not leave hosts without mcpd."""
+
+    with contextlib.suppress(SystemdError, OSError):
+        if service.is_installed(places):
+            service.start()
+            return claim.is_taken(places) and places.socket.exists()
+    return False
 
 
 @click.command()
@@ -50,14 +68,17 @@ def connect(unit: str | None, profile: str | None, workspace: str | None, home: 
 @click.command()
 @with_places
 def shutdown(places: Places) -> None:
-    """Stop the daemon and every server."""
-    connection = address.connect(places.home)
-    if connection is None:
-        say("The daemon is not running.")
-        return
+    """Stop the daemon and every server, until a host next needs them."""
+    say("The daemon has stopped." if stop_daemon(places) else "The daemon is not running.")
+
+
+def stop_daemon(places: Places) -> bool:
+    """Whether there was one. It has ended by the time this returns."""
+    if not (claim.is_taken(places) and (connection := address.connect(places.home))):
+        return False
     with connection:
         pid = Line(connection).request("mcpd/shutdown")["daemon"]["pid"]
     with contextlib.suppress(ProcessLookupError):
         if not select.select([os.pidfd_open(pid)], [], [], 30)[0]:
             raise Failure(f"the daemon (pid {pid}) is still stopping; see `mcpd logs`")
-    say("The daemon has stopped.")
+    return True

@@ -1,0 +1,40 @@
+"""The way to the user's systemd."""
+
+import os
+import subprocess
+from pathlib import Path
+
+# Not the user's PATH: a folder on it may be one that a sandbox can write to.
+_SYSTEM_PATH = "/usr/bin:/bin:/run/current-system/sw/bin"
+
+
+class SystemdError(Exception):
+    """systemd is out of reach, or cannot do what was asked."""
+
+
+def runtime_folder() -> Path:
+    """Hosts strip the variable, but a login always puts the folder in the same place."""
+    return Path(os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}")
+
+
+def systemctl(*words: str) -> str:
+    """What `systemctl --user` prints, once its jobs are done. Raises SystemdError."""
+    try:
+        done = subprocess.run(
+            ["systemctl", "--user", *words],
+            env={"PATH": _SYSTEM_PATH, "XDG_RUNTIME_DIR": str(runtime_folder())},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+    except FileNotFoundError:
+        raise SystemdError("systemctl is not installed") from None
+    if done.returncode:
+        raise SystemdError(" ".join(done.stderr.split()))
+    return done.stdout.strip()
+
+
+def show(name: str, *units: str) -> list[str]:
+    """A property of each unit, or of systemd itself. Raises SystemdError."""
+    return systemctl("show", "--value", f"--property={name}", *units).split()

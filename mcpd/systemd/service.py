@@ -1,0 +1,90 @@
+"""Installing, starting and removing the user service. A user has one, for one home."""
+
+import contextlib
+import os
+import sys
+from pathlib import Path
+
+from mcpd import files
+from mcpd.places import Places
+from mcpd.systemd import unit_files
+from mcpd.systemd.manager import SystemdError, show, systemctl
+from mcpd.systemd.unit_files import NAMES
+
+
+def folder(places: Places) -> Path:
+    config = os.environ.get("XDG_CONFIG_HOME", "")
+    return (Path(config) if os.path.isabs(config) else places.user / ".config") / "systemd/user"
+
+
+def _written(places: Places) -> dict[str, str]:
+    found = {}
+    for name in NAMES:
+        with contextlib.suppress(FileNotFoundError):
+            found[name] = (folder(places) / name).read_text(errors="replace")
+    return found
+
+
+def is_installed(places: Places) -> bool:
+    return places.socket in map(unit_files.socket_of, _written(places).values())
+
+
+def is_current(places: Places) -> bool:
+    """Whether `install` would write the same files again. Raises SystemdError."""
+    return _written(places) == unit_files.render(places, sys.executable)
+
+
+def refuse_foreign(places: Places) -> None:
+    """Raise SystemdError if a file of these names belongs to another program or home."""
+    for name, text in _written(places).items():
+        file, socket = folder(places) / name, unit_files.socket_of(text)
+        if socket is None:
+            raise SystemdError(
+                f"{file} was not written by mcpd, so it stays\n  fix: rename or remove it"
+            )
+        if socket != places.socket:
+            raise SystemdError(
+                f"{file} serves another home, whose socket is {socket}\n"
+                "  fix: run `mcpd uninstall` with that home"
+            )
+
+
+def install(places: Places) -> None:
+    """Write and enable the files, and start nothing. Raises SystemdError."""
+    refuse_foreign(places)
+    texts = unit_files.render(places, sys.executable)
+    try:
+        show("Version")
+    except SystemdError as error:
+        raise SystemdError(
+            f"your systemd does not answer: {error}\n"
+            "  Nothing was installed. mcpd works without it: hosts start the daemon on demand.\n"
+            "  fix: see `mcpd doctor`"
+        ) from error
+    for name, text in texts.items():
+        files.replace(folder(places) / name, text.encode())
+        (folder(places) / name).chmod(0o644)
+    # By path, so that systemd links them in if its XDG_CONFIG_HOME is not this shell's.
+    systemctl("enable", *(str(folder(places) / name) for name in NAMES))
+
+
+def start(*, afresh: bool = False) -> None:
+    """Return once the daemon is ready. Raises SystemdError, leaving the socket free."""
+    with contextlib.suppress(SystemdError):  # it objects to units that it has not loaded yet
+        systemctl("reset-failed", *NAMES)
+    try:
+        systemctl("restart" if afresh else "start", *NAMES)
+    except SystemdError:
+        systemctl("stop", *NAMES)  # or hosts would wait at a socket that nobody serves
+        raise
+
+
+def uninstall(places: Places) -> None:
+    """Stop the service and remove its files. Raises SystemdError."""
+    systemctl("stop", *NAMES)
+    with contextlib.suppress(SystemdError):
+        systemctl("reset-failed", *NAMES)
+    systemctl("disable", "--no-reload", *NAMES)
+    for name in NAMES:
+        (folder(places) / name).unlink(missing_ok=True)
+    systemctl("daemon-reload")

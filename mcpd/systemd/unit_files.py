@@ -1,0 +1,57 @@
+"""The text of the service and its socket, for one home and one installation."""
+
+import os
+import re
+from pathlib import Path
+
+from mcpd.places import Places
+from mcpd.systemd.manager import SystemdError
+
+SOCKET, SERVICE = NAMES = "mcpd.socket", "mcpd.service"
+
+_TEMPLATES = Path(__file__).with_name("templates")
+_HEADING = "# Written by `mcpd install`; make changes with `systemctl --user edit`.\n# Socket: "
+_MAX_ADDRESS = 107  # sockaddr_un
+
+
+def render(places: Places, python: str) -> dict[str, str]:
+    """Each file's text by its name. Raises SystemdError for a path that systemd cannot take."""
+    socket = str(places.socket)
+    for path in socket, python, str(places.user):
+        if not path.isprintable():
+            raise SystemdError(f"a unit file cannot hold the path {path!r}\n  fix: rename it")
+    if len(os.fsencode(socket)) > _MAX_ADDRESS:
+        raise SystemdError(
+            f"systemd cannot listen on {socket}, which is over {_MAX_ADDRESS} bytes long\n"
+            "  fix: choose a shorter folder with MCPD_HOME"
+        )
+    if re.search(r"""["'\\]""", python):
+        raise SystemdError(
+            f"systemd does not run a program with a quote or backslash in its path: {python}\n"
+            "  fix: install mcpd in another folder"
+        )
+    variables = f"HOME={places.user}", f"MCPD_HOME={places.home or ''}"
+    values = {
+        "socket": _literal(socket),
+        "python": _quoted(python),
+        "environment": " ".join(map(_quoted, variables)),
+    }
+    return {
+        name: f"{_HEADING}{socket}\n\n{(_TEMPLATES / name).read_text().format_map(values)}"
+        for name in NAMES
+    }
+
+
+def socket_of(text: str) -> Path | None:
+    """The socket that `render` wrote this text for, or None if it is somebody else's work."""
+    if not text.startswith(_HEADING):
+        return None
+    return Path(text.removeprefix(_HEADING).partition("\n")[0])
+
+
+def _literal(text: str) -> str:
+    return text.replace("%", "%%")
+
+
+def _quoted(word: str) -> str:
+    return '"' + _literal(word).replace("\\", "\\\\").replace('"', '\\"') + '"'
