@@ -98,6 +98,6 @@ async def _watch_signals(
         task_status.started()
         async for number in received:
             if number == signal.SIGHUP:
-                control.refresh()
+                control.refresh(forced=True)
             else:
                 stopping.set()

@@ -62,8 +62,7 @@ def install(places: Places) -> None:
             "  fix: see `mcpd doctor`"
         ) from error
     for name, text in texts.items():
-        files.replace(folder(places) / name, text.encode())
-        (folder(places) / name).chmod(0o644)
+        files.replace(folder(places) / name, text.encode(), 0o644)
     # By path, so that systemd links them in if its XDG_CONFIG_HOME is not this shell's.
     systemctl("enable", *(str(folder(places) / name) for name in NAMES))
 
