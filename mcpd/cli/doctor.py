@@ -65,6 +65,9 @@ def _examine(places: Places) -> Iterator[tuple[str, Verdict]]:
         yield "socket", Verdict.of_error(error, fix=fix)
     else:
         yield "socket", daemon.check_socket(places, status["daemon"])
+        if not surveyed.settings_problems:  # which are reported with the units
+            for problem in status["daemon"]["problems"]:
+                yield "http", Verdict.of_error(problem, fix=f"change [http] in {places.settings}")
         yield "service", daemon.check_service(places, status["daemon"]["pid"])
         yield "limits", limits.judge(status["daemon"]["limits"], limits.Machine.survey())
         reports = status["units"]

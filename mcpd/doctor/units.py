@@ -32,9 +32,12 @@ def _troubles(reports: list[dict[str, Any]]) -> Iterator[Verdict]:
         if report["state"] == "quarantined":
             fix = f"read `mcpd logs {name}`, then run `mcpd release {name}`"
             yield Verdict("failure", f"{name} is quarantined: {reason}", fix)
-        elif report["state"] == "invalid":
+        elif report["state"] == "invalid" and "was not found" in reason:
+            cause = reason.partition("\n")[0]
             fix = "run `mcpd shutdown`, so that the next daemon takes this shell's PATH"
-            yield Verdict("failure", f"{name} is valid here, but not for the daemon: {reason}", fix)
+            yield Verdict("failure", f"{name} is valid here, but not for the daemon: {cause}", fix)
+        elif report["state"] == "invalid":
+            yield Verdict.of_error(reason, f"{name} did not start", f"read `mcpd logs {name}`")
 
 
 async def check_secrets(surveyed: Survey) -> list[Verdict]:

@@ -15,7 +15,7 @@ class Verdict:
     fix: str | None = None
 
     @classmethod
-    def of_error(cls, error: Exception, subject: str = "", fix: str | None = None) -> Self:
+    def of_error(cls, error: Exception | str, subject: str = "", fix: str | None = None) -> Self:
         """A failure, with the fix that ends the error's text, or else with `fix`."""
         cause, _, own_fix = one_line(str(error)).partition("; fix: ")
         return cls("failure", f"{subject}: {cause}" if subject else cause, own_fix or fix)

@@ -53,14 +53,7 @@ def install(places: Places) -> None:
     """Write and enable the files, and start nothing. Raises SystemdError."""
     refuse_foreign(places)
     texts = unit_files.render(places, sys.executable)
-    try:
-        show("Version")
-    except SystemdError as error:
-        raise SystemdError(
-            f"your systemd does not answer: {error}\n"
-            "  Nothing was installed. mcpd works without it: hosts start the daemon on demand.\n"
-            "  fix: see `mcpd doctor`"
-        ) from error
+    _require_systemd("Nothing was installed. Hosts start the daemon on demand, as before.")
     for name, text in texts.items():
         files.replace(folder(places) / name, text.encode(), 0o644)
     # By path, so that systemd links them in if its XDG_CONFIG_HOME is not this shell's.
@@ -69,8 +62,7 @@ def install(places: Places) -> None:
 
 def start(*, afresh: bool = False) -> None:
     """Return once the daemon is ready. Raises SystemdError, leaving the socket free."""
-    with contextlib.suppress(SystemdError):  # it objects to units that it has not loaded yet
-        systemctl("reset-failed", *NAMES)
+    _forget_failures()
     try:
         systemctl("restart" if afresh else "start", *NAMES)
     except SystemdError:
@@ -80,10 +72,25 @@ def start(*, afresh: bool = False) -> None:
 
 def uninstall(places: Places) -> None:
     """Stop the service and remove its files. Raises SystemdError."""
+    _require_systemd("Nothing was removed.")
     systemctl("stop", *NAMES)
-    with contextlib.suppress(SystemdError):
-        systemctl("reset-failed", *NAMES)
+    _forget_failures()
     systemctl("disable", "--no-reload", *NAMES)
     for name in NAMES:
         (folder(places) / name).unlink(missing_ok=True)
     systemctl("daemon-reload")
+
+
+def _require_systemd(consequence: str) -> None:
+    try:
+        show("Version")
+    except SystemdError as error:
+        raise SystemdError(
+            f"your systemd does not answer: {error}\n  {consequence}\n"
+            "  fix: run this from a login of your own, not through su or sudo; see `mcpd doctor`"
+        ) from error
+
+
+def _forget_failures() -> None:
+    with contextlib.suppress(SystemdError):  # it objects to units that it has not loaded
+        systemctl("reset-failed", *NAMES)

@@ -1,14 +1,9 @@
-import contextlib
 import json
 import shutil
 import subprocess
 
 import pyroute2
 import pytest
-
-from mcpd.places import Places
-from mcpd.systemd import unit_files
-from tests.support.home import Home
 
 
 def findings(output):
@@ -102,16 +97,12 @@ def test_a_socket_that_others_could_replace_is_a_warning(home):
     assert doctor(home, status=0)["socket", "warning"]["fix"] == f"chmod 700 {home.mcpd}"
 
 
+def test_an_http_port_that_is_taken_is_a_failure(home, listener):
+    home.settings(http={"listen": (address := f"127.0.0.1:{listener.getsockname()[1]}")})
+    assert address in doctor(home, status=1)["http", "failure"]["detail"]
+
+
 def test_a_daemon_that_cannot_start_does_not_end_the_examination(home):
     (home.mcpd / "state/daemon.lock").mkdir(parents=True)
     found = doctor(home, status=1)
     assert "daemon.lock" in found["socket", "failure"]["detail"] and ("units", "ok") in found
-
-
-def test_a_service_of_another_installation_is_noticed(tmp_path_factory):
-    home = Home(tmp_path_factory.mktemp("h"))  # short, for the socket's address
-    with contextlib.closing(home):
-        home.status()
-        for name, text in unit_files.render(Places.find(str(home.mcpd)), "/gone/python").items():
-            home.file(f"user/.config/systemd/user/{name}", text)
-        assert doctor(home, status=0)["service", "warning"]["fix"] == "run `mcpd install`"

@@ -62,7 +62,9 @@ def test_a_host_starts_the_service_if_its_socket_was_stopped(guest):
     assert guest.status()["daemon"]["pid"] == int(guest.service("MainPID"))
 
 
-@pytest.mark.parametrize("blow", [["restart"], ["kill", "--kill-whom=main", "--signal=KILL"]])
+@pytest.mark.parametrize(
+    "blow", [["restart"], ["kill", "--kill-whom=main", "--signal=KILL"]], ids=["restart", "kill"]
+)
 def test_a_host_stays_connected_through(guest, blow):
     host = guest.host("p")
     held = host.begin("hold")
