@@ -3,6 +3,8 @@
 import os
 import sys
 import tempfile
+from dataclasses import replace
+from pathlib import Path
 
 import trio
 
@@ -54,12 +56,11 @@ async def check_network(site: Site) -> Verdict:
 
 async def _expect_greeting(site: Site, network: Network, *command: str) -> None:
     """Raises NotEnclosed unless the command runs, and prints the greeting."""
-    unit = Unit(
-        tuple(word.replace("${", "$${") for word in command), home="instance", network=network
-    )
-    grounds = Grounds(lambda: site, Cgroups(None))
-    enclosure = Enclosure("doctor", unit, unit.reach(), None, grounds, _ignore, _ignore)
-    with tempfile.TemporaryFile() as output:
+    unit = Unit(tuple(word.replace("${", "$${") for word in command), network=network)
+    with tempfile.TemporaryDirectory() as state, tempfile.TemporaryFile() as output:
+        scratch = replace(site, places=replace(site.places, state=Path(state)))  # for its home
+        grounds = Grounds(lambda: scratch, Cgroups(None))
+        enclosure = Enclosure("doctor", unit, unit.reach(), None, grounds, _ignore, _ignore)
         async with enclosure.running((output.fileno(),) * 3):
             with trio.move_on_after(_PATIENCE):
                 await enclosure.sandbox.wait()
