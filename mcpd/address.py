@@ -1,5 +1,6 @@
 """Where a home's daemon listens, and how to reach or start it. The shim imports this."""
 
+import fcntl
 import os
 import pwd
 import socket
@@ -38,8 +39,26 @@ def peer_uid(connection: socket.socket) -> int:
     return int.from_bytes(credentials[4:8], sys.byteorder)
 
 
+def is_served(home: str | None) -> bool:
+    """A daemon locks the socket's folder for as long as it takes new hosts."""
+    try:
+        folder = os.open(socket_folder(home), os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        finally:
+            os.close(folder)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
 def connect(home: str | None) -> socket.socket | None:
-    """A connection to the running daemon, or None if there is none."""
+    """A connection to the running daemon, or None if there is none. It never starts one."""
+    return knock(home) if is_served(home) else None
+
+
+def knock(home: str | None) -> socket.socket | None:
+    """A connection to whoever listens. That may be systemd, which then starts the daemon."""
     connection = socket.socket(socket.AF_UNIX)
     try:
         folder = os.open(socket_folder(home), os.O_PATH)
@@ -60,7 +79,7 @@ def connect(home: str | None) -> socket.socket | None:
 
 def connect_or_start(home: str | None) -> socket.socket:
     """Connect, first starting a daemon that inherits only the whereabouts of its files."""
-    if connection := connect(home):
+    if connection := knock(home):
         return connection
     import subprocess  # slow to import, and seldom needed
 
@@ -78,6 +97,6 @@ def connect_or_start(home: str | None) -> socket.socket:
         start_new_session=True,
         check=False,
     )
-    if connection := connect(home):
+    if connection := knock(home):
         return connection
     raise Unreachable(f"the daemon did not start: {started.stderr.strip()}")

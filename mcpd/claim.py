@@ -25,6 +25,8 @@ class Claim:
         self._file = file
         self._identity = file.stat()
         self._borrowed = borrowed
+        self._folder = os.open(file.parent, os.O_RDONLY)
+        fcntl.flock(self._folder, fcntl.LOCK_EX)  # for address.is_served
 
     def stands(self) -> bool:
         """Whether hosts still find this socket. It may be deleted, or replaced by systemd's."""
@@ -34,6 +36,7 @@ class Claim:
             return False
 
     def withdraw(self) -> None:
+        os.close(self._folder)
         if not self._borrowed and self.stands():
             self._file.unlink(missing_ok=True)
 
@@ -48,8 +51,8 @@ def claim(places: Places, passed: socket.socket | None) -> Claim:
     lock = os.open(places.lock, os.O_RDWR | os.O_CREAT, 0o600)
     deadline = time.monotonic() + _PATIENCE
     while True:
-        locked = _try_lock(lock, fcntl.LOCK_EX)
-        if not passed and (answered := address.connect(places.home)):
+        locked = _try_lock(lock)
+        if not passed and (answered := address.knock(places.home)):
             answered.close()
             raise AlreadyRunning
         if locked:
@@ -64,15 +67,6 @@ def prepare(places: Places) -> None:
         files.private_folder(folder)  # a sandbox can only be kept out of a folder that exists
 
 
-def is_taken(places: Places) -> bool:
-    """Whether a daemon is running. Asking at systemd's socket would start one."""
-    try:
-        with places.lock.open("rb") as lock:
-            return not _try_lock(lock.fileno(), fcntl.LOCK_SH)
-    except FileNotFoundError:
-        return False
-
-
 def _listen(places: Places) -> socket.socket:
     places.socket.unlink(missing_ok=True)
     listener = socket.socket(socket.AF_UNIX)
@@ -84,9 +78,9 @@ def _listen(places: Places) -> socket.socket:
     return listener
 
 
-def _try_lock(descriptor: int, kind: int) -> bool:
+def _try_lock(descriptor: int) -> bool:
     try:
-        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     return True

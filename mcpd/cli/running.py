@@ -46,7 +46,7 @@ def _start_service(places: Places) -> bool:
     with contextlib.suppress(SystemdError, OSError):
         if service.is_installed(places):
             service.start()
-            return claim.is_taken(places) and places.socket.exists()
+            return address.is_served(places.home) and places.socket.exists()
     return False
 
 
@@ -74,7 +74,8 @@ def shutdown(places: Places) -> None:
 
 def stop_daemon(places: Places) -> bool:
     """Whether there was one. It has ended by the time this returns."""
-    if not (claim.is_taken(places) and (connection := address.connect(places.home))):
+    connection = address.connect(places.home)
+    if connection is None:
         return False
     with connection:
         pid = Line(connection).request("mcpd/shutdown")["daemon"]["pid"]

@@ -33,9 +33,10 @@ def test_install_starts_the_service_now_and_at_each_login(guest):
 
 def test_shutdown_stays_down_until_a_host_speaks_and_the_socket_starts_it(guest):
     host = guest.host("p")
-    host.call("echo")
+    host.request("resources/subscribe", uri="x://one")
     guest.mcpd("shutdown")
     eventually(lambda: guest.service("SubState") == "dead")
+    guest.run("sleep", 3)  # during which a shim with subscriptions looks for a successor
     assert guest.mcpd("shutdown") == "The daemon is not running."
     assert guest.service("SubState") == "dead" and guest.service("NRestarts") == "0"
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -9,7 +10,7 @@ import subprocess
 import psutil
 import pytest
 
-from tests.support import PATIENCE, eventually, failure_of
+from tests.support import MODERN, PATIENCE, eventually, failure_of
 from tests.support.home import is_alive
 
 
@@ -28,6 +29,10 @@ class Manager:
         command = ["/bin/sh", "-c", script, self._home.program]
         self.started.append(subprocess.Popen(command, env=environment, stdin=self._listener))
         return self.started[-1]
+
+    def is_wanted(self, within):
+        """Whether a connection waits, for which systemd would start the service."""
+        return bool(select.select([self._listener], [], [], within)[0])
 
     def await_notice(self, wanted):
         while self._notices.recv(64) != wanted:
@@ -66,8 +71,22 @@ def test_it_reports_its_life_and_leaves_the_socket_to_systemd(home, manager):
 def test_an_idle_socket_is_neither_woken_by_shutdown_nor_stolen_by_serve(home, manager):
     inode = (home.mcpd / "mcpd.sock").stat().st_ino
     assert home.run("shutdown") == "The daemon is not running.\n"
+    assert not manager.is_wanted(within=0)
     assert "a daemon is listening" in home.run("serve", status=1)
     assert (home.mcpd / "mcpd.sock").stat().st_ino == inode
+
+
+def test_a_silent_host_does_not_wake_the_socket_after_a_shutdown(home, manager):
+    home.puppet(options={"at_end": "import time; time.sleep(1.5)"})
+    manager.start()
+    host = home.host(revision=MODERN)
+    host.send("subscriptions/listen", notifications={"toolsListChanged": True})
+    host.expect("subscriptions/acknowledged")
+    host.call("p__echo")
+    home.run("shutdown")
+    assert not manager.is_wanted(within=3)
+    host.begin("p__echo")
+    assert manager.is_wanted(within=PATIENCE)
 
 
 def test_a_call_made_while_servers_stop_waits_for_the_next_daemon(home, manager):
