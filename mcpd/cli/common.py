@@ -44,8 +44,7 @@ def with_places(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def wrapper(home: str | None, **options: object) -> None:
         places = Places.find(chosen_home(home))
-        if not options.get("detach"):  # then this is not the user's shell
-            places.remember_shell()
+        places.remember_shell()
         try:
             command(places, **options)
         except BrokenPipeError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
@@ -26,8 +27,12 @@ def _visit(
     from mcpd.confine.workspace import named
     from mcpd.supervisor.enclosure import NotEnclosed
     from mcpd.supervisor.visit import visit
+    from mcpd.systemd import scope
+    from mcpd.systemd.manager import SystemdError
 
     unit = common.unit_named(places, name)
+    with contextlib.suppress(SystemdError):  # without a scope, it has no limits
+        scope.enter()
     folder = None
     try:
         if needs_workspace(unit):

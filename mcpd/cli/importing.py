@@ -93,7 +93,7 @@ def put_back(places: Places, wanted: Callable[["Move"], bool]) -> bool:
     return bool(outcomes)
 
 
-def offer_undo(places: Places, *, yes: bool = False) -> None:
+def offer_undo(places: Places) -> None:
     """Ask whether to put every imported entry back, as mcpd is about to go. Raises Failure."""
     from mcpd.hosts import record
     from mcpd.hosts.file import Unusable
@@ -103,7 +103,7 @@ def offer_undo(places: Places, *, yes: bool = False) -> None:
     except Unusable as error:
         raise Failure(str(error)) from error
     question = f"Entries of your hosts that lead to mcpd: {count}. Put the earlier ones back?"
-    if count and (yes or (os.isatty(0) and click.confirm(question, default=True))):
+    if count and os.isatty(0) and click.confirm(question):
         put_back(places, lambda move: True)
     elif count:
         say("Your hosts still lead to mcpd; `mcpd import --undo` puts their entries back.")

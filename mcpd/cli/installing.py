@@ -4,6 +4,7 @@ import click
 
 from mcpd import claim
 from mcpd.cli.common import Failure, say, with_places
+from mcpd.cli.importing import offer_undo
 from mcpd.cli.running import stop_daemon
 from mcpd.places import Places
 from mcpd.systemd import service
@@ -32,14 +33,19 @@ def install(places: Places) -> None:
 @click.command()
 @with_places
 def uninstall(places: Places) -> None:
-    """Stop and remove the systemd user service. Units, secrets and data stay."""
+    """Stop and remove the systemd user service. Units, secrets and data stay.
+
+    It offers to put back the entries that `mcpd import` replaced.
+    """
     try:
         service.refuse_foreign(places)
-        if not service.is_installed(places):
-            say("The service is not installed.")
-            return
-        service.uninstall(places)
+        if was_installed := service.is_installed(places):
+            service.uninstall(places)
     except SystemdError as error:
         raise Failure(str(error)) from error
-    say(f"Removed the service. Your units stay in {places.units}, and data in {places.state}.")
-    say("A host that runs `mcpd connect` still starts the daemon on demand.")
+    if was_installed:
+        say(f"Removed the service. Your units stay in {places.units}, and data in {places.state}.")
+        say("A host that runs `mcpd connect` still starts the daemon on demand.")
+    else:
+        say("The service is not installed.")
+    offer_undo(places)

@@ -19,7 +19,6 @@ from mcpd.systemd.manager import SystemdError
 @common.home_option
 def serve(detach: bool, home: str | None) -> None:
     """Run the daemon in the foreground."""
-
     places, passed = Places.find(common.chosen_home(home)), activation.take_listener()
     if detach or passed:  # then this is not the user's shell
         places = places.recall_shell()
@@ -42,7 +41,6 @@ def serve(detach: bool, home: str | None) -> None:
 
 def _start_service(places: Places) -> bool:
     """Whether the service has taken the job. A broken one must not leave hosts without mcpd."""
-
     with contextlib.suppress(SystemdError, OSError):
         if service.is_installed(places):
             service.start()

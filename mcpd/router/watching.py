@@ -1,5 +1,6 @@
 """The requests by which a host asks for notifications."""
 
+import collections
 import contextlib
 
 import msgspec
@@ -82,7 +83,10 @@ def listen(router: Router, request: Request) -> None:
     if len(spellings) > MAX_SUBSCRIPTIONS:
         raise RpcError(INVALID_PARAMS, f"a stream can have {MAX_SUBSCRIPTIONS:,} subscriptions")
     granted: Json = {key: True for key in LISTS if get(wanted, key, bool)}
-    watch = Watch(lambda method, params: None, {LISTS[key] for key in granted})
+    early = collections.deque[tuple[str, Fields]](maxlen=MAX_SUBSCRIPTIONS)  # before the first word
+    watch = Watch(
+        lambda method, params: early.append((method, params)), {LISTS[key] for key in granted}
+    )
     watch.tasks = caller.tasks.keys() & (get(wanted, "taskIds", list[str]) or ())
 
     def send(method: str, params: Fields) -> None:
@@ -111,6 +115,8 @@ def listen(router: Router, request: Request) -> None:
         accepted = granted | {key: value for key, value in chosen.items() if value}
         send("notifications/subscriptions/acknowledged", pack(notifications=accepted))
         watch.send = send
+        while early:
+            send(*early.popleft())
         caller.listed |= watch.lists
 
     caller.watches.append(watch)

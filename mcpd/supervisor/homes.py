@@ -31,7 +31,9 @@ async def open_home(
         yield private_folder(places.state / "homes" / name / label).resolve()
         return
     folder = tempfile.TemporaryDirectory(
-        dir=private_folder(_throwaways(places)).resolve(), ignore_cleanup_errors=True
+        prefix=f"{os.getpid()}-",
+        dir=private_folder(_throwaways(places)).resolve(),
+        ignore_cleanup_errors=True,
     )
     try:
         yield Path(folder.name)
@@ -41,8 +43,10 @@ async def open_home(
 
 
 def clear_throwaways(places: Places) -> None:
-    """Remove the homes that a killed daemon left."""
-    shutil.rmtree(_throwaways(places), ignore_errors=True)
+    """Remove the homes that a killed process left. A running `mcpd shell` may have one too."""
+    for home in _throwaways(places).glob("*"):
+        if not Path("/proc", home.name.partition("-")[0]).exists():
+            shutil.rmtree(home, ignore_errors=True)
 
 
 def _throwaways(places: Places) -> Path:

@@ -49,9 +49,14 @@ class Network:
         added = self._user.authorities + (self._authority.certificate if self._authority else "")
         return system_authorities() + added if added else None
 
-    async def start(self, nursery: trio.Nursery, note: Callable[[str], None]) -> None:
-        """Put the rules in force, and keep them so in `nursery`. Raises SandboxError."""
-        if self._rules:
+    async def start(
+        self, nursery: trio.Nursery, note: Callable[[str], None], *, watch: bool = False
+    ) -> None:
+        """Put the rules in force, and keep them so in `nursery`. Raises SandboxError.
+
+        With `watch`, what is refused gets named even if there are no rules.
+        """
+        if self._rules or watch:
             await self._apply(nursery)
         nursery.start_soon(self._apply_changes, nursery, note)
 

@@ -33,7 +33,7 @@ from mcpd_sandbox.mounts import Bind, File
 
 NPMRC = Path("/mcpd/npmrc")
 _INTERVAL = 0.5
-_NOWHERE = "nowhere.invalid"  # with no rule at all, no gateway runs to name what is refused
+
 _CHATTER = re.compile(r"npm (http|notice|warn deprecated)|.*complete log of this run|\s*$")
 
 Progress = Callable[[str], None]  # takes each line that the package manager prints
@@ -106,7 +106,7 @@ class Yard:
 
                 async def at_gate(pid: int) -> None:
                     network.namespace = cleanup.enter_context(contextlib.closing(Namespace(pid)))
-                    await network.start(nursery, last.append)
+                    await network.start(nursery, last.append, watch=True)
                     usage.limit_tasks(pid, 2 * self._limits.tasks)  # until the next look
 
                 nursery.start_soon(self._listen, output, last, is_quiet)
@@ -151,7 +151,7 @@ class Yard:
             )
             user = user._replace(authorities=user.authorities + named.authorities)
         return Network(
-            list(map(Rule.parse, hosts or [_NOWHERE])),
+            list(map(Rule.parse, hosts)),
             user._replace(proxy=user.proxy or chosen.proxy),
             logins,
             tuple,
