@@ -1,6 +1,7 @@
 """`mcpd import` from end to end, with servers that are installed already."""
 
 import json
+import os
 import subprocess
 import tomllib
 
@@ -208,7 +209,13 @@ def test_removing_a_unit_leaves_its_hosts_their_other_servers(home, started):
     assert "time__convert_time" in tools_of(started(servers_in(file)["mcpd"]))
 
 
-def test_a_record_without_units_commands_is_still_read(home):
-    made = {"0": {"unit": "time", "undecided": False, "network": None}}
-    home.file("mcpd/state/imports.json", json.dumps({"format": 1, "made": made}))
-    assert "Nothing to undo" in home.run("import", "--undo")
+def test_uninstall_offers_the_way_back(home):
+    file = host_file(home, "user/.claude.json", time=TIME)
+    home.run("import", "--yes")
+    assert "mcpd import --undo" in home.run("uninstall")
+
+    keyboard, terminal = os.openpty()
+    os.write(keyboard, b"y\n")
+    with home.spawn("uninstall", stdin=terminal) as command:
+        command.communicate()
+    assert servers_in(file) == {"time": TIME}
