@@ -11,7 +11,7 @@ import mcpd
 import mcpd_sandbox
 from mcpd.config.references import expand, references
 from mcpd.config.schema import Fault
-from mcpd.config.settings import Network, Settings
+from mcpd.config.settings import Network, Settings, loopback_address
 from mcpd.config.unit import Unit
 from mcpd.confine import known
 from mcpd.confine.paths import follow, real
@@ -33,6 +33,7 @@ class Site:
     places: Places
     user: Path
     network: Network
+    http_ports: tuple[int, ...]  # as the settings have them; no sandbox reaches these
     search_path: tuple[str, ...]
     sealed: frozenset[Path]  # no grant reaches these
     secret_files: frozenset[Path]
@@ -68,6 +69,7 @@ class Site:
             places=places,
             user=real(user),
             network=settings.network,
+            http_ports=(loopback_address(settings.http.listen).port,) if settings.http else (),
             search_path=tuple(dict.fromkeys(folders)),
             sealed=frozenset(map(real, sealed)),
             secret_files=frozenset(secret_files),

@@ -104,7 +104,7 @@ class Planner:
         if made is None or made.unit not in unit_files(self._places):
             return None
         written = self._written(made.unit)
-        if made.command and written.get("command", made.command) != made.command:
+        if written.get("command", made.command) != made.command:
             return None
         network = written.get("network", {}).get("allow")
         return Server(made.unit, fingerprint, None, made.undecided and network == made.network)

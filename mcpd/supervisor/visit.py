@@ -14,7 +14,6 @@ from pathlib import Path
 import msgspec
 import trio
 
-from mcpd.config.settings import loopback_address
 from mcpd.config.unit import Unit
 from mcpd.confine.survey import survey
 from mcpd.places import Places
@@ -44,9 +43,7 @@ async def visit(
     work: Callable[[Visit], Awaitable[int]],
 ) -> int:
     """Raises NotEnclosed."""
-    surveyed = survey(places)
-    http = surveyed.settings.http
-    ports = [loopback_address(http.listen).port] if http else []
+    site = survey(places).site
     with (
         trio.open_signal_receiver(signal.SIGHUP, signal.SIGTERM) as ends,
         trio.CancelScope() as scope,
@@ -58,7 +55,7 @@ async def visit(
 
         trio.lowlevel.spawn_system_task(tidy_up_when_told)
         async with open_cgroups(f"mcpd-visit-{os.getpid()}") as cgroups:
-            grounds = Grounds(lambda: surveyed.site, cgroups, lambda: ports)
+            grounds = Grounds(lambda: site, cgroups, lambda: site.http_ports)
             return await work(Visit(name, unit, workspace, grounds, say))
     return 1
 

@@ -154,7 +154,7 @@ class Yard:
             list(map(Rule.parse, hosts)),
             user._replace(proxy=user.proxy or chosen.proxy),
             logins,
-            tuple,
+            lambda: self._site.http_ports,
             lambda refusal: self._refused.add(str(refusal.target)),
         )
 

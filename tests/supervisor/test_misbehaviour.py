@@ -65,6 +65,21 @@ def test_every_kind_ends_in_quarantine_with_its_evidence(home):
     assert [unit["name"] for unit in home.status()["units"] if unit["instances"]] == ["neighbour"]
 
 
+def test_a_failed_start_ends_in_quarantine_too(home):
+    starts = {
+        "dies": ("sys.exit(4)", "status 4"),
+        "mute": ("os.read(os.pipe()[0], 1)", "start_timeout"),
+    }
+    for name, (code, _) in starts.items():
+        home.puppet(
+            name, options={"at_start": code}, limits={"start_timeout": "2s"}, restart={"burst": 0}
+        )
+    with steady_neighbour(home):
+        for name, (_, evidence) in starts.items():
+            assert evidence in home.run("start", name, status=1) + home.status(name)["reason"]
+            assert home.status(name)["state"] == "quarantined"
+
+
 def test_a_server_that_stops_reading_is_named_and_a_flood_of_calls_is_refused(home):
     home.puppet(limits={"call_timeout": "4s", "start_timeout": "4s"}, restart={"burst": 0})
     with steady_neighbour(home):
@@ -82,7 +97,8 @@ def test_ignoring_sigterm_is_named_but_a_stop_is_no_failure(home):
         options={"at_start": deaf, "at_end": "import time; time.sleep(99)"}, restart={"burst": 0}
     )
     home.run("start", "p")
-    assert home.run("stop", "p") == "p is stopped.\n"
+    with steady_neighbour(home):
+        assert home.run("stop", "p") == "p is stopped.\n"
     assert "ignored SIGTERM" in home.run("status", "p")
 
 
