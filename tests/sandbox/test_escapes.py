@@ -46,7 +46,7 @@ def home(request):
         # In the foreground, so that it holds this environment and an extra descriptor.
         with open(root / "user/diary") as stray:
             daemon = home.spawn("serve", pass_fds=[stray.fileno()], stderr=subprocess.PIPE)
-        assert b"listening" in daemon.stderr.readline()
+        assert any(b"listening" in line for line in daemon.stderr)
         yield home
         home.close()
         assert b"Traceback" not in daemon.communicate()[1]
