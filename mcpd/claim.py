@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import shlex
 import socket
 import time
 from pathlib import Path
@@ -98,3 +99,8 @@ def detach(places: Places) -> None:
         os.dup2(source, target)
     os.close(log)
     os.close(nothing)
+
+
+def how_to_kill(places: Places) -> str:
+    """For a daemon that is stuck, and so handles no other signal. It alone holds the lock open."""
+    return f"run `fuser -k {shlex.quote(str(places.lock))}`; hosts then start another"

@@ -12,7 +12,7 @@ from mcpd import address, files
 PROXY_VARIABLES = ("https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY")
 CA_VARIABLES = ("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 # What the user's shell says and a host may strip.
-_SHELL_VARIABLES = (
+SHELL_VARIABLES = (
     *("PATH", *address.XDG_VARIABLES, *PROXY_VARIABLES, "no_proxy", "NO_PROXY", *CA_VARIABLES),
     *("DBUS_SESSION_BUS_ADDRESS", "DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY"),
     *("NPM_CONFIG_REGISTRY", "npm_config_registry", "PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL"),
@@ -89,18 +89,25 @@ class Places:
 
     def remember_shell(self) -> None:
         """Note this shell's folders, proxy and desktop for a daemon that a host starts later."""
-        record = self._beside_socket / "shell.json"
-        seen = {name: os.environ[name] for name in _SHELL_VARIABLES if name in os.environ}
-        content = json.dumps(seen).encode()
-        with contextlib.suppress(OSError):  # a convenience must not fail the command
-            if self.config.is_dir() and not (record.exists() and record.read_bytes() == content):
-                files.replace(record, content)
+        noted = self._noted_shell()
+        seen = {name: os.environ[name] for name in SHELL_VARIABLES if name in os.environ}
+        if noted and not any(map(os.isatty, range(3))):  # a script, as under cron, only adds
+            folders = f"{seen.get('PATH', '')}:{noted.get('PATH', '')}".split(":")
+            seen = noted | seen | {"PATH": ":".join(dict.fromkeys(filter(None, folders)))}
+        if seen != noted:
+            with contextlib.suppress(OSError):  # a convenience must not fail the command
+                files.replace(self._beside_socket / "shell.json", json.dumps(seen).encode())
 
     def recall_shell(self) -> Self:
         """Put what `remember_shell` noted into the environment, and find the places anew."""
-        with contextlib.suppress(OSError, ValueError):
-            seen = json.loads((self._beside_socket / "shell.json").read_bytes())
-            for name in _SHELL_VARIABLES:
+        if (noted := self._noted_shell()) is not None:
+            for name in SHELL_VARIABLES:
                 os.environ.pop(name, None)
-            os.environ.update(seen)
+            os.environ.update(noted)
         return self.find(self.home)
+
+    def _noted_shell(self) -> dict[str, str] | None:
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            noted = json.loads((self._beside_socket / "shell.json").read_bytes())
+            return {name: str(value) for name, value in noted.items()}
+        return None

@@ -54,6 +54,14 @@ def test_a_host_that_strips_xdg_variables_finds_the_users_units(home):
     assert home.host(env={"HOME": str(home.user)}).value("p__echo") == {}
 
 
+def test_the_first_commands_path_is_noted_and_a_script_does_not_take_it_away(home):
+    (folder := home.folder("user/tools")).joinpath("server").symlink_to("/usr/bin/cat")
+    home.mcpd.rmdir()
+    home.run("check", env=home.environment | {"PATH": f"{folder}:/usr/bin"})
+    home.unit("p", command=["server"])
+    assert home.status("p")["state"] == "idle"
+
+
 def test_a_home_may_be_too_deep_for_a_socket_address(tmp_path):
     home = Home(tmp_path / ("deep folder " * 12))
     home.puppet()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mcpd import address
+from mcpd import address, claim
 from mcpd.cli.common import Failure, Json, Line, json_option, say, say_json, with_places
 from mcpd.places import Places
 from mcpd.text import one_line
@@ -58,7 +58,7 @@ def _examine(places: Places) -> Iterator[tuple[str, Verdict]]:
     try:
         status = _ask_daemon(places)
     except TimeoutError:
-        fix = "end the process `mcpd serve`; hosts then start another"
+        fix = claim.how_to_kill(places)
         yield "socket", Verdict("failure", f"the daemon has not answered for {_PATIENCE} s", fix)
     except (address.Unreachable, Failure, OSError) as error:
         fix = f"make sure that {places.run} is a folder of yours, and read `mcpd logs`"

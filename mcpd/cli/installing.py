@@ -21,7 +21,6 @@ def install(places: Places) -> None:
     try:
         service.install(places)
         claim.prepare(places)
-        places.remember_shell()  # there may have been no folder to note it in until now
         stop_daemon(places)
         service.start(afresh=True)
     except SystemdError as error:

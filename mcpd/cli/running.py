@@ -13,6 +13,8 @@ from mcpd.places import Places
 from mcpd.systemd import activation, service
 from mcpd.systemd.manager import SystemdError
 
+_PATIENCE = 20
+
 
 @click.command()
 @click.option("--detach", is_flag=True, hidden=True)
@@ -76,7 +78,11 @@ def stop_daemon(places: Places) -> bool:
     if connection is None:
         return False
     with connection:
-        pid = Line(connection).request("mcpd/shutdown")["daemon"]["pid"]
+        connection.settimeout(_PATIENCE)
+        try:
+            pid = Line(connection).request("mcpd/shutdown")["daemon"]["pid"]
+        except TimeoutError:
+            raise Failure(f"the daemon does not answer; {claim.how_to_kill(places)}") from None
     with contextlib.suppress(ProcessLookupError):
         if not select.select([os.pidfd_open(pid)], [], [], 30)[0]:
             raise Failure(f"the daemon (pid {pid}) is still stopping; see `mcpd logs`")

@@ -22,7 +22,7 @@ def check_socket(places: Places, daemon: dict[str, Any]) -> Verdict:
             return Verdict("warning", f"{path} is open to other users", fix)
     if daemon["version"] != __version__:
         detail = f"mcpd {__version__} is installed, but the daemon still runs {daemon['version']}"
-        return Verdict("warning", detail, "run `mcpd shutdown`; hosts stay connected")
+        return Verdict("warning", detail, "run `mcpd shutdown && mcpd status`")
     return Verdict("ok", f"the daemon (pid {daemon['pid']}) answers at {places.socket}")
 
 

@@ -81,7 +81,7 @@ def _obstacle(machine: Machine) -> tuple[str, str | None]:
         switch = "boot with cgroup_enable=memory" if absent == "memory" else None
         return f"the kernel offers no controller for {absent}", switch
     if machine.delegated is None:
-        fix = "run `loginctl enable-linger`, then `mcpd shutdown`"
+        fix = "run `loginctl enable-linger`, then `mcpd shutdown && mcpd status`"
         return "your user has no systemd of its own running", fix
     if withheld := " ".join(sorted(_NEEDED - machine.delegated)):
         return f"systemd does not delegate {withheld} to users", _DELEGATE

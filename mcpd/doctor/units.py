@@ -32,9 +32,11 @@ def _troubles(reports: list[dict[str, Any]]) -> Iterator[Verdict]:
         if report["state"] == "quarantined":
             fix = f"read `mcpd logs {name}`, then run `mcpd release {name}`"
             yield Verdict("failure", f"{name} is quarantined: {reason}", fix)
+        elif report["state"] == "backoff":
+            yield Verdict("failure", f"{name} keeps failing: {reason}", f"read `mcpd logs {name}`")
         elif report["state"] == "invalid" and "was not found" in reason:
             cause = reason.partition("\n")[0]
-            fix = "run `mcpd shutdown`, so that the next daemon takes this shell's PATH"
+            fix = "run `mcpd shutdown && mcpd status`, so that the daemon takes this shell's PATH"
             yield Verdict("failure", f"{name} is valid here, but not for the daemon: {cause}", fix)
         elif report["state"] == "invalid":
             yield Verdict.of_error(reason, f"{name} did not start", f"read `mcpd logs {name}`")

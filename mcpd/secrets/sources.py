@@ -13,6 +13,7 @@ import trio
 from mcpd.config.references import expand
 from mcpd.config.unit import Secret
 from mcpd.confine.site import Site
+from mcpd.places import SHELL_VARIABLES
 from mcpd.secrets.store import MAX_SIZE, PATIENCE, SecretError, Store, clean
 from mcpd.wire import Wire
 from mcpd_sandbox.spawn import Process
@@ -46,6 +47,13 @@ def _read(file: Path) -> bytes:
 
 async def _run(command: list[str], site: Site, note: Callable[[str], None]) -> bytes:
     """It is the user's own command, so it runs as the user would run it: outside any sandbox."""
+    # The same, whoever started this process, so that what works once works under a host too.
+    environment = {name: os.environ[name] for name in SHELL_VARIABLES if name in os.environ}
+    environment |= {
+        "HOME": str(site.places.user),
+        "LANG": "C.UTF-8",
+        "PATH": ":".join(site.search_path),
+    }
     output, errors = bytearray(), bytearray()
     with contextlib.ExitStack() as cleanup, trio.move_on_after(PATIENCE) as patience:
         # From this thread, which lives as long as the daemon: the signal follows the thread.
@@ -55,7 +63,7 @@ async def _run(command: list[str], site: Site, note: Callable[[str], None]) -> b
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             cwd=site.user,
-            env=os.environ | {"PATH": ":".join(site.search_path)},
+            env=environment,
         )
         cleanup.enter_context(child)
         cleanup.callback(child.kill)

@@ -25,6 +25,16 @@ def doctor_on_a_machine_with(home, *faults):
     return findings(done.stdout)
 
 
+def test_a_secret_is_read_as_the_daemon_would_and_a_failing_server_is_named(home):
+    home.environment["SESSION"] = "only in this shell"
+    home.puppet(secrets={"TOKEN": {"command": ["printenv", "SESSION"]}})
+    home.unit("bad", command=["false"], restart={"delay": "1h", "max_delay": "1h"})
+    home.run("start", "bad", status=1)
+    found = doctor(home, status=1)
+    assert "TOKEN" in found["secrets", "failure"]["detail"]
+    assert "bad keeps failing" in found["units", "failure"]["detail"]
+
+
 def test_a_sound_setup_passes_and_the_limits_in_force_are_named(home):
     home.puppet(secrets={"TOKEN": {"command": ["echo", "hunter2-hunter2"]}})
     found = doctor(home, status=0)
