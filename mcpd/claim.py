@@ -52,7 +52,7 @@ def claim(places: Places, passed: socket.socket | None) -> Claim:
     lock = os.open(places.lock, os.O_RDWR | os.O_CREAT, 0o600)
     deadline = time.monotonic() + _PATIENCE
     while True:
-        locked = _try_lock(lock)
+        locked = files.try_lock(lock)
         if not passed and (answered := address.knock(places.home)):
             answered.close()
             raise AlreadyRunning
@@ -77,14 +77,6 @@ def _listen(places: Places) -> socket.socket:
         listener.bind(address.short_address(folder_handle))
     listener.listen(socket.SOMAXCONN)
     return listener
-
-
-def _try_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 def detach(places: Places) -> None:

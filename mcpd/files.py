@@ -24,6 +24,15 @@ def locked(file: Path) -> Iterator[None]:
         yield
 
 
+def try_lock(descriptor: int) -> bool:
+    """Lock the file if nobody else has, and say whether that worked."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
 def replace(file: Path, content: bytes, mode: int = 0o600) -> None:
     """Write a file so that a crash leaves either the old one or the new."""
     descriptor, draft = tempfile.mkstemp(dir=private_folder(file.parent), prefix=".draft-")

@@ -109,11 +109,11 @@ def unit_named(places: Places, name: str) -> "Unit":
         raise Failure(str(invalid)) from invalid
 
 
-def tell_daemon(places: Places) -> None:
+def tell_daemon(places: Places, verb: str = "reload", **params: object) -> None:
     """Have an edit in force before the command ends, if there is a daemon."""
     if connection := address.connect(places.home):
         with connection:
-            Line(connection).request("mcpd/reload")
+            Line(connection).request(f"mcpd/{verb}", **params)
 
 
 def control(places: Places, verb: str, **params: object) -> Json:

@@ -78,11 +78,12 @@ def _check_new(places: Places, name: str, profiles: tuple[str, ...]) -> None:
     from mcpd.config.load import unit_files
     from mcpd.config.unit import NAME, NAME_RULE
     from mcpd.confine.survey import survey
+    from mcpd.router.names import fold
 
     if not NAME.fullmatch(name):
         raise Failure(f'"{name}" cannot name a unit; use {NAME_RULE}')
     for other, file in unit_files(places).items():
-        if other.replace("-", "_") == name.replace("-", "_"):
+        if fold(other) == fold(name):
             raise Failure(f"{file} exists; edit it, or choose another name")
     if profiles and (unknown := profiles - survey(places).settings.profiles.keys()):
         raise Failure(f'there is no valid profile "{min(unknown)}" in {places.settings}')

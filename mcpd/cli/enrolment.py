@@ -12,8 +12,8 @@ from pathlib import Path
 import click
 import trio
 
-from mcpd import address, files
-from mcpd.cli.common import Failure, Line, say
+from mcpd import files
+from mcpd.cli.common import Failure, say, tell_daemon
 from mcpd.cli.trying import request
 from mcpd.config.document import Invalid
 from mcpd.config.load import load_unit
@@ -204,6 +204,5 @@ def packaged_units(places: Places) -> dict[str, tuple[Unit, Package]]:
 
 def notify_daemon(places: Places, verb: str = "reload", **params: object) -> None:
     """If one is running. What it makes of the request changes nothing for the caller."""
-    if connection := address.connect(places.home):
-        with connection, contextlib.suppress(Failure):
-            Line(connection).request(f"mcpd/{verb}", **params)
+    with contextlib.suppress(Failure):
+        tell_daemon(places, verb, **params)

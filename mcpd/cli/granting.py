@@ -65,11 +65,13 @@ def allow(
 
 
 def _as_grant(path: str, user: Path) -> str:
+    from mcpd.config.references import literal
+
     if path.startswith("${workspace}"):
         return path
     whole = Path(os.path.abspath(os.path.expanduser(path)))
     short = Path("~", whole.relative_to(user)) if whole.is_relative_to(user) else whole
-    return str(short).replace("${", "$${")
+    return literal(str(short))
 
 
 @click.command()

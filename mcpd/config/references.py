@@ -15,6 +15,11 @@ def references(template: str) -> list[str]:
     return [found for found in _REFERENCE.findall(template) if found != _ESCAPE]
 
 
+def literal(text: str) -> str:
+    """The template that expands to `text`."""
+    return text.replace("${", _ESCAPE)
+
+
 def secret_name(reference: str) -> str | None:
     found = re.fullmatch(r"\$\{secret:(.*)\}", reference)
     return found and found[1]

@@ -9,7 +9,7 @@ from typing import Self
 
 import mcpd
 import mcpd_sandbox
-from mcpd.config.references import expand, references
+from mcpd.config.references import expand, literal, references
 from mcpd.config.schema import Fault
 from mcpd.config.settings import Network, Settings, loopback_address
 from mcpd.config.unit import Unit
@@ -47,7 +47,7 @@ class Site:
     def survey(cls, places: Places, settings: Settings, units: Mapping[Path, Unit | None]) -> Self:
         user = places.user
         folders = [
-            *(expand(folder.replace("${", "$${"), user, None) for folder in settings.path),
+            *(expand(literal(folder), user, None) for folder in settings.path),
             *filter(os.path.isabs, os.environ.get("PATH", "").split(":")),
             *(str(user / ".local/bin"), *known.SYSTEM_PATH),
         ]

@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from mcpd.config.references import WORKSPACE
+from mcpd.config.references import WORKSPACE, literal
 from mcpd.confine.paths import holder
 from mcpd.drafting import clues, fitting
 from mcpd.drafting.draft import Draft, Questions
 from mcpd.drafting.inferring import blank_for, infer
-from mcpd.drafting.launch import Launch, Origin, Unsuitable, literal, plain
+from mcpd.drafting.launch import Launch, Origin, Unsuitable, plain
 from mcpd.drafting.ready import Ready, ready_units
 
 _PROJECT_SIGNS = ("pyproject.toml", "package.json", "requirements.txt")

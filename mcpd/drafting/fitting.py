@@ -6,12 +6,12 @@ import re
 import subprocess
 from pathlib import Path
 
-from mcpd.config.references import WORKSPACE
+from mcpd.config.references import WORKSPACE, literal
 from mcpd.confine import known
 from mcpd.confine.paths import holder, real
 from mcpd.confine.worktrees import history_folders
 from mcpd.drafting.draft import Draft, Questions
-from mcpd.drafting.launch import Launch, Origin, Unsuitable, literal
+from mcpd.drafting.launch import Launch, Origin, Unsuitable
 
 _MEMORY_VARIABLE = "MEMORY_FILE_PATH"
 _BROWSER_VARIABLE = "PLAYWRIGHT_MCP_EXECUTABLE_PATH"

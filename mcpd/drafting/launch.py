@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from mcpd.config.references import WORKSPACE, expand, references
+from mcpd.config.references import WORKSPACE, expand, literal, references
 from mcpd.packages import launchers
 
 # These start the server somewhere else, where no sandbox of mcpd's holds it.
@@ -67,11 +67,6 @@ class Origin(NamedTuple):
         ):
             return None
         return Path(expand(template, self.user, self.folder))
-
-
-def literal(text: str) -> str:
-    """The template that expands to `text`."""
-    return text.replace("${", "$${")
 
 
 def option_and_value(word: str) -> tuple[str, str]:

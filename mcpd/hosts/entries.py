@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import dotenv
 
-from mcpd.config.references import WORKSPACE
-from mcpd.drafting.launch import Launch, Unsuitable, literal
+from mcpd.config.references import WORKSPACE, literal
+from mcpd.drafting.launch import Launch, Unsuitable
 from mcpd.hosts.file import Table
 from mcpd.hosts.scopes import Found, Scope
 from mcpd.shim import parse_plainly

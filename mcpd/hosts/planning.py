@@ -21,6 +21,7 @@ from mcpd.hosts.mentions import Mentions
 from mcpd.hosts.record import Record
 from mcpd.hosts.scopes import Found, Scope
 from mcpd.places import Places
+from mcpd.router.names import fold
 
 
 class Use(NamedTuple):
@@ -164,11 +165,11 @@ def free_name(wanted: str, qualifier: str, taken: Iterable[str]) -> str:
         plain = re.sub(r"[^A-Za-z0-9_]+|[-_]{2,}", "-", text)
         return re.sub(r"[-_]{2,}", "-", plain)[:room].strip("-_") or "server"
 
-    folded = {name.replace("-", "_") for name in taken}
+    folded = set(map(fold, taken))
     numbered = (f"{fitted(wanted, 27)}-{number}" for number in itertools.count(2))
     qualified = [fitted(f"{wanted[:17]}-{qualifier}", 32)] if qualifier else []
     names = itertools.chain([fitted(wanted, 32)], qualified, numbered)
-    return next(name for name in names if name.replace("-", "_") not in folded)
+    return next(name for name in names if fold(name) not in folded)
 
 
 def _alternative(entry: object) -> str:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from mcpd.packages.launchers import Package
+from mcpd.packages.launchers import Package, normal_name
 from mcpd.packages.registries import InstallError
 
 
@@ -65,14 +65,16 @@ def of_uv(package: Package, folder: Path) -> Contents:
     venv = next((each.parent for each in folder.glob("tools/*/pyvenv.cfg")), folder)
     offered = sorted(each.name for each in folder.glob("bin/*"))
     wanted = package.program or (offered[0] if len(offered) == 1 else venv.name)
-    spellings = (name for name in (wanted, _normal(wanted)) if os.path.lexists(venv / "bin" / name))
+    spellings = (
+        name for name in (wanted, normal_name(wanted)) if os.path.lexists(venv / "bin" / name)
+    )
     if (program := next(spellings, None)) is None:
         raise _no_program(package, wanted, offered, "uvx --from PACKAGE PROGRAM")
     versions = {}
     for record in venv.glob("lib/*/site-packages/*.dist-info"):
         name, _, version = record.stem.partition("-")
         commit = re.search(rb'"commit_id": ?"(\w{12})', _read(record / "direct_url.json"))
-        versions[_normal(name)] = f"{version}+{commit[1].decode()}" if commit else version
+        versions[normal_name(name)] = f"{version}+{commit[1].decode()}" if commit else version
     path = venv.relative_to(folder) / "bin" / program
     return Contents(versions.get(venv.name, ""), str(path), versions)
 
@@ -80,10 +82,6 @@ def of_uv(package: Package, folder: Path) -> Contents:
 def _read(file: Path) -> bytes:
     """Nothing for a link, which could lead anywhere, or for a pipe."""
     return file.read_bytes() if file.is_file() and file.resolve() == file else b""
-
-
-def _normal(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def _no_program(package: Package, wanted: str, offered: list[str], form: str) -> InstallError:

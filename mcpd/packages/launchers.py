@@ -29,7 +29,7 @@ class Package(NamedTuple):
         found = (_NPM_NAME if self.manager == "npm" else _PYTHON_NAME).match(first)
         if found is None:
             return first
-        return found[0] if self.manager == "npm" else re.sub(r"[-_.]+", "-", found[0]).lower()
+        return found[0] if self.manager == "npm" else normal_name(found[0])
 
 
 class Invocation(NamedTuple):
@@ -89,6 +89,11 @@ def parse(command: Sequence[str]) -> Invocation | None:
                 _check(invocation.package)
                 return invocation
     return None
+
+
+def normal_name(name: str) -> str:
+    """A Python package's name as indexes compare it."""
+    return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def registry_flag(package: Package, variable: str) -> str | None:

@@ -1,7 +1,6 @@
 """Installs a unit's package, all or nothing, in sandboxes that hold nothing of the user's."""
 
 import contextlib
-import fcntl
 import functools
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -13,7 +12,7 @@ from uv import find_uv_bin
 from mcpd.config.unit import Unit
 from mcpd.confine import known, runtime
 from mcpd.confine.site import Refused, Site
-from mcpd.files import private_folder
+from mcpd.files import private_folder, try_lock
 from mcpd.packages import contents, launchers, registries
 from mcpd.packages.contents import Contents
 from mcpd.packages.launchers import Package
@@ -67,7 +66,7 @@ class Installer:
     async def _exclusive(self) -> AsyncIterator[None]:
         """Keeps other processes out, and clears away whatever the lock file does not name."""
         with (private_folder(self._shelf.folder) / "busy").open("w") as busy:
-            while not _try_to_lock(busy.fileno()):
+            while not try_lock(busy.fileno()):
                 await trio.sleep(0.1)
             try:
                 yield
@@ -148,11 +147,3 @@ async def _allow_file_hosts(
             await yard.run(probe, {**variables, "UV_HTTP_RETRIES": "0"}, logins, is_quiet=True)
         if not yard.allow_refused():
             return
-
-
-def _try_to_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

@@ -14,6 +14,7 @@ from pathlib import Path
 import msgspec
 import trio
 
+from mcpd.config.references import literal
 from mcpd.config.unit import Unit
 from mcpd.confine.survey import survey
 from mcpd.places import Places
@@ -109,7 +110,7 @@ class Visit:
 
     async def login(self, port: int, arguments: Sequence[str], tool: str | None) -> int:
         """Until the server ends, or the user interrupts."""
-        words = (word.replace("${", "$${") for word in arguments)
+        words = (literal(word) for word in arguments)
         enclosure = self._enclosure(
             msgspec.structs.replace(self._unit, command=(*self._unit.command, *words))
         )

@@ -12,6 +12,7 @@ from pathlib import Path
 import msgspec
 import trio
 
+from mcpd.config.references import literal
 from mcpd.config.unit import Limits, Unit
 from mcpd.confine.outside import user_network
 from mcpd.confine.plan import plan
@@ -82,7 +83,7 @@ class Yard:
         """A command that `only_fetches` may follow a dependency to any public address."""
         self._refused.clear()
         network = self._network(self._hosts | {PUBLIC} if only_fetches else self._hosts, logins)
-        program = Unit(command=(command[0].replace("${", "$${"),))
+        program = Unit(command=(literal(command[0]),))
         planning = functools.partial(
             plan, program, self._site, None, self._home, trust_bundle=network.trust_bundle()
         )
