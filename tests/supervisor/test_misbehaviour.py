@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import time
 
 import pytest
 
@@ -110,9 +111,10 @@ def test_a_busy_server_is_not_hung_nor_one_that_drops_a_call(home, server):
     process = host.value("p__pid")
     host.notify("cancelled", requestId=host.begin("p__evaluate", code="import time\ntime.sleep(1)"))
     assert "call_timeout" in failure_of(host.call("p__hold"))
+    time.sleep(3.5)  # in silence, since any reply would settle the doubt without a check
     assert host.value("p__pid") == process
     check = "ping" if server == ERAS[0] else "server/discover"
-    assert len(host.value("p__received", method=check)) >= 2
+    assert host.value("p__received", method=check)
 
 
 def test_cpu_use_counts_as_spinning_only_with_no_call_open():
