@@ -8,7 +8,7 @@ import msgspec
 
 from mcpd.config.unit import Secret, Unit
 
-_LIVE = ("description", "network", "tools", "restart", "start")
+_LIVE = ("description", "network", "tools", "trifecta", "audit", "restart", "start")
 
 
 class Effect(enum.Enum):

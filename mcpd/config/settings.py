@@ -1,7 +1,7 @@
 """The schema of mcpd.toml. docs/settings.md describes each key."""
 
 import ipaddress
-from typing import Annotated, ClassVar, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 from urllib.parse import urlsplit
 
 import msgspec
@@ -38,11 +38,12 @@ class Network(Section, frozen=True):
 
 
 class Profile(Section, frozen=True):
-    UNSUPPORTED: ClassVar = ("mode", "ask")
-
     units: Annotated[tuple[Text, ...], like('["github", "files"]')]
     allow: Annotated[tuple[Text, ...], like('["files__read_*"]')] = ("*",)
     deny: Annotated[tuple[Text, ...], like('["files__write_*"]')] = ()
+    ask: Annotated[tuple[Text, ...], like('["github__merge_*"]')] = ()
+    mode: Literal["list", "search"] = "list"
+    trifecta: Literal["allow", "ask"] = "allow"
 
 
 class Settings(Section, frozen=True):

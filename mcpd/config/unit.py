@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Literal
 
 import msgspec
 
-from mcpd.config.values import Bytes, Key, Seconds, Section, Text, like
+from mcpd.config.values import Bytes, Key, Rate, Seconds, Section, Text, like
 from mcpd_sandbox.egress.rules import Rule
 
 # Short and without "__", so that UNIT__NAME fits hosts' limits and names one unit only.
@@ -61,10 +61,23 @@ class Restart(Section, frozen=True):
 
 
 class Tools(Section, frozen=True):
-    UNSUPPORTED: ClassVar = ("ask", "pin")
-
     allow: Annotated[tuple[Text, ...], like('["read_*"]')] = ("*",)
     deny: Annotated[tuple[Text, ...], like('["delete_*"]')] = ()
+    ask: Annotated[tuple[Text, ...], like('["merge_*"]')] = ()
+    pin: Annotated[bool, like("false")] = True
+    rate: Annotated[Rate | None, like('"60/m"')] = None
+
+
+class Trifecta(Section, frozen=True):
+    """Each is None where the unit's grants decide."""
+
+    private: Annotated[bool | None, like("true")] = None
+    untrusted: Annotated[bool | None, like("true")] = None
+    outbound: Annotated[bool | None, like("true")] = None
+
+
+class Audit(Section, frozen=True):
+    arguments: Annotated[bool, like("true")] = False
 
 
 class Unit(Section, frozen=True):
@@ -92,6 +105,8 @@ class Unit(Section, frozen=True):
     limits: Limits = Limits()
     restart: Restart = Restart()
     tools: Tools = Tools()
+    trifecta: Trifecta = Trifecta()
+    audit: Audit = Audit()
 
     def hosts(self) -> Iterator[tuple[Key, str]]:
         """Every host that it may reach, with its place. Binding a secret to a host allows it."""

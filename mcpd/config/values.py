@@ -40,6 +40,32 @@ class Bytes(int):
         return cls(_quantity(value, r"([kmg])(?:i?b)?", scales, "K, M or G"))
 
 
+class Rate:
+    """So many calls in each period."""
+
+    _PERIODS: ClassVar = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+    def __init__(self, calls: int, per: str) -> None:
+        self.calls = calls
+        self.period = self._PERIODS[per]
+        self._text = f"{calls}/{per}"
+
+    def __repr__(self) -> str:
+        return self._text
+
+    def __eq__(self, other: object) -> bool:
+        return repr(self) == repr(other)
+
+    def __hash__(self) -> int:
+        return hash(self._text)
+
+    @classmethod
+    def parse(cls, value: object) -> Self:
+        if found := re.fullmatch(r"\s*([1-9]\d{0,8}) ?/ ?([smhd])\s*", str(value)):
+            return cls(int(found[1]), found[2])
+        raise ValueError("expected a number above zero followed by /s, /m, /h or /d")
+
+
 def _quantity(value: object, suffix: str, scales: dict[str, float], suffixes: str) -> float:
     found = re.fullmatch(rf"\s*(\d{{1,12}}(?:\.\d+)?) ?{suffix}\s*", str(value), re.IGNORECASE)
     if not found or float(found[1]) == 0:

@@ -45,7 +45,6 @@ def test_a_bad_unit_is_explained(tmp_path, text, line, cause, fix):
     "text",
     [
         'url = "https://example.org"',
-        '[tools]\nask = ["*"]',
     ],
 )
 def test_a_key_that_nothing_would_enforce_is_refused(tmp_path, text):
