@@ -1,0 +1,110 @@
+"""Ranks tools against a plain-language query, by the BM25 of SQLite's FTS5."""
+
+import collections
+import heapq
+import itertools
+import re
+import sqlite3
+import weakref
+from collections.abc import Iterator, Mapping
+
+from mcpd.protocol.messages import Fields, Json, get
+from mcpd.router.names import unit_of
+
+# A table for each part, because FTS5 measures a row's length over all its columns, which would
+# let a long schema drown a fitting name.
+_WEIGHTS = {"name": 0.5, "description": 1.0, "arguments": 0.5, "unit": 0.5}
+_MAX_TEXT = 4000  # characters of each part
+_MAX_NODES = 200  # of a schema
+
+_WORD = re.compile(r"[^\W_]+")
+_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
+# Descriptions are too terse for these to be common in them, so BM25 would take them for clues.
+_FUNCTION_WORDS = frozenset(
+    _WORD.findall(
+        "a about an and any are as at be been but by can could did do does for from had has have"
+        " he her his how i if in into is it its me my no not of on or our s she should so some t"
+        " than that the their them then there these they this those to us was we were what when"
+        " where which who why will with would you your"
+    )
+)
+
+
+class Ranking:
+    """Any thread may use it, but one at a time."""
+
+    def __init__(self, tools: Mapping[str, Fields], units: Mapping[str, str]) -> None:
+        """`tools` are by their merged names, and `units` has each unit's description."""
+        self._names = list(tools)
+        self._database = sqlite3.connect(":memory:", check_same_thread=False)
+        weakref.finalize(self, self._database.close)
+        for part in _WEIGHTS:
+            self._database.execute(
+                f"create virtual table {part} using fts5(text, content='', tokenize=porter)"
+            )
+        for row, (name, tool) in enumerate(tools.items()):
+            for part, text in (_parts(name, tool) | {"unit": units[unit_of(name)]}).items():
+                self._database.execute(
+                    f"insert into {part} (rowid, text) values (?, ?)", (row, text[:_MAX_TEXT])
+                )
+        self._database.commit()
+
+    def best(self, query: str, limit: int) -> list[str]:
+        """Names, the likeliest first. A tool gains from each further word that it matches."""
+        words = _distinct_words(query)
+        scores = collections.defaultdict[int, float](float)
+        matches = collections.Counter[int]()
+        for word in [word for word in words if word not in _FUNCTION_WORDS] or words:
+            rows = set()
+            for part, weight in _WEIGHTS.items():
+                # Quoted, and with no quote in it, a word cannot be FTS syntax.
+                for row, rank in self._database.execute(
+                    f"select rowid, rank from {part}(?)", (f'"{word}"',)
+                ):
+                    scores[row] -= weight * rank
+                    rows.add(row)
+            matches.update(rows)
+        best = heapq.nlargest(limit, scores, key=lambda row: scores[row] * matches[row] ** 0.5)
+        return [self._names[row] for row in best]
+
+
+def _distinct_words(text: str) -> list[str]:
+    return list(dict.fromkeys(_WORD.findall(text.lower())))
+
+
+def _parts(name: str, tool: Fields) -> dict[str, str]:
+    title = get(tool, "title", str) or get(get(tool, "annotations", Fields), "title", str) or ""
+    nodes = itertools.islice(_nodes(get(tool, "inputSchema", Json)), _MAX_NODES)
+    return {
+        "name": " ".join(_distinct_words(_with_parts(f"{name} {title[:_MAX_TEXT]}"))),
+        "description": get(tool, "description", str) or "",
+        "arguments": " ".join(text for node in nodes for text in _texts(node)),
+    }
+
+
+def _with_parts(names: str) -> str:
+    """A name in camelCase is found both whole and by its parts."""
+    parted = _HUMP.sub(" ", names)
+    return names if parted == names else f"{names} {parted}"
+
+
+def _nodes(schema: object) -> Iterator[Json]:
+    """A schema and those inside it, the outermost first."""
+    queue = [schema]
+    for node in queue:
+        if isinstance(node, list):
+            queue += node
+        elif isinstance(node, dict):
+            yield node
+            queue += [node.get(key) for key in ("items", "anyOf", "oneOf")]
+            if isinstance(properties := node.get("properties"), dict):
+                queue += properties.values()
+
+
+def _texts(node: Json) -> Iterator[str]:
+    if isinstance(properties := node.get("properties"), dict):
+        yield from map(_with_parts, properties)
+    if isinstance(description := node.get("description"), str):
+        yield description
+    if isinstance(choices := node.get("enum"), list):
+        yield from (choice for choice in choices if isinstance(choice, str))
