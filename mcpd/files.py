@@ -16,6 +16,11 @@ def private_folder(folder: Path) -> Path:
     return folder
 
 
+def open_private(path: str, flags: int) -> int:
+    """An opener for `open`."""
+    return os.open(path, flags, 0o600)
+
+
 @contextlib.contextmanager
 def locked(file: Path) -> Iterator[None]:
     """Keep other editors of `file` out. The lock is beside it, since `replace` swaps the file."""

@@ -9,7 +9,7 @@ from typing import NoReturn
 import structlog
 from structlog.typing import EventDict
 
-from mcpd.supervisor.journal import Journal
+from mcpd.supervisor.journal import LogFile
 from mcpd.systemd import journald
 from mcpd.text import one_line
 
@@ -18,7 +18,7 @@ _logfmt = structlog.processors.LogfmtRenderer(bool_as_flag=False)
 
 def configure(file: Path, *, detached: bool) -> None:
     """A `detached` daemon has no terminal."""
-    kept, to_journal = Journal(file), journald.takes_stderr()
+    kept, to_journal = LogFile(file), journald.takes_stderr()
     console = structlog.dev.ConsoleRenderer(
         colors=sys.stderr.isatty() and not os.environ.get("NO_COLOR"),
         exception_formatter=structlog.dev.plain_traceback,

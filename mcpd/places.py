@@ -80,6 +80,13 @@ class Places:
     def logs(self) -> Path:
         return self.state / "logs"
 
+    @property
+    def audit(self) -> Path:
+        return self.state / "audit"
+
+    def pins(self, unit: str) -> Path:
+        return self.state / "pins" / f"{unit}.json"
+
     def log(self, unit: str) -> Path:
         return self.logs / f"{unit}.log"
 

@@ -4,6 +4,7 @@ import click
 
 from mcpd import __version__
 from mcpd.cli import (
+    auditing,
     checking,
     controlling,
     declaring,
@@ -32,7 +33,7 @@ from mcpd.cli.common import home_option
         *(controlling.start, controlling.stop, controlling.restart, controlling.release),
         *(controlling.quarantine, controlling.reload),
         *(granting.allow, granting.explain, secrets.secret, entering.shell, entering.login),
-        *(seeing.status, seeing.logs, trying.tools, trying.call),
+        *(seeing.status, seeing.logs, auditing.audit, trying.tools, trying.call),
     ],
 )
 @home_option

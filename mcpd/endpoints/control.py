@@ -65,6 +65,7 @@ class Control:
                 return self._status(None)
             case "start" | "stop" | "restart" | "release" | "quarantine" as verb:
                 entry = self._entry(require(params, "unit"))
+                entry.journal.record("state", "ordered", f"mcpd {verb}")
                 await self._change(entry, verb, params)
                 return status.describe_unit(entry)
         raise RpcError(METHOD_NOT_FOUND, f"this daemon does not know {method}; run `mcpd shutdown`")

@@ -44,6 +44,7 @@ class Backend:
         self.unit = unit
         self.workspace = workspace
         self.catalogue = catalogue
+        self.trail = journal.trail
         self.transport = transport
         self.predecessors: list[Backend] = []
         self.retired = trio.Event()

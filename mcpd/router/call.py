@@ -80,6 +80,8 @@ class Call(Waiter):
             meta = (meta or {}) | envelope(capabilities, client.info, client.log_level)
             if "inputResponses" in self.params:
                 rounds.narrow_roots(self.params, upstream)
+        if self.backend.unit.audit.arguments:
+            request.record_arguments(instance.redact)
         upstream.before_call(request)
         self.upstream = upstream
         self.ticket = instance.request(request.method, self.params, meta, self)
@@ -132,10 +134,10 @@ class Call(Waiter):
         else:
             if upstream.tasks:
                 self._expose_task_state(upstream, result)
-            if result.get("isError") == _TRUE:
+            if is_error := result.get("isError") == _TRUE:
                 self._add_hint(upstream, result)
             self._expose(upstream, result)
-            request.answer(result)
+            request.answer(result, "error" if is_error else "ok")
 
     def _add_hint(self, upstream: Upstream, result: Fields) -> None:
         blocks = get(result, "content", list[Fields]) or []
@@ -196,4 +198,4 @@ class Call(Waiter):
         upstream.instance.diagnose(said := get(error, "message", str) or "")
         if hint := upstream.hint_for(self):
             error["message"] = raw(f"{said}\nmcpd: {hint}")
-        request.finish(Message(request.id, error=error))
+        request.finish(Message(request.id, error=error), "error")

@@ -7,8 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from mcpd.protocol.messages import Fields
+from msgspec import Raw
+
+from mcpd.protocol.messages import Fields, get
 from mcpd.protocol.revisions import MODERN, Client
+from mcpd.text import one_line
 
 if TYPE_CHECKING:
     from mcpd.router.backend import Backend
@@ -54,3 +57,9 @@ class Caller:
     tasks: dict[str, Task] = field(default_factory=dict)
     links: dict[str, str] = field(default_factory=dict)  # URIs met in results, with their unit
     gone: bool = False
+    host: str = ""  # the name that it gives itself
+    host_info: Raw | None = None
+
+    def recognise(self, info: Raw) -> None:
+        name = get(get({"info": info}, "info", Fields), "name", str)
+        self.host, self.host_info = one_line(name or "unknown", 60), info.copy()

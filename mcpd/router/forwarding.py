@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from mcpd.audit.records import MAX_TEXT
 from mcpd.policy.rules import restricts
 from mcpd.protocol.capabilities import WITH_TASKS
 from mcpd.protocol.headers import check_arguments
@@ -22,6 +23,7 @@ from mcpd.protocol.revisions import LAST_LEGACY, MODERN, OLDEST, TASKS_EXTENSION
 from mcpd.router import names, parking, tasks, uris
 from mcpd.router.call import Call, not_sent
 from mcpd.router.caller import Caller
+from mcpd.router.entry import Entry
 from mcpd.router.index import Index, Route
 from mcpd.router.listing import PROMPTS, RESOURCES, TOOLS, Kind
 from mcpd.router.router import Router
@@ -82,10 +84,12 @@ def _call_tool(request: Request, route: Route) -> None:
 
 
 def _dispatch(request: Request, route: Route, params: Fields) -> None:
+    request.record_in(route.backend.trail, route.name[:MAX_TEXT] if "name" in params else None)
     if route.refusal:
         request.fail(
             f"the tool {route.name} of {route.backend.name} is not allowed by {route.refusal}."
-            " The call was not sent; only the user can change that rule."
+            " The call was not sent; only the user can change that rule.",
+            "refused",
         )
     elif "requestState" not in params or not parking.resume(request):
         route.backend.deliver(Call(request, route.backend, params))
@@ -126,14 +130,21 @@ async def _resolve_slowly(
     caller = request.caller
     await router.find_workspace(caller)
     entry = router.entries(caller.view).get(unit or "")
+
+    def fail(entry: Entry, cause: str) -> None:
+        if request.is_open:
+            tool = name.removeprefix(f"{entry.name}__")[:MAX_TEXT]
+            request.record_in(entry.journal.trail, None if kind is RESOURCES else tool)
+            request.fail(not_sent(entry.name, cause))
+
     if entry and (obstacle := entry.obstacle(caller.workspace)):
-        request.fail(not_sent(entry.name, obstacle))
+        fail(entry, obstacle)
         return
-    if backend := router.index(caller).backends.get(unit or ""):
+    if entry and (backend := router.index(caller).backends.get(entry.name)):
         if (attempt := backend.cataloguing()) is not None:
             await attempt.wait()
         if not backend.catalogue:
-            request.fail(not_sent(backend.name, backend.problem or "it did not start."))
+            fail(entry, backend.problem or "it did not start.")
             return
         await router.await_fresh(caller, kind, [backend])
     elif unit is None:

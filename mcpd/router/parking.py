@@ -72,7 +72,8 @@ class Parking:
         self._call.backend.spawn(self._expire_later, self._timer)
         asked = {key: question for key, (question, _) in self._questions.items()}
         request.answer(
-            pack(resultType="input_required", inputRequests=asked, requestState=self.state)
+            pack(resultType="input_required", inputRequests=asked, requestState=self.state),
+            "asked",
         )
 
     def send(self, message: Message) -> None:
@@ -91,7 +92,11 @@ class Parking:
             if key in self._questions:
                 self._questions.pop(key)[1].on_reply(Message(result=answer))
         if self._outcome:
-            retry.finish(Message(retry.id, result=self._outcome.result, error=self._outcome.error))
+            result, error = self._outcome.result, self._outcome.error
+            is_error = result is None or get(result, "isError", bool)
+            retry.finish(
+                Message(retry.id, None, None, result, error), "error" if is_error else "ok"
+            )
             self._give_up("the call has ended")
         else:
             self._call.serve(retry)

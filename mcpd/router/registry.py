@@ -6,6 +6,7 @@ from pathlib import Path
 import structlog
 import trio
 
+from mcpd.audit.trail import Trail
 from mcpd.config.edits import Effect, effect, essence
 from mcpd.config.references import needs_workspace
 from mcpd.config.unit import Unit
@@ -72,15 +73,18 @@ class Registry:
                 continue
             for problem in declared.problems:
                 log.error("invalid unit", unit=name, problem=str(problem))
-            entry = self.entries[name] = old.get(name) or Entry(
-                name, declared, Journal(self.places.log(name)), self._quarantines(name, declared)
-            )
+            entry = self.entries[name] = old.get(name) or self._new_entry(name, declared)
             if name in old:
                 self._update(entry, declared)
             self._warm(entry)
         for entry in self.entries.values():
             if self._sees_a_secret(entry):
                 self._retire(entry, Effect.STOP)
+
+    def _new_entry(self, name: str, declared: Declared) -> Entry:
+        trail = Trail(self.places.audit / name, name, self._background.spawn)
+        journal = Journal(self.places.log(name), trail)
+        return Entry(name, declared, journal, self._quarantines(name, declared))
 
     def _sees_a_secret(self, entry: Entry) -> bool:
         """Its sandbox may have been built before another unit named that file."""
@@ -97,6 +101,7 @@ class Registry:
         old, new = before.unit, declared.unit
         if old != new:
             entry.journal.hints.clear()
+            entry.journal.trail.event("state", "edited", str(declared.file))
             entry.quarantines = self._quarantines(entry.name, declared)
         if old is None or (old == new and before.secrets == declared.secrets):
             return

@@ -31,7 +31,7 @@ def on_input_required(call: Call, upstream: Upstream, result: Fields) -> None:
         if not ours or len(ours) < len(asked):
             # The server asks again for whatever is missing, so mcpd's share can wait till then.
             pass_on(result, {key: asked[key] for key in asked if key not in ours}, call, upstream)
-            call.request.answer(result)
+            call.request.answer(result, "asked")
             return
     call.meanwhile(_answer_and_retry, call, upstream, ours, result)
 

@@ -2,10 +2,14 @@
 
 import secrets
 from collections.abc import Callable
+from time import time
 from typing import Protocol
 
 import msgspec
+from msgspec import Raw
 
+from mcpd.audit.records import MAX_ARGUMENTS, MAX_TEXT, CallRecord
+from mcpd.audit.trail import Trail
 from mcpd.protocol.headers import Headers
 from mcpd.protocol.messages import (
     INTERNAL_ERROR,
@@ -18,11 +22,13 @@ from mcpd.protocol.messages import (
     failure,
     get,
     pack,
+    raw,
 )
 from mcpd.protocol.revisions import Client
 from mcpd.protocol.translate import stamp_result
 from mcpd.router.caller import Caller, Watch
 from mcpd.supervisor.waiters import Exchange, NoReply
+from mcpd.text import one_line
 
 MAX_OPEN = 16384
 
@@ -105,6 +111,7 @@ class Request(msgspec.Struct, eq=False):
     params: Fields
     meta: Fields | None
     on_cancel: Callable[[str | None], None] | None = None
+    audit: tuple[Trail, CallRecord] | None = None
 
     def __post_init__(self) -> None:
         """Raises RpcError if the session cannot take it."""
@@ -126,28 +133,56 @@ class Request(msgspec.Struct, eq=False):
         if self.is_open:
             self.channel.send(Message(method=method, params=params))
 
-    def answer(self, result: Fields) -> None:
+    def record_in(self, trail: Trail, tool: str | None) -> None:
+        """From here on it is a call of that unit, and whatever becomes of it is recorded."""
+        caller = self.session.caller
+        if self.client.info != caller.host_info:
+            caller.recognise(self.client.info)
+        size = len(self.params.get("arguments", b""))
+        folder = str(caller.workspace) if caller.workspace else None
+        record = CallRecord(time(), caller.host, folder, trail.unit, self.method, tool, size)
+        self.audit = trail, record
+        trail.begin(record)
+
+    def record_arguments(self, redact: Callable[[bytes], bytes]) -> None:
+        if self.audit and (given := self.params.get("arguments") or self.params.get("uri")):
+            text = redact(bytes(given))
+            self.audit[1].arguments = (
+                Raw(text)
+                if len(text) <= MAX_ARGUMENTS
+                else raw(text[:MAX_ARGUMENTS].decode(errors="ignore") + "…")
+            )
+
+    def answer(self, result: Fields, outcome: str = "ok") -> None:
         stamp_result(result, self.method, self.client.revision)
-        self.finish(Message(self.id, result=result))
+        self.finish(Message(self.id, None, None, result), outcome)
 
     def reject(self, error: RpcError) -> None:
-        self.finish(Message(self.id, error=error.fields()))
+        self.finish(Message(self.id, error=error.fields()), "failed")
 
-    def fail(self, cause: str) -> None:
+    def fail(self, cause: str, outcome: str = "failed") -> None:
         response = failure(self.id, self.method, self.params, cause)
         if response.result:
             stamp_result(response.result, self.method, self.client.revision)
-        self.finish(response)
+        if self.audit and self.is_open:
+            self.audit[1].detail = one_line(cause, MAX_TEXT)
+        self.finish(response, outcome)
 
-    def finish(self, response: Message) -> None:
+    def finish(self, response: Message, outcome: str) -> None:
         if self.session.open.get(self.id) is self:
             del self.session.open[self.id]
             self.on_cancel = None  # breaks a cycle, so that no collection is needed
             self.channel.send(response)
+            if self.audit:
+                trail, record = self.audit
+                body = response.result or response.error or {}
+                trail.end(record, outcome, sum(map(len, body.values())))
 
     def cancel(self, reason: str | None) -> None:
         if self.is_open:
             del self.session.open[self.id]
             self.channel.abandon()
+            if self.audit:
+                self.audit[0].end(self.audit[1], "cancelled")
             if self.on_cancel:
                 self.on_cancel(reason)

@@ -57,7 +57,7 @@ def subscribe(router: Router, request: Request) -> None:
             if route.name not in refused:
                 request.answer({})
                 return
-            request.finish(Message(request.id, error=refused[route.name]))
+            request.finish(Message(request.id, error=refused[route.name]), "error")
         resources.pop((route.backend.name, route.name), None)
 
     def proceed(request: Request, route: Route) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import trio
 
+from mcpd.audit.records import Recorder
 from mcpd.config.unit import Unit
 from mcpd.confine.known import SECRET_FILES
 from mcpd.confine.site import Site
@@ -23,13 +24,19 @@ _MAX_SLEEP = 30  # trio's clock stands still during a suspend, and a credential'
 
 class Provision:
     def __init__(
-        self, name: str, unit: Unit, redactor: Redactor, note: Callable[[str], None]
+        self,
+        name: str,
+        unit: Unit,
+        redactor: Redactor,
+        note: Callable[[str], None],
+        record: Recorder,
     ) -> None:
         self.credentials: dict[str, Credential] = {}
         self._name = name
         self._secrets = unit.secrets
         self._redactor = redactor
         self._note = note
+        self._record = record
         self._values: dict[str, str] = {}
         self._folder: int | None = None
 
@@ -46,12 +53,20 @@ class Provision:
         secret = self._secrets[name]
         value = self._values[name] = await sources.fetch(self._name, name, secret, site, self._note)
         self._redactor.learn(name, value)
+        self._record("secret", "fetched" if secret.hosts else "given", name)
         if name in self.credentials:
             self.credentials[name].value = value
         elif secret.hosts:
-            hosts = list(map(Rule.parse, secret.hosts))
-            stand_in = stand_in_for(value)
-            self.credentials[name] = Credential(value, stand_in, hosts, secret.header, secret.query)
+            self.credentials[name] = Credential(
+                value,
+                stand_in_for(value),
+                list(map(Rule.parse, secret.hosts)),
+                secret.header,
+                secret.query,
+                lambda host: self._record(
+                    "secret", "sent", self._redactor.text(f"{name} to {host}")
+                ),
+            )
 
     def _shown(self, name: str) -> str:
         return self.credentials[name].stand_in if name in self.credentials else self._values[name]

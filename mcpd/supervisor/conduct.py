@@ -18,10 +18,12 @@ class Allowance:
     _at: float = 0
 
     def take(self, amount: float, now: float) -> bool:
-        """False once more has been taken than the burst and the rate allow."""
-        self._spent = max(0, self._spent - max(0, now - self._at) * self.rate) + amount
+        """False if that is more than the burst and the rate allow."""
+        self._spent = max(0, self._spent - max(0, now - self._at) * self.rate)
         self._at = now
-        return self._spent <= self.burst
+        if is_allowed := self._spent + amount <= self.burst:
+            self._spent += amount
+        return is_allowed
 
 
 def unprompted_lines() -> Allowance:
@@ -30,6 +32,10 @@ def unprompted_lines() -> Allowance:
 
 def stray_replies() -> Allowance:
     return Allowance(burst=20, rate=0.1)
+
+
+def recorded_refusals() -> Allowance:
+    return Allowance(burst=500, rate=0.5)
 
 
 def stderr_bytes() -> Allowance:

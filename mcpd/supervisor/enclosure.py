@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import trio
 
+from mcpd.audit.records import Recorder
 from mcpd.config.unit import Unit
 from mcpd.confine.outside import user_network
 from mcpd.confine.plan import Plan, plan
@@ -23,7 +24,7 @@ from mcpd.supervisor.packaged import ensure_package
 from mcpd.text import one_line
 from mcpd_sandbox.cgroups import Budget, Cgroups
 from mcpd_sandbox.egress.namespace import Namespace
-from mcpd_sandbox.egress.rules import Rule
+from mcpd_sandbox.egress.rules import Rule, Target
 from mcpd_sandbox.errors import SandboxError
 from mcpd_sandbox.launch import Sandbox, Spec, launch
 from mcpd_sandbox.usage import limit_tasks
@@ -60,6 +61,7 @@ class Enclosure:
         grounds: Grounds,
         note: Callable[[str], None],
         on_refusal: Callable[[Refusal], None],
+        record: Recorder = lambda topic, outcome, detail: None,
     ) -> None:
         self.redactor = Redactor()
         self._name = name
@@ -69,7 +71,16 @@ class Enclosure:
         self._grounds = grounds
         self._note: Callable[[str], None] = lambda text: note(self.redactor.text(text))
         self._on_refusal = on_refusal
-        self._provision = Provision(name, unit, self.redactor, self._note)
+        self._record = record
+        self._provision = Provision(name, unit, self.redactor, self._note, record)
+
+    def _on_passage(self, target: Target) -> None:
+        self._record("egress", "allowed", self.redactor.text(str(target)))
+
+    def _on_refused(self, refusal: Refusal) -> None:
+        detail = ": ".join(filter(None, (str(refusal.target), refusal.cause)))
+        self._record("egress", "refused", self.redactor.text(detail))
+        self._on_refusal(refusal)
 
     @contextlib.asynccontextmanager
     async def running(
@@ -107,7 +118,8 @@ class Enclosure:
             user_network(site.network),
             list(provision.credentials.values()),
             self._grounds.closed_ports,
-            self._on_refusal,
+            self._on_refused,
+            self._on_passage,
         )
 
         async def at_gate(pid: int) -> None:

@@ -88,6 +88,7 @@ class Instance:
         self.pid: int | None = None
         self.plan: Plan | None = None
         self.stderr: list[str] = []
+        self.redact: Callable[[bytes], bytes] = bytes  # takes the unit's secrets out
         self.diagnose: Callable[[str], None] = lambda error: None  # looks for what was refused
 
     def on_refused(self, hint: Hint) -> None:

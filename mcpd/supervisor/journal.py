@@ -4,10 +4,14 @@ import collections
 import contextlib
 import datetime
 import os
+import time
 from pathlib import Path
 
-from mcpd.files import private_folder
+from mcpd.audit.records import Topic
+from mcpd.audit.trail import Trail
+from mcpd.files import open_private, private_folder
 from mcpd.policy.redaction import Redactor
+from mcpd.supervisor import conduct
 from mcpd.supervisor.hints import Hint
 from mcpd.text import inert, one_line
 
@@ -21,13 +25,43 @@ def previous(file: Path) -> Path:
     return file.with_name(file.name + ".1")
 
 
-class Journal:
+class LogFile:
     """Each line starts with a time and a source, so a server cannot forge one of mcpd's."""
 
     def __init__(self, file: Path) -> None:
+        self._file = file
+
+    def write(self, source: str, text: str) -> None:
+        prefix = f"{datetime.datetime.now().isoformat(timespec='milliseconds')} {source}: "
+        lines = prefix + inert(text.replace("\r\n", "\n").rstrip("\r")).replace("\n", "\n" + prefix)
+        with contextlib.suppress(OSError):  # a full disk must not stop the server
+            private_folder(self._file.parent)
+            with open(self._file, "ab", opener=open_private) as log:
+                log.write(f"{lines}\n".encode())
+                if log.tell() > MAX_SIZE:
+                    os.replace(self._file, previous(self._file))
+
+
+class Journal(LogFile):
+    """A unit's log and audit trail, and what `status` shows of them."""
+
+    def __init__(self, file: Path, trail: Trail) -> None:
+        super().__init__(file)
+        self.trail = trail
+        self.tally = trail.tally
+        self.since = time.time()  # its last change of state
         self.hints: dict[Hint, None] = {}  # the latest, oldest first
         self.incidents = collections.deque[tuple[str, str]](maxlen=_MAX_INCIDENTS)
-        self._file = file
+        self._refusals = conduct.recorded_refusals()
+
+    def record(self, topic: Topic, outcome: str, detail: str) -> None:
+        """For the audit trail. `detail` must hold no secret."""
+        if topic == "state":
+            self.since = time.time()
+        # A server can make up names without end, and would push its real deeds off the disk.
+        if outcome == "refused" and not self._refusals.take(1, time.monotonic()):
+            detail = "more than can be listed"
+        self.trail.event(topic, outcome, detail)
 
     def incident(self, text: str) -> None:
         self.incidents.append((datetime.datetime.now().isoformat(" ", "seconds"), text))
@@ -37,20 +71,6 @@ class Journal:
         if hint not in self.hints:
             self.hints = dict.fromkeys([*self.hints, hint][-_MAX_HINTS:])
             self.write("mcpd", str(hint))
-
-    def write(self, source: str, text: str) -> None:
-        prefix = f"{datetime.datetime.now().isoformat(timespec='milliseconds')} {source}: "
-        lines = prefix + inert(text.replace("\r\n", "\n").rstrip("\r")).replace("\n", "\n" + prefix)
-        with contextlib.suppress(OSError):  # a full disk must not stop the server
-            private_folder(self._file.parent)
-            with open(self._file, "ab", opener=_private) as log:
-                log.write(f"{lines}\n".encode())
-                if log.tell() > MAX_SIZE:
-                    os.replace(self._file, previous(self._file))
-
-
-def _private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
 
 
 class StreamLog:

@@ -10,7 +10,7 @@ import trio
 from mcpd.confine.outside import UserNetwork, system_authorities
 from mcpd_sandbox.egress.credentials import Credential
 from mcpd_sandbox.egress.namespace import Namespace
-from mcpd_sandbox.egress.rules import Rule
+from mcpd_sandbox.egress.rules import Rule, Target
 from mcpd_sandbox.errors import SandboxError
 
 if TYPE_CHECKING:
@@ -27,13 +27,14 @@ class Network:
         credentials: Sequence[Credential],
         closed_ports: Callable[[], Collection[int]],
         on_refusal: Callable[[Refusal], None],
+        on_passage: Callable[[Target], None] = lambda target: None,
     ) -> None:
         self.namespace: Namespace
         self._rules = rules
         self._user = user
         self._credentials = credentials
         self._closed_ports = closed_ports
-        self._on_refusal = on_refusal
+        self._reporters = on_refusal, on_passage
         self._gateway: Gateway | None = None
         self._applied: Sequence[Rule] = []
         self._dead_ends = 0
@@ -80,7 +81,7 @@ class Network:
                 return
             outside = Outside(*self._user, self._closed_ports)
             gateway = Gateway(
-                self.namespace, rules, outside, self._credentials, self._authority, self._on_refusal
+                self.namespace, rules, outside, self._credentials, self._authority, *self._reporters
             )
             await nursery.start(gateway.run)
             self._gateway = gateway

@@ -55,7 +55,9 @@ class Sandboxed:
             self.grounds,
             instance.note,
             on_refusal,
+            instance.journal.record,
         )
+        instance.redact = enclosure.redactor
         instance.diagnose = lambda error: self._diagnose(instance, enclosure, error)
         try:
             with contextlib.closing(_Pipes()) as pipes:

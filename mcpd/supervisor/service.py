@@ -181,10 +181,12 @@ class Service(Generic[User, A]):
                 pass
             case machine.Backoff(until=until):
                 self._journal.write("mcpd", f"restarting in {until - trio.current_time():.1f} s")
+                self._journal.tally.restarts += 1
                 self._nursery.start_soon(self._tick_at, until)
             case machine.Quarantined(reason) as state:
                 self.on_quarantine(state)
                 self._journal.write("mcpd", f"quarantined until `mcpd release {self.name}`")
+                self._journal.record("state", "quarantined", reason)
                 log.error("quarantined", unit=self.name, reason=reason)
                 self.close_all("it was quarantined", is_urgent=True)
             case machine.Stopped():
@@ -281,6 +283,7 @@ class Service(Generic[User, A]):
         if instance.ending:
             return
         instance.note(f"started as pid {instance.pid}, speaking {instance.greeting.revision}")
+        self._journal.record("state", "started", f"instance {instance.serial}")
         run.ready = True
         self.last_failure = None
         self.serving |= dict.fromkeys(run.users, run.attendant)
@@ -320,6 +323,8 @@ class Service(Generic[User, A]):
             self.serving.pop(user, None)
         users, run.users = run.users, []
         run.instance.note(f"ended: {ending.cause}")
+        verdict = "ended" if ending.blame is Blame.NOBODY else "failed"
+        self._journal.record("state", verdict, f"instance {run.instance.serial}: {ending.cause}")
         run.attendant.on_end()
         if ending.blame is Blame.SERVER and run.probing:
             run.instance.note("it may have died of the probe; starting it as a legacy server")

@@ -52,7 +52,7 @@ def test_the_keys_in_a_credentials_file_go_one_by_one():
 
 @given(strong, st.integers(1, 9))
 def test_a_reply_is_scrubbed_under_any_chunking_and_keeps_its_length(value, size):
-    swapper = Swapper([Credential(value, "stand-in", [])])
+    swapper = Swapper([Credential(value, "stand-in", [])], "example.org")
     swapper.target(b"/")
     body = f"K{value}Kq{value}Kq7".encode()
     chunks = [swapper.scrub_stream(body[at : at + size]) for at in range(0, len(body), size)]

@@ -8,6 +8,7 @@ import types
 import pytest
 import trio
 
+from mcpd.audit.trail import Trail
 from mcpd.config.unit import Restart, Unit
 from mcpd.protocol.messages import Message, encode, pack
 from mcpd.protocol.parsing import from_server
@@ -46,7 +47,7 @@ def supervised(tmp_path, nursery, lifetime):
         span[1] = trio.current_time()
 
     unit = Unit(("server",), share="all", protocol="legacy", restart=POLICY)
-    journal = Journal(tmp_path / "log")
+    journal = Journal(tmp_path / "log", Trail(tmp_path, "unit", nursery.start_soon))
     return Service("p", unit, journal, transport, lambda run: Attendant(), nursery), spans
 
 

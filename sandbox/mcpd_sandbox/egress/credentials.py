@@ -6,7 +6,7 @@ import itertools
 import re
 import secrets
 import string
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from urllib.parse import quote
 
@@ -33,6 +33,7 @@ class Credential:
     hosts: Sequence[Rule]
     header: str | None = None
     query: str | None = None
+    on_use: Callable[[str], None] = lambda host: None
 
 
 def stand_in_for(value: str) -> str:
@@ -48,7 +49,8 @@ def stand_in_for(value: str) -> str:
 class Swapper:
     """For one connection. It scrubs every value that it was ever given."""
 
-    def __init__(self, credentials: Sequence[Credential]) -> None:
+    def __init__(self, credentials: Sequence[Credential], host: str) -> None:
+        self._host = host
         self._credentials = credentials
         self._values: set[str] = set()
         self._masks: dict[bytes, bytes] = {}
@@ -58,7 +60,9 @@ class Swapper:
         swapped = sent
         for each in self._credentials:
             if name.lower() in KEY_HEADERS or name.decode().lower() == (each.header or "").lower():
-                swapped = _swap_in_header(swapped, each)
+                before, swapped = swapped, _swap_in_header(swapped, each)
+                if swapped != before:
+                    each.on_use(self._host)
         if swapped != sent and len(swapped) >= 10:  # even a short value can be told in its header
             self._mask(swapped)
         return swapped
@@ -70,7 +74,9 @@ class Swapper:
                 key = quote(each.query, safe="").encode() + b"="
                 real = key + quote(each.value, safe="").encode()
                 pattern = rb"(?<=[?&])" + re.escape(key + each.stand_in.encode()) + rb"(?=&|$)"
-                target = re.sub(pattern, real, target)
+                target, uses = re.subn(pattern, real, target)
+                if uses:
+                    each.on_use(self._host)
                 self._mask(real, keep=len(key))
         return target
 

@@ -42,6 +42,7 @@ class Gateway:
         credentials: Sequence[Credential],
         authority: Authority | None,
         on_refusal: Callable[[Refusal], None],
+        on_passage: Callable[[Target], None],
     ) -> None:
         self._namespace = namespace
         self._rules = rules
@@ -49,6 +50,7 @@ class Gateway:
         self._credentials = credentials
         self._authority = authority
         self._on_refusal = on_refusal
+        self._on_passage = on_passage
         self._directory = Directory()
         self._listeners: dict[Place, trio.CancelScope] = {}
         self._passages: dict[trio.CancelScope, tuple[Target, Rule]] = {}
@@ -166,6 +168,7 @@ class Gateway:
             try:
                 outer = await outbound.connect(target, rule, self._outside)
                 with outer.socket:
+                    self._on_passage(target)
                     await passage.carry(inner, outer, target, credentials, self._authority)
             finally:
                 del self._passages[scope]

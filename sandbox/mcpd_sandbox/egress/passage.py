@@ -93,7 +93,7 @@ async def _terminate(
 async def _relay_http(
     inner: trio.abc.Stream, outer: trio.abc.Stream, host: str, credentials: Sequence[Credential]
 ) -> None:
-    relay = HttpRelay(inner, outer, host, Swapper(credentials) if credentials else None)
+    relay = HttpRelay(inner, outer, host, Swapper(credentials, host) if credentials else None)
     async with trio.open_nursery() as nursery:
         nursery.start_soon(relay.requests)
         await relay.responses()

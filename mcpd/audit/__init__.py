@@ -1,0 +1,1 @@
+"""What happened: calls, egress decisions, secret use and changes of state."""
