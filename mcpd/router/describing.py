@@ -15,8 +15,10 @@ from mcpd.protocol.revisions import (
     TASKS_EXTENSION,
     Greeting,
 )
+from mcpd.router import search_tools
 from mcpd.router.caller import Caller
-from mcpd.router.listing import KINDS, Kind
+from mcpd.router.index import Index
+from mcpd.router.listing import KINDS, TOOLS, Kind
 from mcpd.router.router import Router
 from mcpd.router.session import Request
 
@@ -96,13 +98,13 @@ async def _greeting(router: Router, caller: Caller, revision: str) -> Greeting:
     ]
     sections += [
         f"The unit {name} is not available: {obstacle}"
-        for name, obstacle in _unlisted(router, caller).items()
+        for name, obstacle in unlisted_units(router, caller).items()
         if not index.merged
     ]
     return Greeting(revision, capabilities, MCPD, "\n\n".join(sections) or None)
 
 
-def _unlisted(router: Router, caller: Caller) -> dict[str, str]:
+def unlisted_units(router: Router, caller: Caller) -> dict[str, str]:
     """The view's units that have nothing in its lists, each with the reason."""
     index, reasons = router.index(caller), {}
     for name, entry in router.entries(caller.view).items():
@@ -113,20 +115,29 @@ def _unlisted(router: Router, caller: Caller) -> dict[str, str]:
     return reasons
 
 
+async def current_index(router: Router, caller: Caller, kind: Kind) -> Index:
+    """The caller's index, once the lists that are on their way have come."""
+    await router.find_workspace(caller)
+    await router.await_catalogues(caller)
+    await router.await_fresh(caller, kind, list(router.index(caller).listings))
+    return router.index(caller)
+
+
 def list_items(router: Router, request: Request) -> None:
     if request.params.get("cursor") not in (None, msgspec.Raw(b"null")):
         raise RpcError(INVALID_PARAMS, "invalid cursor: mcpd sends each list in one page")
     caller, kind = request.caller, _LISTS[request.method]
 
     async def answer() -> None:
-        await router.find_workspace(caller)
-        await router.await_catalogues(caller)
-        await router.await_fresh(caller, kind, list(router.index(caller).listings))
+        index = await current_index(router, caller, kind)
         caller.listed.add(kind.capability)
-        result = {kind.field: router.index(caller).page(kind, request.client.revision)}
+        if kind is TOOLS and index.is_searched:
+            result = {kind.field: search_tools.page(list(router.entries(caller.view)))}
+        else:
+            result = {kind.field: index.page(kind, request.client.revision)}
         if request.client.revision == MODERN:
             result |= pack(ttlMs=int(1000 * _lifetime(router, caller, kind)))
-        if unlisted := _unlisted(router, caller):
+        if unlisted := unlisted_units(router, caller):
             result |= pack(_meta={"mcpd/unlisted": unlisted})
         request.answer(result)
 

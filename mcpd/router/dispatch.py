@@ -16,7 +16,7 @@ from mcpd.protocol.messages import (
     get,
 )
 from mcpd.protocol.revisions import LAST_LEGACY, MODERN, VERSION_KEY, WITH_BATCHES, Client
-from mcpd.router import describing, forwarding, watching
+from mcpd.router import describing, forwarding, search, watching
 from mcpd.router.background import as_rpc_error
 from mcpd.router.listing import KINDS
 from mcpd.router.router import Router
@@ -25,7 +25,7 @@ from mcpd.router.session import Channel, Request, Session
 Handler = Callable[[Router, Request], None]
 
 _BOTH: dict[str, Handler] = {
-    "tools/call": forwarding.call_tool,
+    "tools/call": search.call_tool,
     "prompts/get": forwarding.get_prompt,
     "resources/read": forwarding.read_resource,
     "completion/complete": forwarding.complete,

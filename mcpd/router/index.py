@@ -37,6 +37,7 @@ class Index:
         self.merged = merged
         self.backends = {backend.name: backend for backend in listings}
         self._profile = profile
+        self.is_searched = profile is not None and profile.mode == "search"
         self._rules = {backend: backend.unit.tools for backend in listings}
         self._known = {backend: listing for backend, listing in listings.items() if listing}
         self._pages: dict[tuple[Kind, str], Raw] = {}
