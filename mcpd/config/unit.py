@@ -108,6 +108,11 @@ class Unit(Section, frozen=True):
     trifecta: Trifecta = Trifecta()
     audit: Audit = Audit()
 
+    @property
+    def is_pinned(self) -> bool:
+        """A server that is watched is being written, by the user."""
+        return self.tools.pin and not self.watch
+
     def hosts(self) -> Iterator[tuple[Key, str]]:
         """Every host that it may reach, with its place. Binding a secret to a host allows it."""
         yield from ((("network", "allow", n), host) for n, host in enumerate(self.network.allow))

@@ -7,7 +7,7 @@ from typing import Protocol
 from mcpd.config.settings import Http
 from mcpd.confine import workspace
 from mcpd.confine.survey import sources
-from mcpd.endpoints import edits, status
+from mcpd.endpoints import edits, reviews, status
 from mcpd.protocol.messages import (
     METHOD_NOT_FOUND,
     UNAVAILABLE,
@@ -57,6 +57,14 @@ class Control:
             case "renew":
                 self.router.registry.renew(self._entry(require(params, "unit")))
                 return {}
+            case "review":
+                unit, is_shown = get(params, "unit", str), bool(get(params, "shown", bool))
+                named = self._entry(unit) if unit else None
+                folder = self._workspace(params)
+                return await reviews.show(self.router.registry, named, folder, is_shown=is_shown)
+            case "approve":
+                names, digests = (get(params, key, list[str]) for key in ("names", "digests"))
+                return reviews.approve(self._entry(require(params, "unit")), names or [], digests)
             case "reload":
                 self.refresh(forced=True)
                 for entry in list(self.router.registry.entries.values()):
@@ -73,6 +81,9 @@ class Control:
     def _entry(self, name: str) -> Entry:
         self.router.check(View(unit=name))
         return self.router.registry.entries[name]
+
+    def _workspace(self, params: Fields) -> Path | None:
+        return workspace.guessed(get(params, "cwd", str), self.router.user_home)
 
     def _status(self, name: str | None) -> Json:
         registry = self.router.registry
@@ -103,7 +114,7 @@ class Control:
             await backend.service.settled()
 
     def _start(self, entry: Entry, params: Fields, *, restart: bool) -> None:
-        folder = workspace.guessed(get(params, "cwd", str), self.router.user_home)
+        folder = self._workspace(params)
         here = self.router.registry.backend(entry, folder)
         if here is None and not entry.backends:
             raise RpcError(UNAVAILABLE, f"{entry.name} cannot start: {entry.obstacle(folder)}")

@@ -146,6 +146,7 @@ class _Connection:
         self._admit()
         self.send(Message(hello.id, result={}))
         if resumed is not None:
+            caller.has_past = True
             self._resume(resumed)
 
     def _choose_workspace(self, params: Fields, caller: Caller, *, strict: bool) -> None:

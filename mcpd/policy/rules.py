@@ -1,4 +1,4 @@
-"""Allow and deny lists of tool names."""
+"""Allow, deny and ask lists of tool names."""
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -10,16 +10,22 @@ class Rules(Protocol):
     def allow(self) -> Sequence[str]: ...
     @property
     def deny(self) -> Sequence[str]: ...
+    @property
+    def ask(self) -> Sequence[str]: ...
 
 
 def permits(rules: Rules, *spellings: str) -> bool:
     """Whether some spelling of a name is allowed and none is denied."""
+    return _matches(rules.allow, spellings) and not _matches(rules.deny, spellings)
 
-    def matched(patterns: Sequence[str]) -> bool:
-        return any(fnmatchcase(name, pattern) for pattern in patterns for name in spellings)
 
-    return matched(rules.allow) and not matched(rules.deny)
+def asks(rules: Rules, *spellings: str) -> bool:
+    return _matches(rules.ask, spellings)
 
 
 def restricts(rules: Rules) -> bool:
-    return bool(rules.deny) or "*" not in rules.allow
+    return bool(rules.deny or rules.ask) or "*" not in rules.allow
+
+
+def _matches(patterns: Sequence[str], spellings: Sequence[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns for name in spellings)

@@ -1,11 +1,16 @@
 """A unit in one workspace, as the router sees it: a catalogue, and instances on demand."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+import msgspec
 import trio
 
-from mcpd.config.unit import Unit
+from mcpd.config.unit import Tools, Unit
+from mcpd.policy import trifecta
 from mcpd.protocol.capabilities import deliverable
 from mcpd.protocol.messages import Json
 from mcpd.protocol.revisions import Client, Era
@@ -18,9 +23,11 @@ from mcpd.router.listing import Listing
 from mcpd.router.upstream import Upstream
 from mcpd.supervisor import machine, sharing
 from mcpd.supervisor.instance import Blame, Instance
-from mcpd.supervisor.journal import Journal
 from mcpd.supervisor.service import Service, Transport, Unavailable
 from mcpd.supervisor.sharing import NEUTRAL, Terms
+
+if TYPE_CHECKING:
+    from mcpd.router.entry import Entry
 
 # Told of a backend, the capability whose list it announced as changed, and who that concerns.
 OnChange = Callable[["Backend", str | None, list[Caller] | None], None]
@@ -31,20 +38,22 @@ CATALOGUE_PATIENCE = 4  # hosts give up on a first list after 5 s
 class Backend:
     def __init__(
         self,
-        name: str,
+        entry: Entry,
         unit: Unit,
         workspace: Path | None,
         catalogue: Catalogue,
-        journal: Journal,
         transport: Transport,
         background: Background,
         on_change: OnChange,
     ) -> None:
-        self.name = name
+        self.name = name = entry.name
         self.unit = unit
+        self.parts = trifecta.parts(unit)
         self.workspace = workspace
         self.catalogue = catalogue
-        self.trail = journal.trail
+        self.trail = (journal := entry.journal).trail
+        self.pins = entry.pins
+        self.meter = entry.meter
         self.transport = transport
         self.predecessors: list[Backend] = []
         self.retired = trio.Event()
@@ -56,6 +65,9 @@ class Backend:
         self.service.speaks = catalogue.speaks
         self.problem: str | None = None  # why it has no catalogue
         self.catalogue_due = 0.0
+        self._entry = entry
+        self._background = background
+        self._screened: dict[int, tuple[Listing, Listing]] = {}  # by the id of the first
         self._attempt: trio.Event | None = None
         self._waiting: dict[Caller, list[Call]] = {}
 
@@ -70,8 +82,10 @@ class Backend:
     def amend(self, unit: Unit) -> None:
         """Take on an edit that needs no restart."""
         self.unit = self.service.unit = unit
+        self.parts = trifecta.parts(unit)
         self.transport.allow(unit.reach())
         self.service.signal(machine.Signal.RELEASE)
+        self._screen_afresh()
 
     def declared(self, caller: Caller, client: Client, *, modern_server: bool) -> Json:
         """The client capabilities that a server hears on this host's behalf."""
@@ -94,10 +108,50 @@ class Backend:
         return run.attendant if run and run.ready else None
 
     def listing_for(self, caller: Caller) -> Listing | None:
+        """What this host may see."""
         if upstream := self.upstream_for(caller):
-            return upstream.lists.listing
+            return self.shown(upstream.lists.listing)
         terms = sharing.settle(self.unit, self.service.speaks, self._terms(caller))
-        return self.catalogue.listing(terms)
+        listing = self.catalogue.listing(terms)
+        return listing and self.shown(listing)
+
+    def listings(self) -> list[Listing]:
+        """All that it is known to offer, to any host, before screening."""
+        live = [run.attendant.lists.listing for run in self.service.runs if run.ready]
+        return self.catalogue.variants + live
+
+    def shown(self, listing: Listing) -> Listing:
+        if not self.unit.is_pinned:
+            return listing
+        if id(listing) not in self._screened:
+            current = self._screened.keys() & map(id, self.listings())
+            self._screened = {key: self._screened[key] for key in current}
+            self._screened[id(listing)] = listing, self.pins.screen(listing, self.workspace)
+        return self._screened[id(listing)][1]
+
+    def rescreen(self) -> None:
+        """More has been approved."""
+        self._screen_afresh()
+        self.on_change(self, None, None)
+
+    def _screen_afresh(self) -> None:
+        self._screened.clear()
+        for run in self.service.runs:
+            run.attendant.note_held()
+
+    async def sample(self) -> Listing | None:
+        """What one more instance, started for nothing else, lists to no host in particular."""
+        unit = msgspec.structs.replace(self.unit, tools=Tools(pin=False))
+        facts = self._entry, unit, self.workspace, Catalogue(None), self.transport
+        twin = Backend(*facts, self._background, lambda *change: None)
+        twin.service.speaks = dict(self.service.speaks)
+        try:
+            await twin.service.acquire(Caller(View(self.name)), NEUTRAL)
+        except Unavailable:
+            return None
+        finally:
+            twin.service.signal(machine.Signal.STOP)
+        return twin.catalogue.listing(NEUTRAL)
 
     def cataloguing(self) -> trio.Event | None:
         """Start the unit once, if it was never catalogued. The event marks that attempt's end."""

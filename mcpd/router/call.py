@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, TypeVarTuple
 
 import trio
 
+from mcpd.policy.pins import Key, Kind
 from mcpd.protocol.messages import (
     URL_ELICITATION_REQUIRED,
     Fields,
@@ -43,6 +44,7 @@ class Call(Waiter):
     __slots__ = (
         "_detour",
         "backend",
+        "has_consent",
         "params",
         "parking",
         "request",
@@ -60,6 +62,7 @@ class Call(Waiter):
         self.request = request
         self.upstream: Upstream | None = None
         self.ticket = self.rounds = 0
+        self.has_consent = False
         self.parking: Parking | None = None
         self._detour: trio.CancelScope | None = None
         request.on_cancel = self._cancel
@@ -75,6 +78,9 @@ class Call(Waiter):
         if instance.outbox.backlog > MAX_UNREAD:
             request.fail(not_sent(self.backend.name, "it has not read the calls before this one."))
             return
+        if upstream.held and "name" in self.params and (key := self._pin_key()) in upstream.held:
+            request.refuse(key.held_in(self.backend.name))
+            return
         if instance.is_modern:
             capabilities = self.backend.declared(request.caller, client, modern_server=True)
             meta = (meta or {}) | envelope(capabilities, client.info, client.log_level)
@@ -85,6 +91,10 @@ class Call(Waiter):
         upstream.before_call(request)
         self.upstream = upstream
         self.ticket = instance.request(request.method, self.params, meta, self)
+
+    def _pin_key(self) -> Key:
+        kind: Kind = "prompt" if self.request.method == "prompts/get" else "tool"
+        return Key(kind, get(self.params, "name", str) or "")
 
     def meanwhile(
         self, work: Callable[[*Arguments], Awaitable[None]], *arguments: *Arguments

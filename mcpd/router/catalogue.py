@@ -11,7 +11,7 @@ from mcpd.protocol.revisions import Era
 from mcpd.router.listing import PROMPTS, TOOLS, Listing
 from mcpd.supervisor.sharing import Terms
 
-_FORMAT = 1
+_FORMAT = 2
 _MAX_VARIANTS = 8
 
 
@@ -29,18 +29,27 @@ class Catalogue:
     """A legacy server may list more to a host that can do more, so there is a variant per terms.
 
     It is only a cache: a file that is damaged, or was made from other `facts`, counts as absent.
+    Without a `file`, nothing is kept.
     """
 
-    def __init__(self, file: Path, *facts: object) -> None:
+    def __init__(self, file: Path | None, *facts: object) -> None:
         self._file = file
         self._stored = _Stored(digest(_FORMAT, facts), {}, {})
         with contextlib.suppress(OSError, msgspec.DecodeError):
-            found = msgspec.json.decode(file.read_bytes(), type=_Stored)
+            found = msgspec.json.decode(file.read_bytes() if file else b"", type=_Stored)
             if found.fingerprint == self._stored.fingerprint:
                 self._stored = found
 
     def __bool__(self) -> bool:
         return bool(self._stored.variants)
+
+    @property
+    def fingerprint(self) -> str:
+        return self._stored.fingerprint
+
+    @property
+    def variants(self) -> list[Listing]:
+        return list(self._stored.variants.values())
 
     @property
     def speaks(self) -> dict[Era, bool]:
@@ -61,9 +70,13 @@ class Catalogue:
         updated = _Stored(self._stored.fingerprint, dict(speaks), variants)
         if updated != self._stored:
             self._stored = updated
-            with contextlib.suppress(OSError):
-                files.replace(self._file, msgspec.json.encode(updated))
+            self._save()
         return self._stored.variants[key]
+
+    def _save(self) -> None:
+        if self._file:
+            with contextlib.suppress(OSError):
+                files.replace(self._file, msgspec.json.encode(self._stored))
 
 
 def _is_other_release(old: Listing, new: Listing) -> bool:

@@ -6,7 +6,9 @@ from pathlib import Path
 from mcpd.config.references import needs_workspace
 from mcpd.confine.survey import Declared
 from mcpd.confine.workspace import HOW_TO_GIVE
+from mcpd.policy.rate import Meter
 from mcpd.router.backend import Backend
+from mcpd.router.pins import Pins
 from mcpd.supervisor.journal import Journal
 from mcpd.supervisor.quarantine import Quarantines
 
@@ -17,6 +19,8 @@ class Entry:
     declared: Declared
     journal: Journal
     quarantines: Quarantines
+    pins: Pins
+    meter: Meter = field(default_factory=Meter)
     stopped: bool = False
     backends: dict[Path | None, Backend] = field(default_factory=dict)
     retiring: set[Backend] = field(default_factory=set)  # of earlier versions

@@ -20,7 +20,7 @@ from mcpd.protocol.messages import (
     require,
 )
 from mcpd.protocol.revisions import LAST_LEGACY, MODERN, OLDEST, TASKS_EXTENSION, declares
-from mcpd.router import names, parking, tasks, uris
+from mcpd.router import consent, names, parking, tasks, uris
 from mcpd.router.call import Call, not_sent
 from mcpd.router.caller import Caller
 from mcpd.router.entry import Entry
@@ -85,13 +85,15 @@ def _call_tool(request: Request, route: Route) -> None:
 
 def _dispatch(request: Request, route: Route, params: Fields) -> None:
     request.record_in(route.backend.trail, route.name[:MAX_TEXT] if "name" in params else None)
+    index = request.session.caller.index
+    assert index
     if route.refusal:
-        request.fail(
-            f"the tool {route.name} of {route.backend.name} is not allowed by {route.refusal}."
-            " The call was not sent; only the user can change that rule.",
-            "refused",
-        )
-    elif "requestState" not in params or not parking.resume(request):
+        request.refuse(route.refusal)
+    elif "requestState" in params and parking.resume(request):
+        pass
+    elif index.has_checks:
+        consent.admit(Call(request, route.backend, params), route, index)
+    else:
         route.backend.deliver(Call(request, route.backend, params))
 
 
@@ -156,9 +158,10 @@ async def _resolve_slowly(
     if not found and not index.merged:
         # A server may take names that it does not list. Under rules, it might read one as another.
         found = [
-            Route(b, name)
-            for b in index.listings
-            if not restricts(b.unit.tools) or kind is not TOOLS
+            Route(backend, name)
+            for backend, listing in index.listings.items()
+            if kind is RESOURCES or not (listing and listing.held)
+            if kind is not TOOLS or not restricts(backend.unit.tools)
         ]
     if len(found) != 1:
         raise _not_found(request, kind, name, found)

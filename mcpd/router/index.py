@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 from msgspec import Raw, Struct
 
 from mcpd.config.settings import Profile
-from mcpd.policy.rules import permits
+from mcpd.policy import pins
+from mcpd.policy.rules import Rules, asks, permits
 from mcpd.protocol.headers import Mirror, mirrors_of
 from mcpd.protocol.messages import Fields, get, raw
 from mcpd.protocol.translate import downgrade_tool
@@ -24,7 +25,8 @@ if TYPE_CHECKING:
 class Route(Struct, frozen=True):
     backend: Backend
     name: str  # as the server knows it
-    refusal: str | None = None  # the rule that forbids it
+    refusal: str | None = None  # why it may not be called
+    question: str | None = None  # the rule by which the user is asked first
     task_support: str | None = None
     mirrors: tuple[Mirror, ...] = ()
 
@@ -39,16 +41,20 @@ class Index:
         self._profile = profile
         self.is_searched = profile is not None and profile.mode == "search"
         self._rules = {backend: backend.unit.tools for backend in listings}
+        self.minds_trifecta = profile is not None and profile.trifecta == "ask"
+        self.has_checks = bool(profile and (profile.ask or self.minds_trifecta)) or any(
+            rules.ask or rules.rate for rules in self._rules.values()
+        )
         self._known = {backend: listing for backend, listing in listings.items() if listing}
         self._pages: dict[tuple[Kind, str], Raw] = {}
 
     @cached_property
     def tools(self) -> dict[str, Route]:
-        return {
+        return self._hidden("tool") | {
             public: Route(
                 backend,
                 name,
-                self._refusal(backend, name, public),
+                *self._verdict(backend, name, public),
                 get(get(item, "execution", Fields), "taskSupport", str),
                 mirrors_of(item),
             )
@@ -57,14 +63,40 @@ class Index:
 
     @cached_property
     def prompts(self) -> dict[str, Route]:
-        return {public: Route(backend, name) for backend, name, public, _ in self._named(PROMPTS)}
+        listed = {public: Route(backend, name) for backend, name, public, _ in self._named(PROMPTS)}
+        return self._hidden("prompt") | listed
 
-    def _refusal(self, backend: Backend, name: str, public: str) -> str | None:
-        if not permits(self._rules[backend], name):
-            return f"[tools] in the unit {backend.name}"
-        if self._profile and not permits(self._profile, public, f"{backend.name}__{name}"):
-            return "its profile in mcpd.toml"
-        return None
+    def _verdict(self, backend: Backend, name: str, public: str) -> tuple[str | None, str | None]:
+        """A route's refusal and its question."""
+        books: list[tuple[Rules, str, tuple[str, ...]]]
+        books = [(self._rules[backend], f"[tools] in the unit {backend.name}", (name,))]
+        if self._profile:
+            both = public, f"{backend.name}__{name}"
+            books.append((self._profile, "its profile in mcpd.toml", both))
+        for rules, place, spellings in books:
+            if not permits(rules, *spellings):
+                cause = f"the tool {name} of {backend.name} is not allowed by {place}"
+                return f"{cause}; only the user can change that rule.", None
+        return None, next((place for rules, place, said in books if asks(rules, *said)), None)
+
+    def _hidden(self, kind: pins.Kind) -> dict[str, Route]:
+        """For what is held and was never approved, so that calling it says why it is not there."""
+        routes = {}
+        for backend, listing in self._known.items():
+            held = [key.name for key in listing.held if key.kind == kind]
+            public = names.public_names(backend.name, held) if self.merged else {}
+            for name in held:
+                refusal = pins.Key(kind, name).held_in(backend.name)
+                routes[public.get(name, name)] = Route(backend, name, refusal)
+        return routes
+
+    def still_allows(self, route: Route, method: str) -> bool:
+        """Whether a route that an earlier index gave is good in this one."""
+        same = (
+            r for r in self.tools.values() if (r.backend, r.name) == (route.backend, route.name)
+        )
+        is_refused = method == "tools/call" and any(each.refusal for each in same)
+        return route.backend in self.listings and not is_refused
 
     def _named(self, kind: Kind) -> Iterator[tuple[Backend, str, str, Fields]]:
         for backend, listing in self._known.items():

@@ -6,8 +6,9 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 from msgspec import Raw
 
+from mcpd.policy import pins
 from mcpd.protocol.capabilities import EVERYTHING
-from mcpd.protocol.messages import METHOD_NOT_FOUND, Fields, error_text, get, pack, raw
+from mcpd.protocol.messages import METHOD_NOT_FOUND, Fields, encode, error_text, get, pack, raw
 from mcpd.protocol.revisions import Greeting
 from mcpd.supervisor.instance import Instance
 from mcpd.supervisor.waiters import NoReply
@@ -16,6 +17,8 @@ MAX_PAGES = 2000
 MAX_ITEMS = 50_000
 
 _NULL = raw(None)
+_HEADROOM = 200  # levels of nesting to spare, since an item is parsed again from deeper stacks
+_parse_exactly = msgspec.json.Decoder(float_hook=Raw).decode
 
 
 # The least that hosts demand of an item. They reject a whole list for one item that falls short,
@@ -70,13 +73,15 @@ TEMPLATES = Kind(
     "resources/templates/list", "resourceTemplates", "uriTemplate", "resources", _Template
 )
 KINDS = (TOOLS, PROMPTS, RESOURCES, TEMPLATES)
+PINNED: dict[pins.Kind, Kind] = {"tool": TOOLS, "prompt": PROMPTS}
 
 Items = dict[str, Fields]  # by name or URI, in the server's order
 
 
-class Listing(msgspec.Struct, frozen=True):
+class Listing(msgspec.Struct, frozen=True, omit_defaults=True):
     greeting: Greeting
     lists: dict[str, Items]
+    held: dict[Any, pins.Definition] = {}  # by pins.Key, once screened: what it no longer shows
 
     def items(self, kind: Kind) -> Items:
         return self.lists.get(kind.field, {})
@@ -110,7 +115,7 @@ async def fetch(instance: Instance, kind: Kind) -> Fetched:
         for entry in get(reply.result, kind.field, list[Raw]) or ():
             try:
                 item = _checked(kind, entry)
-            except (msgspec.ValidationError, RecursionError) as error:
+            except (msgspec.DecodeError, RecursionError) as error:
                 instance.note(f"left out of {kind.method} ({error}): {bytes(entry)[:200]!r}")
             else:
                 items.setdefault(get(item, kind.key, str) or "", item)
@@ -131,7 +136,9 @@ def _checked(kind: Kind, entry: Raw) -> Fields:
         item["inputSchema"] = raw(pack(type="object") | schema)
     elif kind is PROMPTS and (arguments := get(item, "arguments", list[Fields])):
         item["arguments"] = raw([_without_nulls(argument) for argument in arguments])
-    encoded = msgspec.json.format(msgspec.json.encode(item), indent=-1)
+    # Written anew, so that a repeated key cannot hide one text from pins and show it to a host.
+    encoded = encode(_parse_exactly(encode(item)))
+    msgspec.json.decode(b"[" * _HEADROOM + encoded + b"]" * _HEADROOM)
     msgspec.json.decode(encoded, type=kind.shape)
     return msgspec.json.decode(encoded, type=Fields)
 

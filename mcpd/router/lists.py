@@ -54,17 +54,18 @@ class LiveLists:
 
     def refresh_if_doubtful(self, kind: Kind) -> trio.Event | None:
         """An event for when this list can be trusted again, or None if it can be now."""
-        # Resources often mirror files or rows, which change without a word.
-        promised = kind.key == "name" and self.listing.greeting.offers(
-            kind.capability, "listChanged"
-        )
-        if kind not in self._refreshing and not promised and (age := self._ages.get(kind)):
+        # Even a server that promises to announce changes may make one without a word.
+        if kind not in self._refreshing and (age := self._ages.get(kind)):
             elapsed = trio.current_time() - age.since
             unused = age.calls == self._upstream.calls
             if elapsed >= max(age.lifetime, _MIN_LIFETIME if unused else 0):
-                self._stale.add(kind)
-                self.refresh_stale()
+                return self.refresh(kind)
         return self._refreshing.get(kind)
+
+    def refresh(self, kind: Kind) -> trio.Event:
+        self._stale.add(kind)
+        self.refresh_stale()
+        return self._refreshing[kind]
 
     def lifetime(self, kind: Kind) -> float:
         age = self._ages.get(kind)

@@ -41,6 +41,12 @@ async def _deliver(
 ) -> Fields:
     if caller is None:
         raise _cannot(method, "mcpd cannot tell which host this question is for")
+    label(method, params, caller, upstream)
+    return await put(caller, call, method, params)
+
+
+async def put(caller: Caller, call: Call | None, method: str, params: Fields) -> Fields:
+    """The host's answer, to a server or to mcpd itself. Raises RpcError."""
     client = call.request.client if call else caller.client
     if missing := lacking(client, method, params):
         raise _cannot(method, f"the host does not support {missing}")
@@ -48,7 +54,6 @@ async def _deliver(
         translate_question(method, params, client.revision)
     except Untranslatable as error:
         raise _cannot(method, f"the host cannot show it: {error}") from None
-    label(method, params, caller, upstream)
     if client.revision != MODERN and caller.session:
         return await caller.session.ask(method, params, call.request if call else None)
     if call is None:

@@ -19,6 +19,7 @@ from mcpd.router.backend import Backend, OnChange
 from mcpd.router.background import Background
 from mcpd.router.catalogue import Catalogue
 from mcpd.router.entry import Entry
+from mcpd.router.pins import Pins
 from mcpd.supervisor.enclosure import Grounds
 from mcpd.supervisor.homes import workspace_label
 from mcpd.supervisor.journal import Journal
@@ -84,7 +85,8 @@ class Registry:
     def _new_entry(self, name: str, declared: Declared) -> Entry:
         trail = Trail(self.places.audit / name, name, self._background.spawn)
         journal = Journal(self.places.log(name), trail)
-        return Entry(name, declared, journal, self._quarantines(name, declared))
+        pins = Pins(self.places.pins(name), journal)
+        return Entry(name, declared, journal, self._quarantines(name, declared), pins)
 
     def _sees_a_secret(self, entry: Entry) -> bool:
         """Its sandbox may have been built before another unit named that file."""
@@ -170,11 +172,10 @@ class Registry:
         file = self.places.cache / "catalogues" / name / f"{label}.json"
         sources = source_stamp(unit, self.places.user, workspace)
         backend = Backend(
-            name,
+            entry,
             unit,
             workspace,
             Catalogue(file, essence(unit), version, sources),
-            entry.journal,
             Sandboxed(name, unit, workspace, self._grounds),
             self._background,
             self._on_change,

@@ -9,7 +9,7 @@ import trio
 from mcpd.protocol.capabilities import ELICIT, ROOTS
 from mcpd.protocol.messages import Fields, RpcError, get, pack, raw
 from mcpd.protocol.revisions import MODERN, declares
-from mcpd.router import questions, roots
+from mcpd.router import consent, questions, roots
 
 if TYPE_CHECKING:
     from mcpd.router.call import Call
@@ -31,6 +31,8 @@ def on_input_required(call: Call, upstream: Upstream, result: Fields) -> None:
         if not ours or len(ours) < len(asked):
             # The server asks again for whatever is missing, so mcpd's share can wait till then.
             pass_on(result, {key: asked[key] for key in asked if key not in ours}, call, upstream)
+            if call.has_consent:
+                consent.carry_over(call, result)
             call.request.answer(result, "asked")
             return
     call.meanwhile(_answer_and_retry, call, upstream, ours, result)

@@ -168,6 +168,9 @@ class Request(msgspec.Struct, eq=False):
             self.audit[1].detail = one_line(cause, MAX_TEXT)
         self.finish(response, outcome)
 
+    def refuse(self, cause: str) -> None:
+        self.fail(f"{cause} The request was not sent.", "refused")
+
     def finish(self, response: Message, outcome: str) -> None:
         if self.session.open.get(self.id) is self:
             del self.session.open[self.id]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import secrets
+from collections.abc import Container
 from typing import TYPE_CHECKING
 
 import trio
@@ -11,7 +12,7 @@ import trio
 from mcpd.protocol.capabilities import ROOTS
 from mcpd.protocol.messages import UNAVAILABLE, Fields, Id, Message, RpcError, get, pack, raw
 from mcpd.protocol.revisions import LAST_LEGACY, LOG_LEVELS, MODERN
-from mcpd.router import questions, tasks
+from mcpd.router import questions, tasks, variants
 from mcpd.router.call import INTERACTIVE, Call
 from mcpd.router.caller import Caller
 from mcpd.router.lists import LiveLists
@@ -32,6 +33,7 @@ class Upstream:
         self.nonce = secrets.token_hex(4)  # tells its task ids from every other instance's
         self.calls = 0
         self.has_resources = False
+        self.held: Container[object] = ()  # the keys of the definitions that await approval
         self.lists = LiveLists(self)
         self.subscriptions = Subscriptions(self)
         self.tasks: dict[str, tasks.Task] = {}
@@ -64,6 +66,7 @@ class Upstream:
         await self.lists.load(catalogue.listing(terms))
         if not self.instance.ending:
             speaks = self.backend.service.speaks
+            await variants.settle(self.backend, terms, self.lists.listing)
             self.lists.listing = catalogue.record(terms, self.lists.listing, speaks)
 
     def on_ready(self) -> None:
@@ -71,7 +74,12 @@ class Upstream:
         self.subscriptions.sync_soon()
         self.on_listing_changed(None)
 
+    def note_held(self) -> None:
+        if self.is_ready:
+            self.held = self.backend.shown(self.lists.listing).held
+
     def on_listing_changed(self, announced: str | None) -> None:
+        self.note_held()
         self.backend.on_change(self.backend, announced, self.callers if self._run.private else None)
 
     def on_end(self) -> None:

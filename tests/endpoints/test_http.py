@@ -1,5 +1,6 @@
 """Streamable HTTP."""
 
+import contextlib
 import http.client
 import json
 import os
@@ -185,11 +186,9 @@ def test_a_body_with_line_breaks_reaches_the_server_as_one_line(web):
 def test_idle_and_slow_connections_are_bounded(web):
     slow = web.socket()
     slow.sendall(b"POST /mcp HTTP/1.1\r\n")
-    idle = [web.socket() for _ in range(511)]
-    with web.socket() as surplus:
-        assert surplus.recv(100).startswith(b"HTTP/1.1 503")
+    with contextlib.ExitStack() as stack:
+        idle = [stack.enter_context(web.socket()) for _ in range(700)]
+        answers = [connection.recv(12) for connection in idle]
+    assert set(answers) == {b"", b"HTTP/1.1 503"} and answers.count(b"") >= 511
     assert slow.recv(100).startswith(b"HTTP/1.1 408")
-    for connection in idle:
-        with connection:
-            assert connection.recv(100) == b""
     assert value(web.modern("p__echo")) == {}

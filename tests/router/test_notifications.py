@@ -28,7 +28,7 @@ def subscribe(host, uri):
 
 @pairings
 def test_a_list_change_reaches_every_host_that_shares_the_server(home, era, server):
-    home.puppet(revision=server, share="all")
+    home.puppet(revision=server, share="all", tools={"pin": False})
     hosts = [home.host(revision=era) for _ in range(2)]
     for host in hosts:
         assert "p__fresh" not in host.names()
@@ -41,7 +41,7 @@ def test_a_list_change_reaches_every_host_that_shares_the_server(home, era, serv
 
 
 def test_a_private_servers_list_change_stays_with_its_host(home):
-    home.puppet()
+    home.puppet(tools={"pin": False})
     one, other = home.host(), home.host()
     other.names()
     one.call("p__offer", kind="tools", items=[{"name": "logged_in"}])

@@ -1,0 +1,88 @@
+"""review and approve."""
+
+import sys
+
+import click
+
+from mcpd import shim
+from mcpd.cli import diffs
+from mcpd.cli.common import Failure, Json, control, json_option, say, say_json, with_places
+from mcpd.places import Places
+from mcpd.policy.screening import reveal
+from mcpd.text import one_line
+
+_STATES = {
+    "changed": "has changed. Hosts see the approved text, and cannot use it.",
+    "new": "is not approved. Hosts do not see it.",
+    "flagged": "is in use, but look at it.",
+}
+
+
+@click.command()
+@click.argument("unit", required=False)
+@json_option
+@with_places
+def review(places: Places, unit: str | None, as_json: bool) -> None:
+    """Show the definitions that are held or look suspicious."""
+    units = _review(places, unit)
+    if as_json:
+        say_json(units)
+        return
+    for each in units:
+        _show(each)
+        if each["items"]:
+            say(f"To accept exactly this: mcpd approve {each['name']}\n")
+    if not any(each["items"] or each["problem"] for each in units):
+        say("Nothing to review.")
+
+
+@click.command()
+@click.argument("unit")
+@click.argument("names", metavar="[NAME]...", nargs=-1)
+@click.option("-y", "--yes", is_flag=True, help="If there was no review, show one and accept it.")
+@with_places
+def approve(places: Places, unit: str, names: tuple[str, ...], yes: bool) -> None:
+    """Accept what `mcpd review` last showed, or only the NAMEs in it."""
+    outcome = control(places, "approve", unit=unit, names=names)
+    if not outcome["approved"]:
+        [found] = _review(places, unit, is_shown=False)
+        if not found["items"]:
+            say(found["problem"] or f"{unit} has nothing to approve.")
+            return
+        if not (yes or sys.stdin.isatty()):
+            raise Failure(f"nothing of {unit} has been reviewed; run `mcpd review {unit}` first")
+        [found] = _review(places, unit)
+        _show(found)
+        if not yes:
+            click.confirm("Approve?", abort=True)
+        digests = [item["digest"] for item in found["items"]]
+        outcome = control(places, "approve", unit=unit, names=names, digests=digests)
+    for item in outcome["approved"]:
+        say(f"Approved {_title(item)}.")
+    if held := outcome["held"]:
+        titles = one_line(", ".join(map(_title, held)), 300)
+        say(f"Still held: {titles}. Run `mcpd review {unit}`.")
+
+
+def _review(places: Places, unit: str | None, *, is_shown: bool = True) -> list[Json]:
+    cwd = shim.whereabouts(None)["cwd"]
+    units: list[Json] = control(places, "review", unit=unit, cwd=cwd, shown=is_shown)["units"]
+    return units
+
+
+def _title(item: Json) -> str:
+    return f"the {item['kind']} {one_line(reveal(item['name']), 200)}".rstrip()
+
+
+def _show(unit: Json) -> None:
+    if unit["problem"]:
+        say(f"{unit['name']}: {one_line(unit['problem'])}\n")
+    for item in unit["items"]:
+        say(f"{unit['name']}: {_title(item)} {_STATES[item['state']]}")
+        for finding in item["findings"]:
+            say(f"! {finding}")
+        is_flagged = item["state"] == "flagged"
+        old, new = item["approved"], item["offered"]
+        for line in diffs.whole(new) if is_flagged else diffs.diff(old, new):
+            say(line)
+        say("")

@@ -1,0 +1,87 @@
+"""Which of a unit's definitions hosts may see. It is stored, so a field may only be added."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Literal, NamedTuple, Self
+
+import msgspec
+from msgspec import Raw, Struct
+
+from mcpd.policy import screening
+from mcpd.protocol.messages import encode
+
+MAX_VERSIONS = 8  # of one definition, since a server may word it for each kind of host
+
+Kind = Literal["tool", "prompt", "instructions"]
+
+_canonical = msgspec.json.Encoder(order="sorted").encode
+# Only one revision has this field, and these values of it say nothing to a model.
+_EXECUTIONS = [{}, *({"taskSupport": each} for each in ("forbidden", "optional", "required"))]
+
+
+class Key(NamedTuple):
+    kind: Kind
+    name: str
+
+    def __str__(self) -> str:
+        return "the instructions" if self.kind == "instructions" else f"the {self.kind} {self.name}"
+
+    def held_in(self, unit: str) -> str:
+        return (
+            f"{self} of {unit} is held, because its definition is not an approved one."
+            f" Ask the user to run `mcpd review {unit}`."
+        )
+
+
+class Definition(Struct, frozen=True, omit_defaults=True, gc=False):
+    kind: Kind
+    name: str
+    digest: str
+    body: Raw
+    reviewed: bool = False  # by the user, rather than trusted at first sight
+
+    @classmethod
+    def of(cls, key: Key, content: object, workspace: Path | None) -> Self:
+        """The same text in another order of keys, or about another workspace, is the same."""
+        body = encode(content)
+        if workspace:
+            body = body.replace(encode(str(workspace))[1:-1], b"${workspace}")
+        value = msgspec.json.decode(body)
+        if isinstance(value, dict) and value.get("execution") in _EXECUTIONS:
+            del value["execution"]
+        return cls(*key, hashlib.sha256(_canonical(value)).hexdigest(), Raw(body))
+
+    @property
+    def key(self) -> Key:
+        return Key(self.kind, self.name)
+
+    @property
+    def value(self) -> object:
+        return msgspec.json.decode(self.body)
+
+
+class Approved:
+    def __init__(self, definitions: Iterable[Definition] = ()) -> None:
+        self._versions: dict[Key, dict[str, Definition]] = {}
+        self.add(definitions)
+
+    def __iter__(self) -> Iterator[Definition]:
+        return (each for versions in self._versions.values() for each in versions.values())
+
+    def __contains__(self, definition: Definition) -> bool:
+        return definition.digest in self._versions.get(definition.key, ())
+
+    def latest(self, key: Key) -> Definition | None:
+        return next(reversed(self._versions.get(key, {}).values()), None)
+
+    def add(self, definitions: Iterable[Definition]) -> None:
+        for definition in definitions:
+            versions = self._versions.setdefault(definition.key, {})
+            versions[definition.digest] = definition
+            if len(versions) > MAX_VERSIONS:
+                del versions[next(iter(versions))]
+
+    def trust(self, definitions: Iterable[Definition]) -> None:
+        """Pin what nobody has read, unless part of it cannot be read."""
+        self.add(d for d in definitions if d not in self and not screening.invisible(d.value))

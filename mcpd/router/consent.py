@@ -1,0 +1,105 @@
+"""The checks that only some views have: a rate, and asking the user before a call."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from typing import TYPE_CHECKING
+
+import trio
+
+from mcpd.policy import trifecta
+from mcpd.policy.screening import reveal
+from mcpd.protocol.capabilities import ELICIT
+from mcpd.protocol.messages import Fields, Json, RpcError, encode, get, pack, put_last
+from mcpd.router import questions
+
+if TYPE_CHECKING:
+    from mcpd.router.call import Call
+    from mcpd.router.index import Index, Route
+
+MAX_SHOWN = 4000  # characters of one argument
+_MAX_ARGUMENTS = 100
+_MAX_CONTINUATIONS = 256
+_NO_FIELDS = {"type": "object", "properties": {}}
+
+
+def admit(call: Call, route: Route, index: Index) -> None:
+    request, backend = call.request, call.backend
+    rate = backend.unit.tools.rate if request.method == "tools/call" else None
+    if rate and (wait := backend.meter.admit(rate, trio.current_time())):
+        request.refuse(f"{backend.name} is limited to {rate} calls; try again in {wait:.1f} s.")
+    elif (why := _reason_to_ask(call, route, index)) and not _continues(call):
+        call.meanwhile(_ask_first, call, route, why)
+    else:
+        backend.deliver(call)
+
+
+def _reason_to_ask(call: Call, route: Route, index: Index) -> str | None:
+    reasons = [route.question and f"You asked to be asked, in {route.question}."]
+    if index.minds_trifecta and call.request.method != "completion/complete":
+        caller = call.request.caller
+        used = {b.name: b.parts for b in (index.listings if caller.has_past else caller.backends)}
+        reasons.append(trifecta.hazard(call.backend.name, call.backend.parts, used))
+    return " ".join(filter(None, reasons)) or None
+
+
+async def _ask_first(call: Call, route: Route, why: str) -> None:
+    subject = f"{route.name} of {route.backend.name}"
+    arguments = get(call.params, "arguments", Json)
+    if arguments is None and bytes(call.params.get("arguments", b"null")) != b"null":
+        call.request.refuse(f"the arguments of {subject} cannot be shown to the user.")
+        return
+    # The server must read the very arguments that the user does.
+    call.params = {k: v for k, v in call.params.items() if k.casefold() != "arguments"}
+    if arguments is not None:
+        put_last(call.params, "arguments", arguments)
+    message = "\n".join([reveal(f"Allow {subject}?"), why, "", *_lines(arguments or {})])
+    try:
+        question = pack(message=message, requestedSchema=_NO_FIELDS)
+        answer = await questions.put(call.request.caller, call, ELICIT, question)
+    except RpcError as error:
+        call.request.refuse(f"{subject} needs the user's consent, but {error}. {why}")
+        return
+    index = call.request.caller.index
+    if get(answer, "action", str) != "accept":
+        call.request.refuse(f"the user did not allow {subject}.")
+    elif index is None or not index.still_allows(route, call.request.method):
+        call.request.refuse(f"{subject} or its rules changed while the user was asked.")
+    else:
+        call.has_consent = True
+        call.backend.deliver(call)
+
+
+def _lines(arguments: Json) -> list[str]:
+    """Each is cut on its own, so that a long one cannot push another out of sight."""
+    lines = []
+    for name, value in list(arguments.items())[:_MAX_ARGUMENTS]:
+        line = ": ".join(json.dumps(each, ensure_ascii=False) for each in (name, value))
+        rest = len(line) - MAX_SHOWN
+        lines.append(reveal(line[:MAX_SHOWN]) + f"… ({rest:,} more characters)" * (rest > 0))
+    if len(arguments) > _MAX_ARGUMENTS:
+        lines.append(f"… and {len(arguments) - _MAX_ARGUMENTS:,} more arguments")
+    return lines or ["It has no arguments."]
+
+
+def carry_over(call: Call, result: Fields) -> None:
+    """The server wants this call again, with answers. The user has allowed that already."""
+    pending = call.request.caller.continuations
+    pending.append(_fingerprint(call, result))
+    del pending[:-_MAX_CONTINUATIONS]
+
+
+def _continues(call: Call) -> bool:
+    pending = call.request.caller.continuations
+    is_retry = pending and call.params.keys() & {"requestState", "inputResponses"}
+    if is_retry and (fingerprint := _fingerprint(call, call.params)) in pending:
+        pending.remove(fingerprint)
+        call.has_consent = True
+    return call.has_consent
+
+
+def _fingerprint(call: Call, holder_of_state: Fields) -> bytes:
+    subject = [get(call.params, key, object) for key in ("name", "uri", "arguments")]
+    state = get(holder_of_state, "requestState", str)
+    return hashlib.sha256(encode([call.backend.name, call.request.method, subject, state])).digest()

@@ -1,0 +1,77 @@
+"""What the user should look at in a unit's definitions, and approving it."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import trio
+
+from mcpd.policy import screening
+from mcpd.policy.pins import Definition
+from mcpd.router.entry import Entry
+from mcpd.router.listing import PINNED
+
+_REFRESH_PATIENCE = 2
+
+Owners = dict[str, list[str]]  # for each tool's name, the units that have one by it
+
+
+class Item(NamedTuple):
+    definition: Definition
+    is_held: bool  # or else it is in use, and only has findings
+    findings: list[str]
+
+
+def tool_owners(entries: Iterable[Entry]) -> Owners:
+    owners: Owners = {}
+    for entry in entries:
+        for tool in {each.name for each in entry.pins.approved if each.kind == "tool"}:
+            owners.setdefault(tool, []).append(entry.name)
+            owners[f"{entry.name}__{tool}"] = [entry.name]
+    return owners
+
+
+def held(entry: Entry) -> list[Definition]:
+    listings = (b.shown(each) for b in entry.backends.values() for each in b.listings())
+    return list({(d.key, d.digest): d for each in listings for d in each.held.values()}.values())
+
+
+def flagged(entry: Entry, owners: Owners) -> list[Item]:
+    unit = entry.declared.unit
+    unread = entry.pins.unread() if unit and unit.is_pinned else []
+    items = (Item(each, False, _findings(entry, clues, owners)) for each, clues in unread)
+    return [item for item in items if item.findings]
+
+
+def pending(entry: Entry, owners: Owners) -> list[Item]:
+    screened = ((each, screening.clues(each.value)) for each in held(entry))
+    items = [Item(each, True, _findings(entry, clues, owners)) for each, clues in screened]
+    return items + flagged(entry, owners)
+
+
+def _findings(entry: Entry, clues: screening.Clues, owners: Owners) -> list[str]:
+    # Hosts put a prefix of their own in front of a name, as in mcp__mcpd__mail__send.
+    names = {name: owners.get(name) or owners.get(_last_two(name), []) for name in clues.names}
+    return clues.findings({n: of[0] for n, of in names.items() if of and entry.name not in of})
+
+
+def _last_two(name: str) -> str:
+    return "__".join(name.split("__")[-2:])
+
+
+async def look_again(entry: Entry) -> None:
+    """Bring the unit's listings up to date, starting it only where it has none."""
+    for backend in list(entry.backends.values()):
+        if (attempt := backend.cataloguing()) is not None:
+            await attempt.wait()
+        upstreams = [run.attendant for run in backend.service.runs if run.ready]
+        events = [each.lists.refresh(kind) for each in upstreams for kind in PINNED.values()]
+        with trio.move_on_after(_REFRESH_PATIENCE):
+            for refreshed in events:
+                await refreshed.wait()
+
+
+def approve(entry: Entry, accepted: list[Definition]) -> None:
+    """Raises OSError."""
+    entry.pins.approve(accepted)
+    for backend in [*entry.backends.values(), *entry.retiring]:
+        backend.rescreen()

@@ -1,0 +1,42 @@
+"""Tells a server that words its definitions for each kind of host from one that has changed."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from mcpd.policy import screening
+from mcpd.router.catalogue import digest
+from mcpd.router.listing import Listing
+from mcpd.router.pins import definitions
+from mcpd.supervisor import sharing
+from mcpd.supervisor.sharing import NEUTRAL, Terms
+
+if TYPE_CHECKING:
+    from mcpd.router.backend import Backend
+
+
+async def settle(backend: Backend, terms: Terms, listing: Listing) -> None:
+    """Pin what a fresh instance lists, if this is the first sight of it for this kind of host."""
+    if not backend.unit.is_pinned:
+        return
+    pins, kind_of_host = backend.pins, digest(terms)
+    held = list(backend.shown(listing).held.values())
+    is_first = kind_of_host not in pins.terms and _can_compare(backend, terms)
+    if held and is_first and not any(screening.clues(each.value).key_files for each in held):
+        control = await backend.sample()
+        offered = definitions(control, backend.workspace) if control else None
+        if offered is not None and all(each in pins.approved for each in offered):
+            pins.trust(held, "for a new kind of host")
+            backend.rescreen()
+    is_approved = not backend.shown(listing).held
+    pins.saw(kind_of_host, backend.catalogue.fingerprint if is_approved else None)
+
+
+def _can_compare(backend: Backend, terms: Terms) -> bool:
+    """The code must be the same, and a server that may own a store cannot run twice."""
+    unit = backend.unit
+    return (
+        backend.pins.code == backend.catalogue.fingerprint
+        and unit.share not in ("all", "workspace")
+        and terms != sharing.settle(unit, backend.service.speaks, NEUTRAL)
+    )
