@@ -17,8 +17,8 @@ from mcpd.confine.paths import follow, holder, real
 from mcpd.confine.runtime import Runtime
 from mcpd.confine.site import Refused, Site
 from mcpd_sandbox.egress import RESOLVER
-from mcpd_sandbox.launch import Spec
 from mcpd_sandbox.mounts import Bind, Blank, File, Link, Mount, Scratch
+from mcpd_sandbox.spec import Spec
 
 MAX_MOUNTS = 2000  # bubblewrap takes 9,000 arguments, and time that grows with the square
 _SECRETS_SIZE = 16 << 20

@@ -26,8 +26,8 @@ from mcpd.supervisor.enclosure import Enclosure, Grounds, NotEnclosed
 from mcpd.wire import Wire
 from mcpd_sandbox.cgroups import open_cgroups
 from mcpd_sandbox.egress.inbound import forward
-from mcpd_sandbox.launch import Spec
 from mcpd_sandbox.mounts import File
+from mcpd_sandbox.spec import Spec
 
 Say = Callable[[str], None]
 
