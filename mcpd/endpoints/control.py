@@ -49,6 +49,8 @@ class Control:
     async def perform(self, method: str, params: Fields) -> Json:
         """Raises RpcError."""
         match method.removeprefix("mcpd/"):
+            case "ping":
+                return {}
             case "status":
                 return self._status(get(params, "unit", str))
             case "shutdown":

@@ -1,10 +1,12 @@
 """What `mcpd status` reports. The JSON form of these is part of the interface."""
 
 import os
+import time
 
 import trio
 
 from mcpd import __version__
+from mcpd.audit.tally import BOUNDS, Tally
 from mcpd.protocol.messages import Json
 from mcpd.router.backend import Backend
 from mcpd.router.entry import Entry
@@ -14,6 +16,9 @@ from mcpd.supervisor.instance import Blame
 
 # A unit has a state in each workspace, and shows the one that most needs attention.
 _URGENCY = ("quarantined", "invalid", "backoff", "running", "starting", "stopped", "idle")
+STATES = (*_URGENCY, "disabled")
+
+_STARTED = time.time()
 
 
 def describe_daemon(router: Router) -> Json:
@@ -25,6 +30,8 @@ def describe_daemon(router: Router) -> Json:
         "cgroup": registry.cgroups.root and str(registry.cgroups.root),
         "limits": "kernel" if registry.cgroups.enforces_limits else "watchdog",
         "hosts": len(router.callers),
+        "since": _STARTED,
+        "time": time.time(),
     }
 
 
@@ -42,34 +49,57 @@ def describe_unit(entry: Entry) -> Json:
         state, reason = min(states, key=lambda each: _URGENCY.index(each[0]))
     failures = filter(None, (backend.service.last_failure for backend in backends))
     evidence = [each.stderr for each in entry.quarantines.all()] + [f.stderr for f in failures]
+    instances = _describe_instances(entry)
     return {
         "name": entry.name,
         "description": unit.description if unit else "",
         "file": str(entry.declared.file),
         "state": state,
+        "since": entry.journal.since,
         "reason": reason,
+        "held": 0,
+        "flagged": 0,
+        "memory": max(filter(None, (each["memory"] for each in instances)), default=None),
+        "memory_limit": int(unit.limits.memory) if unit and unit.command else None,
+        **_describe_tally(entry.journal.tally),
         "stderr": next(filter(None, evidence), ()),
         "broken_edit": "\n".join(map(str, entry.declared.problems))
         if unit and entry.declared.problems
         else None,
-        "incidents": [{"time": time, "text": text} for time, text in entry.journal.incidents],
+        "incidents": [{"time": when, "text": text} for when, text in entry.journal.incidents],
         "refused": [
             {"text": hint.refused, "command": hint.command} for hint in entry.journal.hints
         ],
-        "instances": [
-            {
-                "pid": run.instance.pid,
-                "revision": run.instance.greeting.revision if run.ready else None,
-                "shared": not run.private,
-                "hosts": len(run.users),
-                "calls": run.attendant.calls,
-                "memory": run.instance.usage and run.instance.usage.memory,
-                "workspace": backend.workspace and str(backend.workspace),
-            }
-            for backend in (*backends, *entry.retiring)
-            for run in backend.service.runs
-            if run.instance.pid and not run.instance.ending
-        ],
+        "instances": instances,
+    }
+
+
+def _describe_instances(entry: Entry) -> list[Json]:
+    return [
+        {
+            "pid": run.instance.pid,
+            "revision": run.instance.greeting.revision if run.ready else None,
+            "shared": not run.private,
+            "hosts": len(run.users),
+            "calls": run.attendant.calls,
+            "memory": run.instance.usage and run.instance.usage.memory,
+            "workspace": backend.workspace and str(backend.workspace),
+        }
+        for backend in (*entry.backends.values(), *entry.retiring)
+        for run in backend.service.runs
+        if (run.instance.pid or not backend.unit.command) and not run.instance.ending
+    ]
+
+
+def _describe_tally(tally: Tally) -> Json:
+    return {
+        "calls": tally.calls,
+        "errors": tally.errors,
+        "restarts": tally.restarts,
+        "outcomes": tally.outcomes,
+        "latency": {"bounds": BOUNDS, "counts": tally.buckets, "seconds": tally.seconds},
+        "sent": tally.sent,
+        "received": tally.received,
     }
 
 

@@ -48,9 +48,9 @@ class Exchange:
         self.on_end: Callable[[], None] | None = None  # by its response or a disconnect
         self.on_tick: Callable[[], None] | None = None
 
-    def respond(self, status: int, body: bytes = b"") -> None:
+    def respond(self, status: int, body: bytes = b"", media: str = "application/json") -> None:
         if not self.done:
-            kind = "content-type: application/json\r\n" if body else ""
+            kind = f"content-type: {media}\r\n" if body else ""
             self.connection.write(
                 self._head(status, f"{kind}content-length: {len(body)}\r\n") + body
             )

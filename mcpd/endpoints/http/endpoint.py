@@ -7,9 +7,10 @@ import trio
 from msgspec import UNSET
 
 from mcpd.confine import workspace
+from mcpd.endpoints import metrics
 from mcpd.endpoints.http.channels import Reply, Standing, accepts_streams
 from mcpd.endpoints.http.connection import Exchange, Refusal
-from mcpd.endpoints.http.guard import Guard, Identity
+from mcpd.endpoints.http.guard import METRICS, Guard, Identity
 from mcpd.endpoints.http.neighbour import Neighbour
 from mcpd.protocol import parsing
 from mcpd.protocol.headers import check_envelope
@@ -51,7 +52,13 @@ class Endpoint:
 
     def admit(self, exchange: Exchange, neighbour: Neighbour | None) -> None:
         identity = self._guard.identify(exchange, neighbour)
-        if exchange.method == "POST":
+        if exchange.target.partition(b"?")[0] == METRICS.encode():
+            if exchange.method != "GET":
+                raise Refusal(405, "metrics are read with GET", "allow: GET\r\n")
+            exchange.handle = lambda: exchange.respond(
+                200, metrics.expose(self._router, identity.view), metrics.CONTENT_TYPE
+            )
+        elif exchange.method == "POST":
             kind = exchange.headers.get("content-type", "").partition(";")[0]
             if kind.strip().lower() != "application/json":
                 raise Refusal(415, "the Content-Type must be application/json")

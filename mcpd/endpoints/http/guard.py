@@ -13,6 +13,8 @@ from mcpd.router.caller import View
 
 log = structlog.get_logger()
 
+METRICS = "/metrics"
+
 _PATH = re.compile(r"/mcp(?:/units/(?P<unit>[\w-]+)|/profiles/(?P<profile>[\w-]+))?/?", re.ASCII)
 _CHALLENGE = 'www-authenticate: Bearer realm="mcpd"\r\n'
 
@@ -43,6 +45,8 @@ class Guard:
             raise Refusal(403, "requests from web pages are not accepted")
         token = self._authenticate(headers.get("authorization", ""), neighbour)
         path, _, query = exchange.target.decode("latin-1").partition("?")
+        if path == METRICS:
+            return Identity(token, View(token.unit, token.profile) if token else View(), None)
         if not (found := _PATH.fullmatch(path)):
             raise Refusal(404, "the paths are /mcp, /mcp/units/UNIT and /mcp/profiles/PROFILE")
         view = View(found["unit"], found["profile"])
