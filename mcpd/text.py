@@ -2,9 +2,9 @@
 
 import re
 
-# Control characters other than tab and newline, line separators, and bidirectional overrides.
+# Control characters other than tab and newline, line separators, and bidirectional controls.
 _ACTIVE = re.compile(
-    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]",
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]",
 )
 
 

@@ -1,5 +1,6 @@
 """What the commands share: options, output, and the way to the daemon."""
 
+import contextlib
 import functools
 import json
 import socket
@@ -8,14 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mcpd import address
+from mcpd import address, claim
+from mcpd.cli import screen
 from mcpd.places import Places
-from mcpd.text import inert, one_line
+from mcpd.text import inert
 
 if TYPE_CHECKING:
     from mcpd.config.unit import Unit
 
 Json = dict[str, Any]
+
+PATIENCE = 10  # seconds, for a daemon that is up already
+_FIRST_PATIENCE = 60  # for one that may still be starting
 
 home_option = click.option(
     "--home", metavar="DIR", help="Keep everything in this one folder (or set MCPD_HOME)."
@@ -30,6 +35,16 @@ workspace_option = click.option(
 class Failure(click.ClickException):
     def show(self, file: object = None) -> None:
         say(f"mcpd: {self.message.removeprefix('mcpd: ')}", err=True)
+
+
+class Stuck(Failure):
+    """The daemon takes connections, and answers none."""
+
+    exit_code = 4
+
+    def __init__(self, places: Places) -> None:
+        self.fix = claim.how_to_kill(places)
+        super().__init__(f"the daemon does not answer: it is frozen or stuck.\n  fix: {self.fix}")
 
 
 def chosen_home(option: str | None) -> str | None:
@@ -49,6 +64,8 @@ def with_places(command: Callable[..., None]) -> Callable[..., None]:
             command(places, **options)
         except BrokenPipeError:
             raise  # click ends quietly
+        except KeyboardInterrupt:
+            raise SystemExit(130) from None
         except (address.Unreachable, OSError) as error:
             raise Failure(str(error)) from error
 
@@ -65,15 +82,7 @@ def say_json(value: object, indent: int | None = 2) -> None:
 
 def say_table(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     """The last column is cut to fit the terminal."""
-    import shutil
-
-    import tabulate
-
-    cells = [[one_line(str(cell)) for cell in row] for row in rows]
-    width = shutil.get_terminal_size().columns
-    lead = sum(max(map(len, column)) + 4 for column in list(zip(headers, *cells, strict=True))[:-1])
-    cells = [[*row[:-1], one_line(row[-1], max(24, width - lead))] for row in cells]
-    say(tabulate.tabulate(cells, headers, tablefmt="plain", disable_numparse=True))
+    screen.show(screen.table(headers, rows))
 
 
 class Line:
@@ -109,13 +118,42 @@ def unit_named(places: Places, name: str) -> "Unit":
         raise Failure(str(invalid)) from invalid
 
 
+def ask(places: Places, verb: str, patience: float | None, **params: object) -> Json | None:
+    """The answer of the daemon, or None if none is running. Raises Stuck after `patience`."""
+    connection = address.connect(places.home)
+    return connection and _ask(places, connection, verb, patience, params)
+
+
+def _ask(
+    places: Places, connection: socket.socket, verb: str, patience: float | None, params: Json
+) -> Json:
+    with connection:
+        connection.settimeout(patience)
+        try:
+            return Line(connection).request(f"mcpd/{verb}", **params)
+        except TimeoutError:
+            raise Stuck(places) from None
+
+
+def refuse_if_stuck(places: Places) -> None:
+    """Call this before a request that may rightly take any time. Raises Stuck."""
+    try:
+        with contextlib.suppress(ConnectionError):
+            ask(places, "ping", PATIENCE)
+    except Stuck:
+        raise
+    except Failure:
+        pass  # a refusal or a hang-up is a sign of life too
+
+
 def tell_daemon(places: Places, verb: str = "reload", **params: object) -> None:
     """Have an edit in force before the command ends, if there is a daemon."""
-    if connection := address.connect(places.home):
-        with connection:
-            Line(connection).request(f"mcpd/{verb}", **params)
+    refuse_if_stuck(places)
+    ask(places, verb, None, **params)
 
 
 def control(places: Places, verb: str, **params: object) -> Json:
-    with address.connect_or_start(places.home) as connection:
-        return Line(connection).request(f"mcpd/{verb}", **params)
+    """The answer of the daemon, which is started if need be."""
+    refuse_if_stuck(places)
+    patience = _FIRST_PATIENCE if verb == "status" else None
+    return _ask(places, address.connect_or_start(places.home), verb, patience, params)

@@ -8,22 +8,22 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mcpd import address, claim
-from mcpd.cli.common import Failure, Json, Line, json_option, say, say_json, with_places
+from mcpd import address
+from mcpd.cli import screen
+from mcpd.cli.common import Failure, Stuck, control, json_option, say_json, with_places
 from mcpd.places import Places
-from mcpd.text import one_line
 
 if TYPE_CHECKING:
     from mcpd.doctor.verdict import Verdict
 
-_PATIENCE = 30
+_COLOURS = {"ok": "green", "warning": "yellow", "failure": "red"}
 
 
 @click.command()
 @json_option
 @with_places
 def doctor(places: Places, as_json: bool) -> None:
-    """Check that servers can run here, and say how to fix what stops them.
+    """Check that servers can run here, and say what to fix.
 
     It launches two sandboxes, starts the daemon if need be, and reads each secret.
     """
@@ -31,9 +31,11 @@ def doctor(places: Places, as_json: bool) -> None:
     for name, verdict in _examine(places):
         checks.append({"name": name, **dataclasses.asdict(verdict)})
         if not as_json:
-            say(f"{verdict.status:<8} {name:<8} {one_line(verdict.detail)}")
+            gap = " " * (8 - len(verdict.status))
+            status = screen.paint(verdict.status, _COLOURS[verdict.status]) + gap
+            screen.show(screen.hanging(f"{status} {name:<8} ", verdict.detail))
             if verdict.fix:
-                say(f"{'fix:':>17} {one_line(verdict.fix)}")
+                screen.show(screen.hanging(f"{'fix:':>17} ", verdict.fix))
     healthy = all(check["status"] != "failure" for check in checks)
     if as_json:
         say_json({"healthy": healthy, "checks": checks})
@@ -56,10 +58,9 @@ def _examine(places: Places) -> Iterator[tuple[str, Verdict]]:
 
     reports = []
     try:
-        status = _ask_daemon(places)
-    except TimeoutError:
-        fix = claim.how_to_kill(places)
-        yield "socket", Verdict("failure", f"the daemon has not answered for {_PATIENCE} s", fix)
+        status = control(places, "status")
+    except Stuck as stuck:
+        yield "socket", Verdict("failure", "the daemon does not answer", stuck.fix)
     except (address.Unreachable, Failure, OSError) as error:
         fix = f"make sure that {places.run} is a folder of yours, and read `mcpd logs`"
         yield "socket", Verdict.of_error(error, fix=fix)
@@ -74,9 +75,3 @@ def _examine(places: Places) -> Iterator[tuple[str, Verdict]]:
 
     yield from (("units", each) for each in units.check_units(review(places), reports))
     yield from (("secrets", each) for each in trio.run(units.check_secrets, surveyed))
-
-
-def _ask_daemon(places: Places) -> Json:
-    with address.connect_or_start(places.home) as connection:
-        connection.settimeout(_PATIENCE)
-        return Line(connection).request("mcpd/status")

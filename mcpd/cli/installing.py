@@ -32,9 +32,9 @@ def install(places: Places) -> None:
 @click.command()
 @with_places
 def uninstall(places: Places) -> None:
-    """Stop and remove the systemd user service. Units, secrets and data stay.
+    """Stop and remove the systemd user service.
 
-    It offers to put back the entries that `mcpd import` replaced.
+    Units, secrets and data stay. It offers to put back the entries that `mcpd import` replaced.
     """
     try:
         service.refuse_foreign(places)

@@ -1,46 +1,112 @@
 """The list of commands."""
 
+import importlib
+
 import click
 
 from mcpd import __version__
-from mcpd.cli import (
-    auditing,
-    checking,
-    controlling,
-    declaring,
-    doctor,
-    entering,
-    granting,
-    importing,
-    installing,
-    running,
-    secrets,
-    seeing,
-    tokens,
-    trying,
-    updating,
-)
+from mcpd.cli import completing, examples
 from mcpd.cli.common import home_option
+
+# Each command's module in this package, which is imported only when the command is wanted.
+# The function there has the command's name, with an underscore after a keyword.
+SECTIONS = {
+    "Declare servers": {
+        "add": "declaring",
+        "remove": "declaring",
+        "import": "importing",
+        "eject": "importing",
+        "update": "updating",
+        "check": "checking",
+    },
+    "Grant access": {
+        "allow": "granting",
+        "secret": "secrets",
+        "login": "entering",
+        "token": "tokens",
+    },
+    "See": {
+        "status": "seeing",
+        "top": "seeing",
+        "logs": "logs",
+        "audit": "auditing",
+        "explain": "granting",
+        "doctor": "doctor",
+    },
+    "Try": {
+        "tools": "trying",
+        "call": "trying",
+        "shell": "entering",
+    },
+    "Control units": {
+        "start": "controlling",
+        "stop": "controlling",
+        "restart": "controlling",
+        "quarantine": "controlling",
+        "release": "controlling",
+        "reload": "controlling",
+    },
+    "Run mcpd": {
+        "connect": "running",
+        "serve": "running",
+        "shutdown": "running",
+        "install": "installing",
+        "uninstall": "installing",
+        "completion": "completing",
+    },
+}
+_MODULES = {name: module for section in SECTIONS.values() for name, module in section.items()}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            import difflib
+
+            nearest = difflib.get_close_matches(cmd_name, _MODULES, 1)
+            if nearest and not ctx.resilient_parsing:
+                ctx.fail(f'there is no command "{cmd_name}"; did you mean "{nearest[0]}"?')
+            return None
+        module = vars(importlib.import_module(f"mcpd.cli.{_MODULES[cmd_name]}"))
+        command: click.Command = module.get(f"{cmd_name}_") or module[cmd_name]
+        _furnish(command, cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _MODULES))
+        for title, names in SECTIONS.items():
+            commands = {name: self.get_command(ctx, name) for name in names}
+            rows = [(n.ljust(width), c.get_short_help_str(200)) for n, c in commands.items() if c]
+            with formatter.section(title):
+                formatter.write_dl(rows)
+
+
+def _furnish(command: click.Command, path: str) -> None:
+    examples.attach(command, path)
+    completing.attach(command)
+    if isinstance(command, click.Group):
+        for name, subcommand in command.commands.items():
+            _furnish(subcommand, f"{path} {name}")
 
 
 @click.group(
+    cls=_Commands,
     context_settings={"help_option_names": ["-h", "--help"]},
-    commands=[
-        *(running.serve, running.connect, running.shutdown),
-        *(installing.install, installing.uninstall, doctor.doctor),
-        *(declaring.add, declaring.remove, importing.import_, importing.eject, updating.update),
-        *(checking.check, tokens.token),
-        *(controlling.start, controlling.stop, controlling.restart, controlling.release),
-        *(controlling.quarantine, controlling.reload),
-        *(granting.allow, granting.explain, secrets.secret, entering.shell, entering.login),
-        *(seeing.status, seeing.logs, auditing.audit, trying.tools, trying.call),
-    ],
+    epilog="Exit status: 0 success, 1 failure, 2 wrong usage, 3 `status --check` found trouble,"
+    " 4 the daemon is stuck, 130 interrupted.",
 )
 @home_option
 @click.version_option(__version__, message="mcpd %(version)s")
 def main(home: str | None) -> None:
     """Run MCP servers in sandboxes, behind one socket.
 
-    Describe each server in ~/.config/mcpd/units/NAME.toml, and give your hosts
-    `mcpd connect` as their one server.
+    \b
+    To begin:
+      mcpd import             # move your hosts' servers in, or
+      mcpd add time           # add a ready unit, and give a host `mcpd connect`
+      mcpd status
+      mcpd COMMAND --help     # options and examples
     """

@@ -8,7 +8,7 @@ import click
 
 from mcpd import address, claim, shim
 from mcpd.cli import common
-from mcpd.cli.common import Failure, Line, say, with_places
+from mcpd.cli.common import Failure, say, with_places
 from mcpd.places import Places
 from mcpd.systemd import activation, service
 from mcpd.systemd.manager import SystemdError
@@ -68,21 +68,16 @@ def connect(unit: str | None, profile: str | None, workspace: str | None, home: 
 @click.command()
 @with_places
 def shutdown(places: Places) -> None:
-    """Stop the daemon and every server, until a host next needs them."""
+    """Stop the daemon and every server, until a host needs them."""
     say("The daemon has stopped." if stop_daemon(places) else "The daemon is not running.")
 
 
 def stop_daemon(places: Places) -> bool:
     """Whether there was one. It has ended by the time this returns."""
-    connection = address.connect(places.home)
-    if connection is None:
+    answer = common.ask(places, "shutdown", _PATIENCE)
+    if answer is None:
         return False
-    with connection:
-        connection.settimeout(_PATIENCE)
-        try:
-            pid = Line(connection).request("mcpd/shutdown")["daemon"]["pid"]
-        except TimeoutError:
-            raise Failure(f"the daemon does not answer; {claim.how_to_kill(places)}") from None
+    pid = answer["daemon"]["pid"]
     with contextlib.suppress(ProcessLookupError):
         if not select.select([os.pidfd_open(pid)], [], [], 30)[0]:
             raise Failure(f"the daemon (pid {pid}) is still stopping; see `mcpd logs`")

@@ -1,0 +1,74 @@
+"""logs."""
+
+import heapq
+import itertools
+import os
+import re
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import click
+
+from mcpd.cli.common import Failure, json_option, say, say_json, with_places
+from mcpd.places import Places
+
+
+@click.command()
+@click.argument("unit", required=False)
+@click.option("-f", "--follow", is_flag=True, help="Keep printing new lines.")
+@click.option("-n", "--lines", type=click.IntRange(0), default=200, help="How many to start with.")
+@json_option
+@with_places
+def logs(places: Places, unit: str | None, follow: bool, lines: int, as_json: bool) -> None:
+    """Print UNIT's log, or all logs merged."""
+    if unit and not (places.log(unit).exists() or (places.units / f"{unit}.toml").exists()):
+        raise Failure(f'there is no unit "{unit}"')
+    tails: dict[Path, _Tail] = {}
+    for turn in itertools.count():
+        files = [places.log(unit)] if unit else [places.daemon_log, *places.logs.glob("*.log")]
+        for file in files:
+            if file not in tails:
+                tails[file] = _Tail(file)
+        merged = list(heapq.merge(*(tail.new_lines() for tail in tails.values())))
+        for stamp, _, source, text in merged if turn else merged[max(0, len(merged) - lines) :]:
+            if as_json:
+                say_json({"time": stamp, "unit": source, "text": text}, indent=None)
+            else:
+                say(f"{stamp} {text}" if unit else f"{stamp} {source} {text}")
+        if not follow:
+            return
+        time.sleep(0.2)
+
+
+class _Tail:
+    """Reads a log from its rotated predecessor on, and follows it through later rotations."""
+
+    def __init__(self, file: Path) -> None:
+        self._file = file
+        self._stream = _opened(Path(f"{file}.1"))
+        self._unfinished = b""
+        self._stamp = ""
+
+    def new_lines(self) -> Iterator[tuple[str, int, str, str]]:
+        data = self._stream.read() if self._stream else b""
+        if newer := _opened(self._file):
+            if self._stream and os.path.sameopenfile(self._stream.fileno(), newer.fileno()):
+                newer.close()
+            else:
+                self._stream = newer
+                data += newer.read()
+        *lines, self._unfinished = (self._unfinished + data).split(b"\n")
+        for number, line in enumerate(lines):
+            text = line.decode(errors="replace")
+            if stamped := re.match(r"(\d{4}-\S+) (.*)", text):  # a traceback's lines have none
+                self._stamp, text = stamped.groups()
+            yield self._stamp, number, self._file.stem, text
+
+
+def _opened(file: Path) -> BinaryIO | None:
+    try:
+        return file.open("rb")
+    except FileNotFoundError:
+        return None
