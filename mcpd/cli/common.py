@@ -98,7 +98,10 @@ class Line:
         for line in self._replies:
             reply = json.loads(line)
             if "error" in reply:
-                raise Failure(reply["error"]["message"])
+                message = reply["error"]["message"]
+                # A server may have written it, and the bar keeps it from passing for advice.
+                is_ours = method.startswith("mcpd/")
+                raise Failure(message if is_ours else message.replace("\n", "\n  | "))
             if "result" in reply:
                 result: Json = reply["result"]
                 return result
@@ -121,7 +124,7 @@ def unit_named(places: Places, name: str) -> "Unit":
 def ask(places: Places, verb: str, patience: float | None, **params: object) -> Json | None:
     """The answer of the daemon, or None if none is running. Raises Stuck after `patience`."""
     connection = address.connect(places.home)
-    return connection and _ask(places, connection, verb, patience, params)
+    return _ask(places, connection, verb, patience, params) if connection else None
 
 
 def _ask(

@@ -4,7 +4,6 @@ import collections
 import contextlib
 import os
 import select
-import shutil
 import signal
 import sys
 import termios
@@ -44,7 +43,7 @@ def frame(report: Json, earlier: Json | None) -> list[str]:
     ]
     lines = [overview.headline(daemon), f"Rate and latency over the last {figures.age(seconds)}"]
     if attention.has_trouble(report):
-        lines[1] += "; " + screen.paint("something needs attention: see `mcpd status`", "red")
+        lines.append(f"{screen.paint('!', 'red')} Something needs attention; see `mcpd status`")
     return [*lines, "", *screen.table(_HEADERS, rows, numeric=_HEADERS[2:])]
 
 
@@ -77,7 +76,7 @@ def watch(places: Places, interval: float) -> None:
 
 
 def _draw(lines: list[str]) -> None:
-    height = shutil.get_terminal_size().lines - 1
+    height = screen.height()
     if len(lines) > height:
         lines[height - 1 :] = [f"and {len(lines) - height + 1} more"]
     sys.stdout.write(_TOP_LEFT + _NO_WRAP)

@@ -4,6 +4,7 @@ import heapq
 import itertools
 import os
 import re
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +12,8 @@ from typing import BinaryIO
 
 import click
 
-from mcpd.cli.common import Failure, json_option, say, say_json, with_places
+from mcpd.cli import screen
+from mcpd.cli.common import Failure, json_option, say_json, with_places
 from mcpd.places import Places
 
 
@@ -31,12 +33,15 @@ def logs(places: Places, unit: str | None, follow: bool, lines: int, as_json: bo
         for file in files:
             if file not in tails:
                 tails[file] = _Tail(file)
-        merged = list(heapq.merge(*(tail.new_lines() for tail in tails.values())))
+        most = -1 if turn else min(lines, sys.maxsize)
+        merged = list(heapq.merge(*(tail.new_lines(most) for tail in tails.values())))
         for stamp, _, source, text in merged if turn else merged[max(0, len(merged) - lines) :]:
             if as_json:
                 say_json({"time": stamp, "unit": source, "text": text}, indent=None)
             else:
-                say(f"{stamp} {text}" if unit else f"{stamp} {source} {text}")
+                screen.show(
+                    screen.folded(f"{stamp} {text}" if unit else f"{stamp} {source} {text}")
+                )
         if not follow:
             return
         time.sleep(0.2)
@@ -51,7 +56,8 @@ class _Tail:
         self._unfinished = b""
         self._stamp = ""
 
-    def new_lines(self) -> Iterator[tuple[str, int, str, str]]:
+    def new_lines(self, most: int) -> Iterator[tuple[str, int, str, str]]:
+        """The last `most` of them, or all if that is negative."""
         data = self._stream.read() if self._stream else b""
         if newer := _opened(self._file):
             if self._stream and os.path.sameopenfile(self._stream.fileno(), newer.fileno()):
@@ -59,8 +65,8 @@ class _Tail:
             else:
                 self._stream = newer
                 data += newer.read()
-        *lines, self._unfinished = (self._unfinished + data).split(b"\n")
-        for number, line in enumerate(lines):
+        whole, _, self._unfinished = (b"\n" + self._unfinished + data).rpartition(b"\n")
+        for number, line in enumerate(whole.rsplit(b"\n", most)[1:]):
             text = line.decode(errors="replace")
             if stamped := re.match(r"(\d{4}-\S+) (.*)", text):  # a traceback's lines have none
                 self._stamp, text = stamped.groups()

@@ -23,16 +23,37 @@ _WIDE = 110  # columns, from which descriptions fit beside the figures
 _BRIEF = 3  # lines to a note, on the screen that all units share
 
 
-def all_units(report: Json, places: Places) -> Iterator[str]:
-    daemon, units = report["daemon"], report["units"]
+def all_units(report: Json, places: Places) -> list[str]:
+    """If that is what it takes to fit the terminal, units with nothing to show share a line."""
+    units, above, below = report["units"], [*_heading(report["daemon"])], [*_attention(report)]
+    if not units:
+        return [*above, *_first_steps(places), *below]
+    quiet, rest = [], units
+    if screen.is_terminal() and len(above) + 1 + len(units) + len(below) > screen.height():
+        quiet = [unit["name"] for unit in units if _is_quiet(unit)]
+        rest = [unit for unit in units if not _is_quiet(unit)]
+    table = _table(rest) if rest else []
+    if quiet:
+        table += hanging(f"{len(quiet)} idle, with no calls: ", ", ".join(quiet), most=_BRIEF)
+    return [*above, *table, *below]
+
+
+def _is_quiet(unit: Json) -> bool:
+    return unit["state"] == "idle" and not (unit["calls"] or attention.in_brief(unit))
+
+
+def _heading(daemon: Json) -> Iterator[str]:
     yield headline(daemon)
     yield from hanging("Limits: ", _LIMITS[daemon["limits"]])
     if daemon["http"]:
         yield from hanging("HTTP:   ", daemon["http"])
     yield ""
-    yield from _table(units) if units else _first_steps(places)
+
+
+def _attention(report: Json) -> Iterator[str]:
     notes = [("", note) for note in attention.about_daemon(report)]
-    notes += [(f"{unit['name']}: ", note) for unit in units for note in attention.in_brief(unit)]
+    for unit in report["units"]:
+        notes += [(f"{unit['name']}: ", note) for note in attention.in_brief(unit)]
     if notes:
         yield ""
     for subject, note in sorted(notes, key=lambda each: not each[1].is_trouble):
@@ -139,7 +160,7 @@ def _describe_instance(instance: Json, limit: int | None) -> str:
     used = instance["memory"]
     parts = [
         f"pid {instance['pid']}" if instance["pid"] else "remote",
-        used and limit and f"{figures.size(used)} of {figures.size(limit)}",
+        f"{figures.size(used)} of {figures.size(limit)}" if used and limit else None,
         instance["revision"] or "starting",
         "shared" if instance["shared"] else "private",
         f"hosts: {instance['hosts']}",

@@ -1,22 +1,25 @@
 """Lays text out for a terminal.
 
-Whatever may have come from a server goes through `paint`, `hanging` or `table`, which make it
-inert. So the only escapes and line breaks in what `show` prints are the ones made here.
+Whatever may have come from a server goes through `paint`, `hanging`, `folded` or `table`, which
+make it inert. So the only escapes and line breaks in what `show` prints are the ones made here.
+No line is left for the terminal to wrap, since padding could then put any text at the left edge.
 """
 
 import os
 import shutil
 import sys
 import textwrap
+import unicodedata
 from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
 import click
 
-from mcpd.text import one_line
+from mcpd.text import inert, one_line
 
 _NARROWEST = 24  # text that is cut or wrapped keeps this many columns
 _GAP = 2
+_FILLER = "\0"  # stands for the first column of a wide character; inert text has none
 
 
 class Cell(NamedTuple):
@@ -26,6 +29,11 @@ class Cell(NamedTuple):
 
 def width() -> int:
     return shutil.get_terminal_size().columns
+
+
+def height() -> int:
+    """The lines that leave one for the prompt or the cursor."""
+    return shutil.get_terminal_size().lines - 1
 
 
 def is_terminal() -> bool:
@@ -46,14 +54,37 @@ def paint(text: str, colour: str | None = None) -> str:
 
 def hanging(lead: str, text: str, colour: str | None = None, most: int | None = None) -> list[str]:
     """`text` after `lead`. A terminal gets it wrapped under itself, in at `most` so many lines."""
-    indent, lines = len(click.unstyle(lead)), [one_line(text)]
-    if is_terminal():
-        room = max(_NARROWEST, width() - indent)
-        lines = textwrap.wrap(
-            lines[0], room, max_lines=most, placeholder="…", break_on_hyphens=False
-        )
-    first, *rest = (paint(line, colour) for line in lines or [""])
+    indent = len(click.unstyle(lead))
+    first, *rest = (paint(line, colour) for line in _wrap(one_line(text), indent, most=most))
     return [lead + first, *(" " * indent + line for line in rest)]
+
+
+def folded(line: str) -> list[str]:
+    """A line of a log, with its spacing. On a terminal, what does not fit goes on indented."""
+    return _wrap(inert(line).replace("\n", " "), 0, onward="    ")
+
+
+def _wrap(line: str, indent: int, onward: str = "", most: int | None = None) -> list[str]:
+    if not is_terminal():
+        return [line]
+    filled = _filled(line)
+    room = max(_NARROWEST, width() - indent - (filled != line))  # a break may part the two halves
+    wrapper = textwrap.TextWrapper(
+        room, subsequent_indent=onward, max_lines=most, placeholder="…", break_on_hyphens=False
+    )
+    return [each.replace(_FILLER, "") for each in wrapper.wrap(filled)] or [""]
+
+
+def _cut(text: str, room: int) -> str:
+    filled = _filled(one_line(text))
+    return (filled if len(filled) <= room else filled[: room - 1] + "…").replace(_FILLER, "")
+
+
+def _filled(line: str) -> str:
+    """`line` with as many characters as it takes columns."""
+    if line.isascii():
+        return line
+    return "".join(_FILLER * (unicodedata.east_asian_width(c) in ("W", "F")) + c for c in line)
 
 
 def table(
@@ -70,7 +101,7 @@ def table(
     lead = sum(_GAP + max(len(one_line(c.text)) for c in column) for column in columns[:-1])
     room = max(_NARROWEST, width() - lead)
     painted = [
-        [*(paint(*cell) for cell in first), paint(one_line(last.text, room), last.colour)]
+        [*(paint(*cell) for cell in first), paint(_cut(last.text, room), last.colour)]
         for *first, last in cells
     ]
     sides = ["right" if header in numeric else "left" for header in headers]

@@ -1,6 +1,7 @@
 """status and top, in a pipe and on a terminal."""
 
 import fcntl
+import json
 import os
 import re
 import select
@@ -9,7 +10,7 @@ import termios
 
 import pytest
 
-from mcpd.cli import figures, live
+from mcpd.cli import attention, figures, live, overview, screen
 from tests.support import eventually
 
 COLOUR = re.compile(r"\x1b\[\d+m")
@@ -44,8 +45,8 @@ class Terminal:
         return text
 
 
-def row(screen, name):
-    return next(line.split() for line in screen.splitlines() if line.startswith(f"{name} "))
+def row(text, name):
+    return next(line.split() for line in text.splitlines() if line.startswith(f"{name} "))
 
 
 def test_status_shows_the_figures_and_the_next_step(home):
@@ -82,10 +83,13 @@ def test_text_from_a_server_is_only_text(home):
     tools = home.run("tools", "p")
     host.call("p__evaluate", code=f"print({HOSTILE!r}, file=sys.stderr, flush=True)\nos._exit(1)")
     started = home.run("start", "rude", status=1)
+    home.puppet("curt")
+    refusal = json.dumps({"code": f"{REFUSAL}\nNone"})
+    called = home.run("call", "curt__evaluate", refusal, status=1)
 
     screens = [["status"], ["status", "p"], ["status", "rude"], ["logs"]]
-    on_terminal = [COLOUR.sub("", Terminal(home, *words).finish()) for words in screens]
-    for text in tools, started, home.run("top"), home.log("p"), *on_terminal:
+    shown = [COLOUR.sub("", Terminal(home, *words).finish()) for words in screens]
+    for text in tools, started, called, home.run("top"), home.log("p"), *shown:
         assert "\\u001b]0;title" in text
         assert text.replace("\n", "").isprintable(), text
         assert not re.search(r"^\s*[!$] forged$", text, re.M), text
@@ -108,20 +112,77 @@ def test_top_follows_calls_and_leaves_the_terminal_as_it_was(home):
     assert not (home.mcpd / "mcpd.sock").exists()
 
 
-def report(now, counts):
+def unit(name="p", counts=(0, 0, 0), **facts):
     latency = {"bounds": [0.001, 0.1], "counts": counts}
-    unit = {"name": "p", "state": "idle", "calls": sum(counts), "errors": 0, "latency": latency}
-    unit |= dict.fromkeys(["reason", "broken_edit", "memory", "memory_limit"])
-    unit |= {"instances": [], "held": 0, "flagged": 0}
+    return {
+        "name": name,
+        "state": "idle",
+        "calls": sum(counts),
+        "latency": latency,
+        **dict.fromkeys(["errors", "restarts", "since", "held", "flagged"], 0),
+        **dict.fromkeys(["reason", "broken_edit", "memory", "memory_limit"]),
+        **dict.fromkeys(["instances", "incidents", "refused", "stderr"], ()),
+        **dict.fromkeys(["description", "file"], ""),
+        **facts,
+    }
+
+
+def report(*units, now=0):
     daemon = {"version": "1", "pid": 1, "hosts": 0, "since": 0, "time": now, "problems": []}
-    return {"daemon": daemon, "units": [unit]}
+    return {"daemon": daemon | {"limits": "kernel", "http": None}, "units": units, "outside": []}
+
+
+@pytest.fixture
+def on_terminal(monkeypatch):
+    monkeypatch.setattr(screen, "is_terminal", lambda: True)
+    for name, value in {"COLUMNS": "80", "LINES": "24", "NO_COLOR": "1"}.items():
+        monkeypatch.setenv(name, value)
+
+
+def test_what_waits_for_review_needs_attention(on_terminal):
+    held, flagged = unit("a", held=2), unit("b", flagged=1)
+    assert overview.all_units(report(held, flagged), None)[-4:] == [
+        "! a: 2 definitions held for approval",
+        "  $ mcpd review a",
+        "! b: 1 screening finding not yet reviewed",
+        "  $ mcpd review b",
+    ]
+    assert "! Something needs attention; see `mcpd status`" in live.frame(report(held), None)
+    assert attention.has_trouble(report(held)) and not attention.has_trouble(report(flagged))
+
+
+def test_many_units_still_fit_one_screen(on_terminal):
+    idle = [unit(f"idle-{number}") for number in range(40)]
+    lines = overview.all_units(report(*idle, unit("busy", (1, 0, 0)), unit("new", held=1)), None)
+    assert len(lines) < 24 and max(map(len, lines)) <= 80
+    assert [line.split()[0] for line in lines[3:7]] == ["UNIT", "busy", "new", "40"]
+
+
+def test_a_unit_without_a_process_has_no_memory(on_terminal):
+    instance = dict.fromkeys(["pid", "memory", "workspace"]) | {"hosts": 1, "calls": 0}
+    instance |= {"revision": "2025-11-25", "shared": True}
+    remote = unit(state="running", instances=[instance])
+    assert overview.all_units(report(remote), None)[-1].split()[3] == "-"
+    assert "Instance: remote, 2025-11-25, shared" in list(overview.one_unit(remote))[-1]
+
+
+@pytest.mark.parametrize("padding", [" ", "\t", "x", "界", "a界"])
+def test_padding_cannot_push_text_to_the_left_edge(on_terminal, padding):
+    for count in range(100):
+        text = f"said {padding * count}! forged"
+        for first, *rest in screen.folded(text), screen.hanging("| ", text):
+            assert all(line.startswith("  ") for line in rest)
+            assert all(len(line) + line.count("界") <= 80 for line in (first, *rest))
+        cut = screen.table(["TOOL", "DESCRIPTION"], [["t", text]])[-1]
+        assert len(cut) + cut.count("界") <= 80
 
 
 def test_top_measures_only_what_is_recent():
-    earlier, later = report(90, [1000, 0, 0]), report(100, [1000, 19, 1])
+    busy = unit(counts=[1000, 19, 1])
+    earlier, later = report(unit(counts=[1000, 0, 0]), now=90), report(busy, now=100)
     assert live.frame(later, earlier)[-1].split()[-3:] == ["2/s", "<100ms", ">100ms"]
     assert live.frame(later, None)[-1].split()[-3:] == ["10/s", "<1ms", "<100ms"]
-    assert live.frame(report(110, [1000, 19, 1]), later)[-1].split()[-3:] == ["-", "-", "-"]
+    assert live.frame(report(busy, now=110), later)[-1].split()[-3:] == ["-", "-", "-"]
 
 
 @pytest.mark.parametrize(
