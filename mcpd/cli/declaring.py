@@ -40,15 +40,17 @@ def add(
       mcpd add filesystem --write ~/notes
       mcpd add weather --host api.weather.gov -- uvx weather-server
     """
-    from mcpd.cli import enrolment
-    from mcpd.drafting import adding, ready
-    from mcpd.drafting.draft import Questions
-    from mcpd.drafting.launch import Origin, Unsuitable
+    from mcpd.drafting import ready
 
     if name is None:
         rows = [(each.name, each.description) for each in ready.ready_units().values()]
         say_table(("READY UNIT", "DESCRIPTION"), rows)
         return
+    from mcpd.cli import enrolment
+    from mcpd.drafting import adding
+    from mcpd.drafting.draft import Questions
+    from mcpd.drafting.launch import Origin, Unsuitable
+
     _check_new(places, name, profiles)
     if not all("=" in each for each in env):
         raise click.UsageError("write --env NAME=VALUE")

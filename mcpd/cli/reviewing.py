@@ -5,12 +5,13 @@ import sys
 import click
 
 from mcpd import shim
-from mcpd.cli import diffs
+from mcpd.cli import diffs, screen
 from mcpd.cli.common import Failure, Json, control, json_option, say, say_json, with_places
 from mcpd.places import Places
 from mcpd.policy.screening import reveal
 from mcpd.text import one_line
 
+_COLOURS = {"+": "green", "-": "red"}
 _STATES = {
     "changed": "has changed. Hosts see the approved text, and cannot use it.",
     "new": "is not approved. Hosts do not see it.",
@@ -75,14 +76,14 @@ def _title(item: Json) -> str:
 
 
 def _show(unit: Json) -> None:
-    if unit["problem"]:
-        say(f"{unit['name']}: {one_line(unit['problem'])}\n")
+    lines = [*screen.hanging(f"{unit['name']}: ", unit["problem"]), ""] if unit["problem"] else []
     for item in unit["items"]:
-        say(f"{unit['name']}: {_title(item)} {_STATES[item['state']]}")
+        lines += screen.folded(f"{unit['name']}: {_title(item)} {_STATES[item['state']]}", "bold")
         for finding in item["findings"]:
-            say(f"! {finding}")
-        is_flagged = item["state"] == "flagged"
+            lines += screen.hanging("! ", finding, "yellow")
         old, new = item["approved"], item["offered"]
-        for line in diffs.whole(new) if is_flagged else diffs.diff(old, new):
-            say(line)
-        say("")
+        for line in diffs.whole(new) if item["state"] == "flagged" else diffs.diff(old, new):
+            lines += screen.folded(line, _COLOURS.get(line[0]))
+        lines.append("")
+    if lines:
+        screen.show(lines)

@@ -20,6 +20,7 @@ _ENVELOPE = {
 def request(
     places: Places, view: Json, workspace: str | None, method: str, **params: object
 ) -> Json:
+    common.refuse_if_stuck(places)
     with shim.attach(places.home, view | shim.whereabouts(workspace)) as connection:
         return Line(connection).request(method, _meta=_ENVELOPE, **params)
 

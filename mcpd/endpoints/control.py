@@ -49,6 +49,8 @@ class Control:
     async def perform(self, method: str, params: Fields) -> Json:
         """Raises RpcError."""
         match method.removeprefix("mcpd/"):
+            case "ping":
+                return {}
             case "status":
                 return self._status(get(params, "unit", str))
             case "shutdown":
@@ -75,7 +77,7 @@ class Control:
                 entry = self._entry(require(params, "unit"))
                 entry.journal.record("state", "ordered", f"mcpd {verb}")
                 await self._change(entry, verb, params)
-                return status.describe_unit(entry)
+                return status.describe_units(self.router, [entry])[0]
         raise RpcError(METHOD_NOT_FOUND, f"this daemon does not know {method}; run `mcpd shutdown`")
 
     def _entry(self, name: str) -> Entry:
@@ -92,7 +94,7 @@ class Control:
         daemon = {"http": self._http.url, "problems": list(filter(None, problems))}
         return {
             "daemon": status.describe_daemon(self.router) | daemon,
-            "units": list(map(status.describe_unit, entries)),
+            "units": status.describe_units(self.router, entries),
         }
 
     async def _change(self, entry: Entry, verb: str, params: Fields) -> None:

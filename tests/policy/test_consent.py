@@ -110,6 +110,15 @@ def test_the_outbound_call_is_asked_once_the_other_two_were_touched(home, three,
     assert fresh.converse("post__pid", NO)[0] == []
 
 
+def test_explain_shows_the_views_that_combine_all_three(home, three):
+    views = home.run("explain")
+    assert "`mcpd connect` combines private data (notes), untrusted text (inbox)" in views
+    assert "wary` combines" in views and "calm" not in views and views.count("RISKY") == 1
+    assert "private data: it reads your files" in home.run("explain", "notes")
+    home.puppet("post", network={"allow": ["example.org"]}, trifecta={"outbound": False})
+    assert "none combines" in home.run("explain")
+
+
 def test_a_new_daemon_does_not_take_an_old_conversation_for_clean(home, three):
     host = home.host("--profile", "wary", capabilities=ASKABLE)
     host.value("notes__pid"), host.value("inbox__pid")

@@ -170,6 +170,8 @@ def test_first_sight_holds_invisible_text_and_flags_the_suspicious(home):
     assert {"p__nosy", "p__plain"} < set(host.names()) and "p__hidden" not in host.names()
     assert "mcpd review p" in text_of(host.call("p__hidden"))
 
+    assert [home.status("p")[key] for key in ("held", "flagged")] == [1, 1]
+    assert "mcpd review p" in home.run("status")
     shown = home.run("review")
     assert "Adds.<U+E0053><U+E0065>" in shown and "terminal escapes" in shown
     assert "the key file id_rsa" in shown and "send_mail, a tool of mail" in shown
