@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _STDIN, _STDOUT = 0, 1
 _CHUNK = 1 << 16
+_FIRST_SPOOL = 16 << 20  # of address space
 _NEWLINE = ord("\n")
 _FIRST_READING = 256 << 10  # bytes of traffic that are worth loading the ledger for
 _LATER_READINGS = 1500  # few enough that reading them holds no call up
@@ -102,7 +103,7 @@ class _Outlet:
         self.descriptor = descriptor
         self.unsent: bytes | memoryview = b""
 
-    def send(self, data: bytes) -> None:
+    def send(self, data: bytes | memoryview) -> None:
         self.unsent = b"".join((self.unsent, data)) if self.unsent else data
         self.flush()
 
@@ -114,6 +115,26 @@ class _Outlet:
         except OSError:  # the loop will see that the other end has gone
             written = len(self.unsent)
         self.unsent = memoryview(self.unsent)[written:] if written < len(self.unsent) else b""
+
+
+class _Spool:
+    """Holds a line until it is whole, since half of one cannot be taken back from the host."""
+
+    def __init__(self) -> None:
+        import mmap
+
+        # Touching fresh small pages would take longer than all else that a large result needs.
+        self._pages = mmap.mmap(-1, _FIRST_SPOOL, flags=mmap.MAP_PRIVATE)
+        with contextlib.suppress(OSError):
+            self._pages.madvise(mmap.MADV_HUGEPAGE)
+
+    def add(self, piece: bytes) -> None:
+        if self._pages.tell() + len(piece) > len(self._pages):
+            self._pages.resize(2 * len(self._pages))
+        self._pages.write(piece)
+
+    def line(self) -> memoryview:
+        return memoryview(self._pages)[: self._pages.tell()]
 
 
 class _Shim:
@@ -134,7 +155,7 @@ class _Shim:
         connection = attach(self._home, params)
         connection.setblocking(False)
         self._daemon: socket.socket | None = connection
-        self._from_daemon = LineSplitter(sys.maxsize)
+        self._spool: _Spool | None = None
         self._to_daemon = _Outlet(connection.fileno())
 
     def relay(self) -> None:
@@ -225,12 +246,29 @@ class _Shim:
             self._daemon.close()
             self._daemon, self._to_daemon.unsent = None, b""
             self._to_host.send(self._caught_up().fail_open(_LOST))
-        elif chunk[-1] == _NEWLINE and not self._from_daemon.unfinished:
-            self._to_host.send(chunk)
-            self._note(chunk, from_host=False)
-        elif lines := self._from_daemon.feed(chunk):  # half a line cannot be taken back
-            self._to_host.send(whole := b"\n".join([*lines, b""]))
-            self._note(whole, from_host=False)
+        elif chunk[-1] == _NEWLINE and not self._spool:
+            self._pass_on(chunk)
+        else:
+            self._reassemble(chunk)
+
+    def _pass_on(self, lines: bytes) -> None:
+        self._to_host.send(lines)
+        self._note(lines, from_host=False)
+
+    def _reassemble(self, chunk: bytes) -> None:
+        end = chunk.rfind(b"\n") + 1
+        lines, rest = chunk[:end], chunk[end:]
+        if self._spool and lines:
+            tail, newline, lines = lines.partition(b"\n")
+            self._spool.add(tail + newline)
+            line, self._spool = self._spool.line(), None
+            self._to_host.send(line)
+            self._note(_abridged(line), from_host=False)
+        if lines:
+            self._pass_on(lines)
+        if rest:
+            self._spool = self._spool or _Spool()
+            self._spool.add(rest)
 
     def _note(self, lines: bytes, *, from_host: bool) -> None:
         self._unread.append((from_host, lines))
@@ -245,6 +283,12 @@ class _Shim:
             (ledger.note_from_host if from_host else ledger.note_from_daemon)(lines)
         self._unread, self._unread_size = [], 0
         return ledger
+
+
+def _abridged(line: memoryview) -> bytes:
+    """The ledger needs no result, and the daemon writes that last."""
+    head, result, _ = bytes(line[:1024]).partition(b',"result":{')
+    return head + result + b"}}\n" if result and head.rfind(b"{") == 0 else bytes(line)
 
 
 def _read(descriptor: int) -> bytes | None:

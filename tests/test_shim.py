@@ -123,3 +123,13 @@ def test_shutdown_stays_down_until_a_host_speaks(home):
     home.run("shutdown")
     assert daemons_of(home) == []
     assert host.value("p__echo") == {}
+
+
+def test_large_answers_arrive_whole_and_are_not_failed_afterwards(home):
+    home.puppet()
+    host = home.host("p")
+    sizes = 17 << 20, 10, 70_000, 65_000
+    calls = [host.begin("evaluate", code=f"'x' * {size}") for size in sizes]
+    assert [value_of(host.result(call))["value"] for call in calls] == ["x" * n for n in sizes]
+    home.kill(home.daemon())
+    assert host.unprompted() == []
