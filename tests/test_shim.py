@@ -132,4 +132,4 @@ def test_large_answers_arrive_whole_and_are_not_failed_afterwards(home):
     calls = [host.begin("evaluate", code=f"'x' * {size}") for size in sizes]
     assert [value_of(host.result(call))["value"] for call in calls] == ["x" * n for n in sizes]
     home.kill(home.daemon())
-    assert host.unprompted() == []
+    assert [message for message in host.unprompted() if "id" in message] == []

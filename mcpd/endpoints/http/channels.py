@@ -2,13 +2,10 @@
 
 import collections
 
-import trio
-
 from mcpd.endpoints.http.connection import Exchange
 from mcpd.protocol import messages
 from mcpd.protocol.messages import Message, encode, get
 
-KEEP_ALIVE = 15  # seconds between comments on a quiet stream
 MAX_HELD = 256
 
 _MODERN_STATUS: dict[int | None, int] = {
@@ -20,24 +17,6 @@ _MODERN_STATUS: dict[int | None, int] = {
     messages.MISSING_CAPABILITY: 400,
     messages.UNSUPPORTED_VERSION: 400,
 }
-
-
-def accepts_streams(exchange: Exchange) -> bool:
-    accept = exchange.headers.get("accept", "*/*")
-    return "text/event-stream" in accept or "*/*" in accept
-
-
-def keep_alive(exchange: Exchange) -> None:
-    """Have a long wait turn into a stream of comments, or clients would time out."""
-    last = trio.current_time()
-
-    def tick() -> None:
-        nonlocal last
-        if trio.current_time() - last >= KEEP_ALIVE and accepts_streams(exchange):
-            last = trio.current_time()
-            exchange.stream(b":\n\n")
-
-    exchange.on_tick = tick
 
 
 class Standing:
@@ -55,7 +34,6 @@ class Standing:
         self.abandon()
         self._exchange = exchange
         exchange.stream(b":\n\n")
-        keep_alive(exchange)
         while self._held:
             self.send(self._held.popleft())
 
@@ -76,14 +54,13 @@ class Reply:
     def __init__(self, exchange: Exchange, standing: Standing | None) -> None:
         self._exchange = exchange
         self._standing = standing
-        keep_alive(exchange)
 
     def send(self, message: Message) -> None:
         if message.method is None:
             is_modern_error = message.error and not self._standing
             code = get(message.error, "code", int) if is_modern_error else None
             self._finish(_MODERN_STATUS.get(code, 200), encode(message))
-        elif not self._exchange.done and accepts_streams(self._exchange):
+        elif not self._exchange.done and self._exchange.accepts_streams:
             self._exchange.event(encode(message))
         elif self._standing:
             self._standing.send(message)

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from http import HTTPStatus
 
 import httptools
-import trio
 
 from mcpd.endpoints.peer import Peer
 from mcpd.protocol.framing import MAX_HOST_MESSAGE, TOO_LARGE
@@ -17,6 +16,7 @@ MAX_PIPELINED = 64
 HEAD_TIMEOUT = 10  # from connecting, or from a request's first byte
 BODY_TIMEOUT = 60
 IDLE_TIMEOUT = 300
+KEEP_ALIVE = 15  # seconds between comments on a stream
 
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 _STREAM = "content-type: text/event-stream\r\ncache-control: no-store\r\nx-accel-buffering: no\r\n"
@@ -46,7 +46,18 @@ class Exchange:
         self.done = False
         self.handle: Callable[[], None] | None = None  # runs once the body is in
         self.on_end: Callable[[], None] | None = None  # by its response or a disconnect
-        self.on_tick: Callable[[], None] | None = None
+        self.age = 0  # in ticks
+
+    @property
+    def accepts_streams(self) -> bool:
+        accept = self.headers.get("accept", "*/*")
+        return "text/event-stream" in accept or "*/*" in accept
+
+    def tick(self) -> None:
+        """A long wait turns into a stream of comments, or clients would time out."""
+        self.age += 1
+        if self.age % KEEP_ALIVE == 0 and self.accepts_streams:
+            self.stream(b":\n\n")
 
     def respond(self, status: int, body: bytes = b"", media: str = "application/json") -> None:
         if not self.done:
@@ -91,7 +102,7 @@ class Exchange:
 
     def end(self) -> None:
         on_end, self.done = self.on_end, True
-        self.on_end = self.on_tick = self.handle = None  # each closes a reference cycle
+        self.on_end = self.handle = None  # each closes a reference cycle
         if on_end:
             on_end()
 
@@ -110,7 +121,7 @@ class Connection:
         self._in_head = True
         self._queue = collections.deque[Exchange]()
         self._closing = False
-        self._deadline = trio.current_time() + HEAD_TIMEOUT
+        self._patience = HEAD_TIMEOUT  # in ticks
 
     async def run(self) -> None:
         try:
@@ -126,11 +137,12 @@ class Connection:
 
     def tick(self) -> None:
         """Called every second or so, in place of a timer for each request."""
+        self._patience -= 1
         if self._closing and not self._peer.wire.queue:
             self.close()
-        elif self._queue and self._queue[0].on_tick:
-            self._queue[0].on_tick()
-        elif not self._queue and trio.current_time() > self._deadline:
+        elif self._queue:
+            self._queue[0].tick()
+        elif self._patience < 0:
             if self._incoming and not self._closing:
                 self._abort(Refusal(408, "the request came too slowly"))
             else:
@@ -164,7 +176,7 @@ class Connection:
     def advance(self) -> None:
         self._closing |= not self._queue.popleft().keep_alive
         if not self._incoming:
-            self._deadline = trio.current_time() + IDLE_TIMEOUT
+            self._patience = IDLE_TIMEOUT
         if self._closing:
             self._queue.clear()
             self._peer.wire.flush()
@@ -182,7 +194,7 @@ class Connection:
 
     def on_message_begin(self) -> None:
         self._incoming = Exchange(self)
-        self._deadline = trio.current_time() + HEAD_TIMEOUT
+        self._patience = HEAD_TIMEOUT
 
     def on_url(self, piece: bytes) -> None:
         assert self._incoming
@@ -202,7 +214,7 @@ class Connection:
         exchange, self._in_head, self._received = self._incoming, False, 0
         exchange.method = self._parser.get_method().decode()
         exchange.keep_alive = self._parser.should_keep_alive()
-        self._deadline = trio.current_time() + BODY_TIMEOUT
+        self._patience = BODY_TIMEOUT
         if len(self._queue) >= MAX_PIPELINED:
             raise Refusal(429, "too many pipelined requests")
         self._admit(exchange)

@@ -3,12 +3,11 @@
 import secrets
 from dataclasses import dataclass, field
 
-import trio
 from msgspec import UNSET
 
 from mcpd.confine import workspace
 from mcpd.endpoints import metrics
-from mcpd.endpoints.http.channels import Reply, Standing, accepts_streams
+from mcpd.endpoints.http.channels import Reply, Standing
 from mcpd.endpoints.http.connection import Exchange, Refusal
 from mcpd.endpoints.http.guard import METRICS, Guard, Identity
 from mcpd.endpoints.http.neighbour import Neighbour
@@ -30,7 +29,7 @@ class _Client:
 
     identity: Identity
     caller: Caller
-    last_active: float
+    idle: int = 0  # in ticks, which are a second apart
     standing: Standing = field(default_factory=Standing)
     sessions: set[Session] = field(default_factory=set)  # a legacy client has exactly one
 
@@ -69,11 +68,9 @@ class Endpoint:
             raise Refusal(405, "without a legacy session, only POST is allowed", "allow: POST\r\n")
 
     def tick(self) -> None:
-        now = trio.current_time()
         for key, client in list(self._clients.items()):
-            if client.is_busy:
-                client.last_active = now
-            expired = now - client.last_active > self._session_timeout
+            client.idle = 0 if client.is_busy else client.idle + 1
+            expired = client.idle - 1 > self._session_timeout
             if expired or not self._guard.still_allows(client.identity):
                 self._drop(key)
 
@@ -93,7 +90,7 @@ class Endpoint:
         if exchange.method == "DELETE":
             self._drop(exchange.headers["mcp-session-id"])
             exchange.respond(200)
-        elif accepts_streams(exchange):
+        elif exchange.accepts_streams:
             client.standing.open(exchange)
         else:
             raise Refusal(406, "a GET must accept text/event-stream")
@@ -152,14 +149,14 @@ class Endpoint:
             raise Refusal(404, "this session has ended; send initialize again")
         if exchange.headers.get("mcp-protocol-version", LEGACY[0]) not in LEGACY:
             raise Refusal(400, f"a session's MCP-Protocol-Version is one of {', '.join(LEGACY)}")
-        client.last_active = trio.current_time()
+        client.idle = 0
         return client
 
     def _post_modern(
         self, exchange: Exchange, identity: Identity, message: Message, meta: Fields
     ) -> None:
         client = self._clients.get(identity) or self._new_client(identity, identity)
-        client.last_active = trio.current_time()
+        client.idle = 0
         reply = Reply(exchange, None)
         if message.id is not UNSET:
             try:
@@ -189,5 +186,5 @@ class Endpoint:
         if len(self._clients) >= MAX_CLIENTS:
             raise Refusal(503, f"there are {MAX_CLIENTS} sessions already; end some with DELETE")
         caller = self._router.admit(Caller(identity.view, folder))
-        self._clients[key] = client = _Client(identity, caller, trio.current_time())
+        self._clients[key] = client = _Client(identity, caller)
         return client

@@ -1,5 +1,6 @@
 """Who may use the HTTP endpoint, and for which view. Decided before a body is read."""
 
+import functools
 import re
 from typing import NamedTuple
 from urllib.parse import parse_qsl
@@ -44,21 +45,7 @@ class Guard:
         if "origin" in headers and headers["origin"].lower() not in self._origins:
             raise Refusal(403, "requests from web pages are not accepted")
         token = self._authenticate(headers.get("authorization", ""), neighbour)
-        path, _, query = exchange.target.decode("latin-1").partition("?")
-        if path == METRICS:
-            return Identity(token, View(token.unit, token.profile) if token else View(), None)
-        if not (found := _PATH.fullmatch(path)):
-            raise Refusal(404, "the paths are /mcp, /mcp/units/UNIT and /mcp/profiles/PROFILE")
-        view = View(found["unit"], found["profile"])
-        asked = dict(parse_qsl(query)) if query else {}
-        workspace = asked.get("workspace")
-        if token is None:
-            return Identity(
-                None, view, workspace, f"named:{asked['host']}" if "host" in asked else ""
-            )
-        if view != (token.unit, token.profile) or workspace not in (None, token.workspace):
-            raise Refusal(403, "this token is for another view or workspace")
-        return Identity(token, view, token.workspace)
+        return _identity(token, exchange.target)
 
     def _authenticate(self, authorization: str, neighbour: Neighbour | None) -> Token | None:
         if self._tokens is None:
@@ -84,3 +71,21 @@ class Guard:
             )
         except TokenError:
             return False
+
+
+@functools.lru_cache(64)
+def _identity(token: Token | None, target: bytes) -> Identity:
+    """Raises Refusal."""
+    path, _, query = target.decode("latin-1").partition("?")
+    if path == METRICS:
+        return Identity(token, View(token.unit, token.profile) if token else View(), None)
+    if not (found := _PATH.fullmatch(path)):
+        raise Refusal(404, "the paths are /mcp, /mcp/units/UNIT and /mcp/profiles/PROFILE")
+    view = View(found["unit"], found["profile"])
+    asked = dict(parse_qsl(query)) if query else {}
+    workspace = asked.get("workspace")
+    if token is None:
+        return Identity(None, view, workspace, f"named:{asked['host']}" if "host" in asked else "")
+    if view != (token.unit, token.profile) or workspace not in (None, token.workspace):
+        raise Refusal(403, "this token is for another view or workspace")
+    return Identity(token, view, token.workspace)
