@@ -1,5 +1,6 @@
 """tools and call: be a host, from the shell."""
 
+import collections
 import json
 import sys
 
@@ -15,6 +16,8 @@ _ENVELOPE = {
     "io.modelcontextprotocol/clientCapabilities": {},
     "io.modelcontextprotocol/clientInfo": {"name": "mcpd", "version": __version__},
 }
+_TOOL_LIMITS = {"Windsurf": 100, "VS Code": 128}
+_BYTES_PER_TOKEN = 4  # a rule of thumb: each model counts in its own way
 
 
 def request(
@@ -33,17 +36,65 @@ def request(
 def tools(
     places: Places, unit: str | None, profile: str | None, workspace: str | None, as_json: bool
 ) -> None:
-    """List the tools that a host would see, or UNIT's under their own names."""
-    listed = request(places, {"unit": unit, "profile": profile}, workspace, "tools/list")
+    """List the tools that a host would see, and what they cost in context.
+
+    With UNIT, list only its tools, under their own names.
+    """
+    view = {"unit": unit, "profile": profile}
+    listed = request(places, view, workspace, "tools/list")
     if as_json:
         say_json(listed["tools"])
     elif listed["tools"]:
         rows = [(tool["name"], tool.get("description", "")) for tool in listed["tools"]]
         common.say_table(("TOOL", "DESCRIPTION"), rows)
+        instructions = request(places, view, workspace, "server/discover").get("instructions")
+        _show_costs(listed["tools"], instructions, unit)
+        _warn_of_limits(len(rows), profile)
     else:
         say("No tools.")
     for name, why in listed.get("_meta", {}).get("mcpd/unlisted", {}).items():
         say(f"{name} is not listed: {why}", err=True)
+
+
+def _show_costs(listed: list[Json], instructions: str | None, unit: str | None) -> None:
+    counts, sizes = collections.Counter[str](), collections.Counter[str]()
+    for tool in listed:
+        prefix, is_merged, _ = tool["name"].partition("__")
+        owner = unit or (prefix if is_merged else "(search mode)")
+        counts[owner] += 1
+        sizes[owner] += _size(
+            {key: tool[key] for key in ("name", "description", "inputSchema") if key in tool}
+        )
+    if instructions:
+        sizes["(instructions)"] = _size(instructions)
+    rows = [(owner, counts[owner] or "", size) for owner, size in sizes.most_common()]
+    if len(rows) > 1:
+        rows.append(("(total)", len(listed), sizes.total()))
+    say("")
+    common.say_table(
+        ("UNIT", "TOOLS", "CONTEXT"),
+        [(owner, count, f"about {_tokens(size):,} tokens") for owner, count, size in rows],
+    )
+
+
+def _size(value: object) -> int:
+    text = json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+    return len(text.encode(errors="replace"))
+
+
+def _tokens(size: int) -> int:
+    """To two figures, since it is only an estimate."""
+    return int(float(f"{size / _BYTES_PER_TOKEN:.2g}"))
+
+
+def _warn_of_limits(count: int, profile: str | None) -> None:
+    exceeded = [f"{host} ({limit})" for host, limit in _TOOL_LIMITS.items() if count > limit]
+    if not exceeded:
+        return
+    where = f"[profiles.{profile}]" if profile else "a profile for that host"
+    say(f"\nWarning: {count:,} tools are too many for {' and '.join(exceeded)}.", err=True)
+    say(f"  fix: in mcpd.toml, give {where} fewer tools,", err=True)
+    say('       or set mode = "search" in it', err=True)
 
 
 @click.command()
