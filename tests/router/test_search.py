@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from tests.audit.test_trail import calls
 from tests.endpoints.test_http import Web, value
 from tests.router.test_questions import ABLE, ACCEPT, FORM
 from tests.support import ERAS, LEGACY, MODERN, eventually, failure_of, text_of, value_of
@@ -118,8 +119,8 @@ def test_questions_progress_and_cancellation_pass_through(home, searching, era, 
     through(host, "p__echo")
     host.notify("cancelled", requestId=held)
     [cancelled] = host.value("p__received", method="notifications/cancelled")
-    calls = {call["id"]: call for call in host.value("p__received", method="tools/call")}
-    assert calls[cancelled["params"]["requestId"]]["params"]["name"] == "hold"
+    sent = {call["id"]: call for call in host.value("p__received", method="tools/call")}
+    assert sent[cancelled["params"]["requestId"]]["params"]["name"] == "hold"
 
 
 def test_a_parked_question_belongs_to_the_real_tool(home, searching):
@@ -160,3 +161,18 @@ def test_sqlite_is_not_loaded_before_the_first_search(home, searching):
     assert host.names() == OWN and not is_loaded()
     search(host, "echo")
     assert is_loaded()
+
+
+def test_the_audit_trail_names_the_real_tool(home, searching):
+    home.puppet()
+    host = searching(deny=["p__pid"])
+    search(host, "echo")
+    through(host, "p__echo", text="hi")
+    through(host, "p__pid")
+    allowed, refused = calls(home, 2)
+    assert (allowed["unit"], allowed["tool"], allowed["sent"]) == (
+        "p",
+        "echo",
+        len('{"text":"hi"}'),
+    )
+    assert (refused["tool"], refused["outcome"]) == ("pid", "refused")
