@@ -28,6 +28,24 @@ _FUNCTION_WORDS = frozenset(
         " where which who why will with would you your"
     )
 )
+# What tools in general call one thing by several names. None is the word of a single service.
+_SYNONYMS = (
+    "create add new make",
+    "get read fetch retrieve show view",
+    "update edit change modify",
+    "delete remove erase",
+    "search find look lookup",
+    "run execute",
+    "send post",
+    "write save store",
+    "go navigate visit",
+    "directory folder",
+    "image picture photo",
+    "user member person people",
+    "repository repo",
+    "url link",
+)
+_SYNONYM_WEIGHT = 0.5
 
 
 class Ranking:
@@ -42,6 +60,9 @@ class Ranking:
             self._database.execute(
                 f"create virtual table {part} using fts5(text, content='', tokenize=porter)"
             )
+        # A table, so that a word finds its synonyms by its stem.
+        self._database.execute("create virtual table synonyms using fts5(text, tokenize=porter)")
+        self._database.executemany("insert into synonyms values (?)", zip(_SYNONYMS))
         for row, (name, tool) in enumerate(tools.items()):
             for part, text in (_parts(name, tool) | {"unit": units[unit_of(name)]}).items():
                 self._database.execute(
@@ -55,17 +76,30 @@ class Ranking:
         scores = collections.defaultdict[int, float](float)
         matches = collections.Counter[int]()
         for word in [word for word in words if word not in _FUNCTION_WORDS] or words:
-            rows = set()
-            for part, weight in _WEIGHTS.items():
-                # Quoted, and with no quote in it, a word cannot be FTS syntax.
-                for row, rank in self._database.execute(
-                    f"select rowid, rank from {part}(?)", (f'"{word}"',)
-                ):
-                    scores[row] -= weight * rank
-                    rows.add(row)
-            matches.update(rows)
+            for row, score in self._scores_with_synonyms(word).items():
+                scores[row] += score
+                matches[row] += 1
         best = heapq.nlargest(limit, scores, key=lambda row: scores[row] * matches[row] ** 0.5)
         return [self._names[row] for row in best]
+
+    def _scores_with_synonyms(self, word: str) -> dict[int, float]:
+        scores = self._scores(word)
+        for (group,) in self._match("text", "synonyms", word):
+            for synonym in group.split():
+                for row, score in self._scores(synonym).items():
+                    scores[row] = max(scores[row], _SYNONYM_WEIGHT * score)
+        return scores
+
+    def _scores(self, word: str) -> collections.defaultdict[int, float]:
+        scores = collections.defaultdict[int, float](float)
+        for part, weight in _WEIGHTS.items():
+            for row, rank in self._match("rowid, rank", part, word):
+                scores[row] -= weight * rank
+        return scores
+
+    def _match(self, columns: str, table: str, word: str) -> sqlite3.Cursor:
+        # Quoted, and with no quote in it, a word cannot be FTS syntax.
+        return self._database.execute(f"select {columns} from {table}(?)", (f'"{word}"',))
 
 
 def _distinct_words(text: str) -> list[str]:

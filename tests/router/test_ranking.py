@@ -42,6 +42,13 @@ def test_a_units_description_finds_its_tools():
     assert sorted(RANKING.best("postal", 9)) == ["mail__archive", "mail__sendLetter"]
 
 
+def test_a_synonym_counts_but_for_less_than_the_word():
+    tools = {f"disk__{name}": pack() for name in ("directory", "folder", "file", "pipe", "socket")}
+    ranking = Ranking(tools, {"disk": ""})
+    assert ranking.best("folders", 9) == ["disk__folder", "disk__directory"]
+    assert ranking.best("directories", 9) == ["disk__directory", "disk__folder"]
+
+
 def test_operators_are_only_words():
     assert RANKING.best("shelve NOT letter", 1) == ["mail__archive"]
     assert RANKING.best("shel*", 9) == []
