@@ -1,13 +1,18 @@
 """Real packages from the machine's own registries. No server reaches its real service."""
 
+import hashlib
 import os
 import re
 import shutil
+import tomllib
 from pathlib import Path
 
 import pytest
 
+from mcpd import files
+from mcpd.drafting.ready import ready_units
 from mcpd.places import CA_VARIABLES, PROXY_VARIABLES
+from tests.ready import KEY
 
 
 @pytest.fixture
@@ -24,16 +29,44 @@ def home(home):
     return home
 
 
-@pytest.fixture
-def install(home, listener):
-    """Installs packages, then sends every server's traffic to a proxy that never answers."""
+@pytest.fixture(scope="session")
+def store(tmp_path_factory):
+    """One folder of packages for the whole run, so that each is installed once."""
+    own = tmp_path_factory.getbasetemp()
+    return files.private_folder(
+        (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "store"
+    )
 
-    def installing(*commands):
-        units = [home.unit(f"u{n}", command=command) for n, command in enumerate(commands)]
-        home.run("update", timeout=240)
-        for unit in units:
-            unit.unlink()
-        proxy = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        home.settings(network={"proxy": proxy, "no_proxy": []})
+
+@pytest.fixture
+def install(home, listener, store):
+    """Installs a package, then sends every server's traffic to a proxy that never answers."""
+    (files.private_folder(home.mcpd / "state") / "packages").symlink_to(store)
+
+    def installing(command):
+        done = store / hashlib.sha256(repr(command).encode()).hexdigest()
+        with files.locked(done):
+            if not done.exists():
+                home.settings()
+                unit = home.unit("installing", command=command)
+                home.run("update", unit.stem, timeout=240)
+                unit.unlink()
+                done.touch()
+        home.settings(
+            network={"proxy": f"http://127.0.0.1:{listener.getsockname()[1]}", "no_proxy": []}
+        )
 
     return installing
+
+
+@pytest.fixture
+def add(home, install):
+    def adding(name, *options, stdin=None):
+        keys = tomllib.loads(ready_units()[name].text)
+        install([word for word in keys["command"] if "${" not in word])
+        blanks = ["T0" for value in keys.get("env", {}).values() if not value]
+        answers = [*blanks, *(KEY for _ in keys.get("secrets", ()))]
+        home.run("add", name, *options, stdin=stdin or "\n".join(answers))
+        assert KEY not in (home.mcpd / f"units/{name}.toml").read_text()
+
+    return adding

@@ -7,16 +7,15 @@ import os
 import socket
 import subprocess
 import threading
-import tomllib
 
 import pytest
 import tomlkit
 
 from mcpd.drafting.ready import ready_units
+from tests.ready import KEY
 from tests.support import eventually, text_of
 from tests.support.installs import ORDINARY_UID, public_folder
 
-KEY = "0123456789abcdefghijklmnopqrstuvwxyz"
 # One tool of each unit that is only listed, since a call would go to its service.
 LISTED = {
     "brave-search": "brave_web_search",
@@ -35,19 +34,6 @@ CALLED = {
     "sequential-thinking": ("sequentialthinking", THOUGHT, "thoughtHistoryLength"),
     "time": ("get_current_time", {"timezone": "Asia/Tokyo"}, "+09:00"),
 }
-
-
-@pytest.fixture
-def add(home, install):
-    def adding(name, *options, stdin=None):
-        keys = tomllib.loads(ready_units()[name].text)
-        install([word for word in keys["command"] if "${" not in word])
-        blanks = ["T0" for value in keys.get("env", {}).values() if not value]
-        answers = [*blanks, *(KEY for _ in keys.get("secrets", ()))]
-        home.run("add", name, *options, stdin=stdin or "\n".join(answers))
-        assert KEY not in (home.mcpd / f"units/{name}.toml").read_text()
-
-    return adding
 
 
 @pytest.fixture
