@@ -23,6 +23,7 @@ _BYTES_PER_TOKEN = 4  # a rule of thumb: each model counts in its own way
 def request(
     places: Places, view: Json, workspace: str | None, method: str, **params: object
 ) -> Json:
+    common.refuse_if_stuck(places)
     with shim.attach(places.home, view | shim.whereabouts(workspace)) as connection:
         return Line(connection).request(method, _meta=_ENVELOPE, **params)
 
