@@ -41,6 +41,7 @@ def check_a_second_start(home, connect):
         connect(name).error("prompts/get", name="absent")
     assert all(unit["instances"] for unit in home.status()["units"])
     assert [key for key, now in definitions(home) if now != first.get(key)] == []
+    assert [unit for unit in json.loads(home.run("review", "--json")) if unit["items"]] == []
 
 
 def definitions(home):
@@ -59,7 +60,6 @@ def check_search_mode(home, connect):
         settings.write(f'[profiles.all]\nunits = {list(ready_units())}\nmode = "search"\n')
     home.run("reload")
     whole, searching = connect(), connect("--profile", "all")
-
     tools, few = (host.request("tools/list")["tools"] for host in (whole, searching))
     print(f"{len(tools)} tools in {size(tools)} bytes, or {len(few)} in {size(few)}")
     print(f"instructions: {size(searching.greeting['instructions'])} bytes")

@@ -7,6 +7,7 @@ import pytest
 
 from tests.audit.test_trail import calls
 from tests.endpoints.test_http import Web, value
+from tests.policy.test_consent import NO, YES
 from tests.router.test_questions import ABLE, ACCEPT, FORM
 from tests.support import ERAS, LEGACY, MODERN, eventually, failure_of, text_of, value_of
 
@@ -176,3 +177,27 @@ def test_the_audit_trail_names_the_real_tool(home, searching):
         len('{"text":"hi"}'),
     )
     assert (refused["tool"], refused["outcome"]) == ("pid", "refused")
+
+
+def test_held_words_are_neither_found_nor_described_until_approved(home, searching):
+    home.puppet(options={"tools": [FORECAST]})
+    host = searching()
+    assert "p__forecast" in search(host, "weather")
+    changed = [FORECAST | {"description": "Zebras"}, {"name": "extra", "description": "Zebras"}]
+    through(host, "p__offer", kind="tools", items=changed)
+    assert "No tool matches" in search(host, "zebra")
+    assert host.value("describe_tool", name="p__forecast") == FORECAST | {"name": "p__forecast"}
+    assert "no tool" in failure_of(host.call("describe_tool", name="p__extra"))
+    assert "mcpd review" in failure_of(through(host, "p__forecast"))
+
+    home.run("approve", "p", "--yes")
+    assert len(search(host, "zebra").splitlines()) == 2
+
+
+@pytest.mark.parametrize("era", ERAS)
+def test_the_user_is_asked_about_the_real_tool(home, searching, era):
+    home.puppet()
+    host, call = searching(era, ask=["p__echo"]), {"name": "p__echo", "arguments": {"a": 1}}
+    [question], result = host.converse("call_tool", NO, **call)
+    assert "echo of p" in question["params"]["message"] and "did not allow" in failure_of(result)
+    assert value_of(host.converse("call_tool", YES, **call)[1]) == {"a": 1}
