@@ -1,6 +1,7 @@
 """audit."""
 
 import datetime
+import math
 import time
 from fnmatch import fnmatchcase
 
@@ -10,12 +11,14 @@ import msgspec
 from mcpd.audit.reading import Reader, Record
 from mcpd.audit.records import CallRecord
 from mcpd.cli import screen
-from mcpd.cli.common import Failure, Json, json_option, say_json, with_places
+from mcpd.cli.common import Failure, Json, json_option, say, say_json, with_places
 from mcpd.config.values import Seconds
 from mcpd.places import Places
 from mcpd.text import one_line
 
 _TOPICS = ("call", "egress", "secret", "state", "pin")
+# Arguments may hold a number that no float can, such as 1e999.
+_decode = msgspec.json.Decoder(float_hook=lambda n: n if math.isinf(float(n)) else float(n)).decode
 
 
 @click.command()
@@ -63,6 +66,8 @@ def audit(
 
     reader = Reader(places.audit, unit, wanted)
     records = reader.latest(200 if lines is None and not (everything or since) else lines)
+    if not (records or follow or as_json):
+        say("No record matches.", err=True)
     while True:
         for record in records:
             if as_json:
@@ -85,7 +90,7 @@ def _moment(text: str) -> float:
 
 
 def _as_json(record: Record) -> Json:
-    fields: Json = msgspec.json.decode(msgspec.json.encode(record))
+    fields: Json = _decode(msgspec.json.encode(record))
     when = datetime.datetime.fromtimestamp(record.time).astimezone()
     if isinstance(record, CallRecord):
         fields["duration_ms"] = fields.pop("microseconds") / 1000

@@ -13,9 +13,10 @@ from mcpd.text import one_line
 
 _COLOURS = {"+": "green", "-": "red"}
 _STATES = {
-    "changed": "has changed. Hosts see the approved text, and cannot use it.",
-    "new": "is not approved. Hosts do not see it.",
-    "flagged": "is in use, but look at it.",
+    "changed": "changed, so hosts see the approved text and cannot use it",
+    "new": "not approved, so hosts do not see it",
+    "withdrawn": "held earlier, and not offered at present",
+    "flagged": "in use, but look at it",
 }
 
 
@@ -25,7 +26,7 @@ _STATES = {
 @with_places
 def review(places: Places, unit: str | None, as_json: bool) -> None:
     """Show the definitions that are held or look suspicious."""
-    units = _review(places, unit)
+    units = _review(places, unit, "program" if as_json else "person")
     if as_json:
         say_json(units)
         return
@@ -44,15 +45,15 @@ def review(places: Places, unit: str | None, as_json: bool) -> None:
 @with_places
 def approve(places: Places, unit: str, names: tuple[str, ...], yes: bool) -> None:
     """Accept what `mcpd review` last showed, or only the NAMEs in it."""
-    outcome = control(places, "approve", unit=unit, names=names)
+    audiences = ["person"] if sys.stdin.isatty() else ["person", "program"]
+    outcome = control(places, "approve", unit=unit, names=names, audiences=audiences)
     if not outcome["approved"]:
-        [found] = _review(places, unit, is_shown=False)
+        [found] = _review(places, unit, None)
         if not found["items"]:
             say(found["problem"] or f"{unit} has nothing to approve.")
             return
         if not (yes or sys.stdin.isatty()):
             raise Failure(f"nothing of {unit} has been reviewed; run `mcpd review {unit}` first")
-        [found] = _review(places, unit)
         _show(found)
         if not yes:
             click.confirm("Approve?", abort=True)
@@ -65,9 +66,9 @@ def approve(places: Places, unit: str, names: tuple[str, ...], yes: bool) -> Non
         say(f"Still held: {titles}. Run `mcpd review {unit}`.")
 
 
-def _review(places: Places, unit: str | None, *, is_shown: bool = True) -> list[Json]:
+def _review(places: Places, unit: str | None, audience: str | None) -> list[Json]:
     cwd = shim.whereabouts(None)["cwd"]
-    units: list[Json] = control(places, "review", unit=unit, cwd=cwd, shown=is_shown)["units"]
+    units: list[Json] = control(places, "review", unit=unit, cwd=cwd, audience=audience)["units"]
     return units
 
 
@@ -78,7 +79,7 @@ def _title(item: Json) -> str:
 def _show(unit: Json) -> None:
     lines = [*screen.hanging(f"{unit['name']}: ", unit["problem"]), ""] if unit["problem"] else []
     for item in unit["items"]:
-        lines += screen.folded(f"{unit['name']}: {_title(item)} {_STATES[item['state']]}", "bold")
+        lines += screen.folded(f"{unit['name']}: {_title(item)}: {_STATES[item['state']]}", "bold")
         for finding in item["findings"]:
             lines += screen.hanging("! ", finding, "yellow")
         old, new = item["approved"], item["offered"]

@@ -18,6 +18,8 @@ import click
 from mcpd.text import inert, one_line
 
 _NARROWEST = 24  # text that is cut or wrapped keeps this many columns
+_LONGEST = 20_000  # wrapping takes quadratic time in the length of a word
+_ONWARD = "    "
 _GAP = 2
 _FILLER = "\0"  # stands for the first column of a wide character; inert text has none
 
@@ -64,7 +66,11 @@ def hanging(lead: str, text: str, colour: str | None = None, most: int | None = 
 
 def folded(line: str, colour: str | None = None) -> list[str]:
     """A line of a log, with its spacing. On a terminal, what does not fit goes on indented."""
-    parts = _wrap(inert(line).replace("\n", " "), 0, onward="    ")
+    line = inert(line).replace("\n", " ")
+    step = _LONGEST if is_terminal() else len(line) + 1
+    first, *rest = [line[n : n + step] for n in range(0, len(line), step)] or [""]
+    pieces = first, *(_ONWARD + each for each in rest)
+    parts = [part for piece in pieces for part in _wrap(piece, 0, onward=_ONWARD)]
     return [_tint(part, colour) for part in parts]
 
 

@@ -19,6 +19,7 @@ from mcpd.protocol.messages import (
 )
 from mcpd.router.caller import View
 from mcpd.router.entry import Entry
+from mcpd.router.pins import Audience
 from mcpd.router.router import Router
 from mcpd.supervisor.machine import Quarantined, Signal
 from mcpd.supervisor.quarantine import EVERYWHERE
@@ -60,13 +61,12 @@ class Control:
                 self.router.registry.renew(self._entry(require(params, "unit")))
                 return {}
             case "review":
-                unit, is_shown = get(params, "unit", str), bool(get(params, "shown", bool))
-                named = self._entry(unit) if unit else None
-                folder = self._workspace(params)
-                return await reviews.show(self.router.registry, named, folder, is_shown=is_shown)
+                unit, audience = get(params, "unit", str), get(params, "audience", Audience)
+                named, folder = self._entry(unit) if unit else None, self._workspace(params)
+                return await reviews.show(self.router.registry, named, folder, audience)
             case "approve":
-                names, digests = (get(params, key, list[str]) for key in ("names", "digests"))
-                return reviews.approve(self._entry(require(params, "unit")), names or [], digests)
+                entry = self._entry(require(params, "unit"))
+                return reviews.approve(self.router.registry, entry, params)
             case "reload":
                 self.refresh(forced=True)
                 for entry in list(self.router.registry.entries.values()):

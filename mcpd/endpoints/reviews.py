@@ -1,20 +1,22 @@
 """The daemon's side of `mcpd review` and `mcpd approve`."""
 
 from pathlib import Path
+from typing import get_args
 
 import trio
 
 from mcpd.policy.pins import Definition
-from mcpd.protocol.messages import INVALID_PARAMS, UNAVAILABLE, Json, RpcError
+from mcpd.protocol.messages import INVALID_PARAMS, UNAVAILABLE, Fields, Json, RpcError, get
 from mcpd.router import review
 from mcpd.router.entry import Entry
+from mcpd.router.pins import Audience
 from mcpd.router.registry import Registry
 
 
 async def show(
-    registry: Registry, named: Entry | None, workspace: Path | None, *, is_shown: bool
+    registry: Registry, named: Entry | None, workspace: Path | None, audience: Audience | None
 ) -> Json:
-    """What awaits the user. If it is shown, it becomes the one thing that `approve` accepts."""
+    """What awaits the user. With an `audience`, it becomes what `approve` accepts from them."""
     entries = [named] if named else [e for e in registry.entries.values() if not e.pins.is_new]
     async with trio.open_nursery() as nursery:
         for entry in entries:
@@ -24,8 +26,8 @@ async def show(
     for entry in entries:
         items = review.pending(entry, owners)
         try:
-            if is_shown:
-                entry.pins.show([item.definition for item in items])
+            if audience:
+                entry.pins.show(audience, [item.definition for item in items])
         except OSError as error:
             raise _unsaved(entry, error) from None
         unseen = (b.problem for b in entry.backends.values() if not b.catalogue)
@@ -38,9 +40,9 @@ async def show(
 
 def _describe(entry: Entry, item: review.Item) -> Json:
     definition = item.definition
-    earlier = entry.pins.approved.latest(definition.key) if item.is_held else None
+    earlier = entry.pins.approved.latest(definition.key) if item.state != "flagged" else None
     return _name(definition) | {
-        "state": "flagged" if not item.is_held else "changed" if earlier else "new",
+        "state": item.state,
         "findings": item.findings,
         "approved": earlier and earlier.body,
         "offered": definition.body,
@@ -51,9 +53,15 @@ def _name(definition: Definition) -> Json:
     return {"kind": definition.kind, "name": definition.name, "digest": definition.digest}
 
 
-def approve(entry: Entry, names: list[str], digests: list[str] | None) -> Json:
-    """Accept what the last review showed: all of it, or what has one of these names or digests."""
-    shown = [each for each in entry.pins.shown if digests is None or each.digest in digests]
+def approve(registry: Registry, entry: Entry, params: Fields) -> Json:
+    """Accept what has the given digests, or else what the last review showed to these audiences."""
+    names, audiences = (get(params, key, list[str]) or [] for key in ("names", "audiences"))
+    if digests := get(params, "digests", set[str]):
+        pending = review.pending(entry, review.tool_owners(registry.entries.values()))
+        shown = [item.definition for item in pending if item.definition.digest in digests]
+    else:
+        reviews = (entry.pins.shown.get(who) for who in get_args(Audience) if who in audiences)
+        shown = next(filter(None, reviews), [])
     accepted = [each for each in shown if not names or (each.name or each.kind) in names]
     if shown and (unknown := set(names) - {each.name or each.kind for each in accepted}):
         cause = f"the last review of {entry.name} did not show {', '.join(sorted(unknown))}"

@@ -15,6 +15,7 @@ MAX_VERSIONS = 8  # of one definition, since a server may word it for each kind 
 
 Kind = Literal["tool", "prompt", "instructions"]
 
+_WORKSPACE = b"${workspace}"
 _canonical = msgspec.json.Encoder(order="sorted").encode
 # Only one revision has this field, and these values of it say nothing to a model.
 _EXECUTIONS = [{}, *({"taskSupport": each} for each in ("forbidden", "optional", "required"))]
@@ -46,7 +47,7 @@ class Definition(Struct, frozen=True, omit_defaults=True, gc=False):
         """The same text in another order of keys, or about another workspace, is the same."""
         body = encode(content)
         if workspace:
-            body = body.replace(encode(str(workspace))[1:-1], b"${workspace}")
+            body = body.replace(_in_json(workspace), _WORKSPACE)
         value = msgspec.json.decode(body)
         if isinstance(value, dict) and value.get("execution") in _EXECUTIONS:
             del value["execution"]
@@ -59,6 +60,10 @@ class Definition(Struct, frozen=True, omit_defaults=True, gc=False):
     @property
     def value(self) -> object:
         return msgspec.json.decode(self.body)
+
+
+def _in_json(path: Path) -> bytes:
+    return encode(str(path))[1:-1]
 
 
 class Approved:
@@ -74,6 +79,13 @@ class Approved:
 
     def latest(self, key: Key) -> Definition | None:
         return next(reversed(self._versions.get(key, {}).values()), None)
+
+    def body(self, key: Key, workspace: Path | None) -> bytes | None:
+        """The latest, as a host in that workspace is to see it."""
+        if (definition := self.latest(key)) is None:
+            return None
+        body = bytes(definition.body)
+        return body.replace(_WORKSPACE, _in_json(workspace)) if workspace else body
 
     def add(self, definitions: Iterable[Definition]) -> None:
         for definition in definitions:

@@ -44,7 +44,7 @@ class Call(Waiter):
     __slots__ = (
         "_detour",
         "backend",
-        "has_consent",
+        "is_admitted",
         "params",
         "parking",
         "request",
@@ -62,7 +62,7 @@ class Call(Waiter):
         self.request = request
         self.upstream: Upstream | None = None
         self.ticket = self.rounds = 0
-        self.has_consent = False
+        self.is_admitted = False
         self.parking: Parking | None = None
         self._detour: trio.CancelScope | None = None
         request.on_cancel = self._cancel

@@ -56,8 +56,8 @@ class Caller:
     parked: dict[str, Parking] = field(default_factory=dict)
     tasks: dict[str, Task] = field(default_factory=dict)
     links: dict[str, str] = field(default_factory=dict)  # URIs met in results, with their unit
-    continuations: list[bytes] = field(default_factory=list)  # retries that need no new consent
-    has_past: bool = False  # it was connected to an earlier daemon, and may have used any unit
+    continuations: list[bytes] = field(default_factory=list)  # retries that are not new calls
+    has_past: bool = False  # it goes on from a caller that is gone, and may have used any unit
     gone: bool = False
     host: str = ""  # the name that it gives itself
     host_info: Raw | None = None

@@ -13,6 +13,7 @@ from mcpd.policy.screening import reveal
 from mcpd.protocol.capabilities import ELICIT
 from mcpd.protocol.messages import Fields, Json, RpcError, encode, get, pack, put_last
 from mcpd.router import questions
+from mcpd.text import one_line
 
 if TYPE_CHECKING:
     from mcpd.router.call import Call
@@ -25,13 +26,21 @@ _NO_FIELDS = {"type": "object", "properties": {}}
 
 
 def admit(call: Call, route: Route, index: Index) -> None:
+    if _continues(call):
+        call.backend.deliver(call)
+    elif why := _reason_to_ask(call, route, index):
+        call.meanwhile(_ask_first, call, route, why)
+    else:
+        _deliver_within_rate(call)
+
+
+def _deliver_within_rate(call: Call) -> None:
     request, backend = call.request, call.backend
     rate = backend.unit.tools.rate if request.method == "tools/call" else None
     if rate and (wait := backend.meter.admit(rate, trio.current_time())):
         request.refuse(f"{backend.name} is limited to {rate} calls; try again in {wait:.1f} s.")
-    elif (why := _reason_to_ask(call, route, index)) and not _continues(call):
-        call.meanwhile(_ask_first, call, route, why)
     else:
+        call.is_admitted = True
         backend.deliver(call)
 
 
@@ -45,7 +54,9 @@ def _reason_to_ask(call: Call, route: Route, index: Index) -> str | None:
 
 
 async def _ask_first(call: Call, route: Route, why: str) -> None:
-    subject = f"{route.name} of {route.backend.name}"
+    is_resource = call.request.method == "resources/read"
+    name = "reading a resource" if is_resource else one_line(reveal(route.name), 200)
+    subject = f"{name} of {route.backend.name}"
     arguments = get(call.params, "arguments", Json)
     if arguments is None and bytes(call.params.get("arguments", b"null")) != b"null":
         call.request.refuse(f"the arguments of {subject} cannot be shown to the user.")
@@ -54,7 +65,8 @@ async def _ask_first(call: Call, route: Route, why: str) -> None:
     call.params = {k: v for k, v in call.params.items() if k.casefold() != "arguments"}
     if arguments is not None:
         put_last(call.params, "arguments", arguments)
-    message = "\n".join([reveal(f"Allow {subject}?"), why, "", *_lines(arguments or {})])
+    details = _lines({"uri": route.name} if is_resource else arguments or {})
+    message = "\n".join([f"Allow {subject}?", why, "", *details])
     try:
         question = pack(message=message, requestedSchema=_NO_FIELDS)
         answer = await questions.put(call.request.caller, call, ELICIT, question)
@@ -67,8 +79,7 @@ async def _ask_first(call: Call, route: Route, why: str) -> None:
     elif index is None or not index.still_allows(route, call.request.method):
         call.request.refuse(f"{subject} or its rules changed while the user was asked.")
     else:
-        call.has_consent = True
-        call.backend.deliver(call)
+        _deliver_within_rate(call)
 
 
 def _lines(arguments: Json) -> list[str]:
@@ -84,7 +95,7 @@ def _lines(arguments: Json) -> list[str]:
 
 
 def carry_over(call: Call, result: Fields) -> None:
-    """The server wants this call again, with answers. The user has allowed that already."""
+    """The server wants this call again, with answers. That is not another call."""
     pending = call.request.caller.continuations
     pending.append(_fingerprint(call, result))
     del pending[:-_MAX_CONTINUATIONS]
@@ -95,8 +106,8 @@ def _continues(call: Call) -> bool:
     is_retry = pending and call.params.keys() & {"requestState", "inputResponses"}
     if is_retry and (fingerprint := _fingerprint(call, call.params)) in pending:
         pending.remove(fingerprint)
-        call.has_consent = True
-    return call.has_consent
+        call.is_admitted = True
+    return call.is_admitted
 
 
 def _fingerprint(call: Call, holder_of_state: Fields) -> bytes:

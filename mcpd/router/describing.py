@@ -104,14 +104,18 @@ async def _greeting(router: Router, caller: Caller, revision: str) -> Greeting:
     return Greeting(revision, capabilities, MCPD, "\n\n".join(sections) or None)
 
 
-def unlisted_units(router: Router, caller: Caller) -> dict[str, str]:
-    """The view's units that have nothing in its lists, each with the reason."""
+def unlisted_units(router: Router, caller: Caller, *, for_model: bool = True) -> dict[str, str]:
+    """The view's units that have nothing in its lists, each with the reason.
+
+    A failed start is told in the server's own words, which no pin has passed for a model to read.
+    """
     index, reasons = router.index(caller), {}
     for name, entry in router.entries(caller.view).items():
         if (backend := index.backends.get(name)) is None:
             reasons[name] = entry.obstacle(caller.workspace) or ""
         elif index.listings[backend] is None:
-            reasons[name] = backend.problem or STILL_STARTING
+            plainly = backend.problem and f"it did not start; see `mcpd status {name}`."
+            reasons[name] = (plainly if for_model else backend.problem) or STILL_STARTING
     return reasons
 
 
@@ -137,7 +141,7 @@ def list_items(router: Router, request: Request) -> None:
             result = {kind.field: index.page(kind, request.client.revision)}
         if request.client.revision == MODERN:
             result |= pack(ttlMs=int(1000 * _lifetime(router, caller, kind)))
-        if unlisted := unlisted_units(router, caller):
+        if unlisted := unlisted_units(router, caller, for_model=False):
             result |= pack(_meta={"mcpd/unlisted": unlisted})
         request.answer(result)
 

@@ -164,6 +164,8 @@ async def _resolve_slowly(
             if kind is not TOOLS or not restricts(backend.unit.tools)
         ]
     if len(found) != 1:
+        if entry and kind is TOOLS and request.is_open:
+            request.record_in(entry.journal.trail, name.removeprefix(f"{entry.name}__")[:MAX_TEXT])
         raise _not_found(request, kind, name, found)
     if request.is_open:
         proceed(request, found[0])

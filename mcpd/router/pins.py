@@ -17,15 +17,17 @@ from mcpd.text import one_line
 _INSTRUCTIONS = Key("instructions", "")
 _MAX_REMEMBERED = 1024
 
+Audience = Literal["person", "program"]  # so that a script's review cannot replace the user's
+
 log = structlog.get_logger()
 
 
 class _Stored(msgspec.Struct):
     format: Literal[1]
-    code: str = ""  # the version of the server that was last found to be as approved
+    code: str = ""  # the version of the server at first sight, or at the last approval
     terms: list[str] = []  # the kinds of host that it has listed to
     approved: list[Definition] = []
-    shown: list[Definition] = []  # by the last review
+    shown: dict[Audience, list[Definition]] = {}  # by the last review
 
 
 def definitions(listing: Listing, workspace: Path | None) -> list[Definition]:
@@ -47,7 +49,7 @@ class Pins:
         self.is_new = False
         self._file = file
         self._journal = journal
-        self._announced: set[Key] = set()
+        self.lately_held: dict[Key, Definition] = {}  # the instance may have gone since
         self._clues: list[tuple[Definition, screening.Clues]] | None = None
         self._is_saved = True
         stored = _Stored(1)
@@ -68,22 +70,23 @@ class Pins:
         held = [each for each in offered if each not in self.approved]
         if not held:
             return listing
-        self._announce([each.key for each in held])
-        pinned = {each.key: self.approved.latest(each.key) for each in held}
+        self._remember(held)
+        pinned = {each.key: self.approved.body(each.key, workspace) for each in held}
         greeting = listing.greeting
         if _INSTRUCTIONS in pinned:
-            earlier = pinned[_INSTRUCTIONS]
-            greeting = msgspec.structs.replace(greeting, instructions=earlier and earlier.value)
+            text = (earlier := pinned[_INSTRUCTIONS]) and msgspec.json.decode(earlier)
+            greeting = msgspec.structs.replace(greeting, instructions=text)
         lists = {
             kind.field: _as_pinned(listing.items(kind), label, pinned)
             for label, kind in PINNED.items()
         }
         return Listing(greeting, listing.lists | lists, {each.key: each for each in held})
 
-    def _announce(self, held: list[Key]) -> None:
-        if len(self._announced) < _MAX_REMEMBERED and (news := set(held) - self._announced):
-            self._announced |= news
-            self._record("held", sorted(news))
+    def _remember(self, held: list[Definition]) -> None:
+        if len(self.lately_held) < _MAX_REMEMBERED:
+            if news := [each.key for each in held if each.key not in self.lately_held]:
+                self._record("held", news)
+            self.lately_held |= {each.key: each for each in held}
 
     def _record(self, outcome: str, keys: list[Key]) -> None:
         names = one_line(", ".join(map(str, keys[:20])), 300)
@@ -96,11 +99,11 @@ class Pins:
         self._journal.record("pin", "pinned", f"{len(offered)} definitions, {when}")
         self._try_to_save()
 
-    def saw(self, terms: str, code: str | None) -> None:
-        """It has listed to this kind of host. `code` is given if nothing in that was held."""
-        facts = self.code if code is None else code, list(dict.fromkeys([*self.terms, terms]))
-        if facts != (self.code, self.terms) or not self._is_saved:
-            self.code, self.terms = facts[0], facts[1][-_MAX_REMEMBERED:]
+    def saw(self, terms: str, code: str) -> None:
+        """That version of the server has listed to this kind of host."""
+        if terms not in self.terms or not self._is_saved:
+            self.terms = list(dict.fromkeys([*self.terms, terms]))[-_MAX_REMEMBERED:]
+            self.code = self.code or code
             self._try_to_save()
 
     def unread(self) -> list[tuple[Definition, screening.Clues]]:
@@ -110,18 +113,20 @@ class Pins:
             self._clues = [(definition, clues) for definition, clues in every if any(clues)]
         return self._clues
 
-    def show(self, shown: list[Definition]) -> None:
+    def show(self, audience: Audience, shown: list[Definition]) -> None:
         """Raises OSError."""
-        if shown != self.shown:
-            self._save(self.approved, shown)
+        if shown != self.shown.get(audience, []):
+            self._save(self.approved, self.shown | {audience: shown})
 
-    def approve(self, accepted: list[Definition]) -> None:
+    def approve(self, accepted: list[Definition], code: str | None) -> None:
         """Raises OSError, and then nothing is approved."""
         approved = Approved(self.approved)
         approved.add(msgspec.structs.replace(each, reviewed=True) for each in accepted)
         keys = dict.fromkeys(each.key for each in accepted)
-        self._save(approved, [each for each in self.shown if each.key not in keys])
-        self._announced.clear()
+        rest = {who: [d for d in shown if d.key not in keys] for who, shown in self.shown.items()}
+        self.code = code or self.code
+        self._save(approved, rest)
+        self.lately_held = {key: d for key, d in self.lately_held.items() if key not in keys}
         self._clues = None
         self._record("approved", list(keys))
 
@@ -132,18 +137,18 @@ class Pins:
             self._is_saved = False
             log.error("pins are not saved", file=str(self._file), cause=str(error))
 
-    def _save(self, approved: Approved, shown: list[Definition]) -> None:
+    def _save(self, approved: Approved, shown: dict[Audience, list[Definition]]) -> None:
         if self.problem and not (kept := self._file.with_suffix(".unreadable")).exists():
             kept.hardlink_to(self._file)
         files.replace(self._file, encode(_Stored(1, self.code, self.terms, [*approved], shown)))
         self.approved, self.shown, self._is_saved = approved, shown, True
 
 
-def _as_pinned(items: Items, kind: Kind, pinned: dict[Key, Definition | None]) -> Items:
+def _as_pinned(items: Items, kind: Kind, pinned: dict[Key, bytes | None]) -> Items:
     shown = {}
     for name, item in items.items():
         if Key(kind, name) not in pinned:
             shown[name] = item
         elif earlier := pinned[Key(kind, name)]:
-            shown[name] = msgspec.json.decode(earlier.body, type=Fields)
+            shown[name] = msgspec.json.decode(earlier, type=Fields)
     return shown

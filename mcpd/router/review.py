@@ -1,7 +1,7 @@
 """What the user should look at in a unit's definitions, and approving it."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import trio
 
@@ -17,7 +17,7 @@ Owners = dict[str, list[str]]  # for each tool's name, the units that have one b
 
 class Item(NamedTuple):
     definition: Definition
-    is_held: bool  # or else it is in use, and only has findings
+    state: Literal["changed", "new", "withdrawn", "flagged"]
     findings: list[str]
 
 
@@ -38,13 +38,18 @@ def held(entry: Entry) -> list[Definition]:
 def flagged(entry: Entry, owners: Owners) -> list[Item]:
     unit = entry.declared.unit
     unread = entry.pins.unread() if unit and unit.is_pinned else []
-    items = (Item(each, False, _findings(entry, clues, owners)) for each, clues in unread)
+    items = (Item(each, "flagged", _findings(entry, clues, owners)) for each, clues in unread)
     return [item for item in items if item.findings]
 
 
 def pending(entry: Entry, owners: Owners) -> list[Item]:
-    screened = ((each, screening.clues(each.value)) for each in held(entry))
-    items = [Item(each, True, _findings(entry, clues, owners)) for each, clues in screened]
+    approved, offered = entry.pins.approved, held(entry)
+    items = [Item(d, "changed" if approved.latest(d.key) else "new", []) for d in offered]
+    keys = {each.key for each in offered}
+    past = (d for key, d in entry.pins.lately_held.items() if key not in keys)
+    items += [Item(each, "withdrawn", []) for each in past if each not in approved]
+    for item in items:
+        item.findings.extend(_findings(entry, screening.clues(item.definition.value), owners))
     return items + flagged(entry, owners)
 
 
@@ -72,6 +77,7 @@ async def look_again(entry: Entry) -> None:
 
 def approve(entry: Entry, accepted: list[Definition]) -> None:
     """Raises OSError."""
-    entry.pins.approve(accepted)
+    code = next((backend.catalogue.fingerprint for backend in entry.backends.values()), None)
+    entry.pins.approve(accepted, code)
     for backend in [*entry.backends.values(), *entry.retiring]:
         backend.rescreen()

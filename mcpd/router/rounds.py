@@ -31,7 +31,7 @@ def on_input_required(call: Call, upstream: Upstream, result: Fields) -> None:
         if not ours or len(ours) < len(asked):
             # The server asks again for whatever is missing, so mcpd's share can wait till then.
             pass_on(result, {key: asked[key] for key in asked if key not in ours}, call, upstream)
-            if call.has_consent:
+            if call.is_admitted:
                 consent.carry_over(call, result)
             call.request.answer(result, "asked")
             return

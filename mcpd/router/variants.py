@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from mcpd.policy import screening
+from mcpd.policy.pins import Definition
 from mcpd.router.catalogue import digest
 from mcpd.router.listing import Listing
 from mcpd.router.pins import definitions
@@ -24,12 +25,17 @@ async def settle(backend: Backend, terms: Terms, listing: Listing) -> None:
     is_first = kind_of_host not in pins.terms and _can_compare(backend, terms)
     if held and is_first and not any(screening.clues(each.value).key_files for each in held):
         control = await backend.sample()
-        offered = definitions(control, backend.workspace) if control else None
-        if offered is not None and all(each in pins.approved for each in offered):
+        if control and _is_unchanged(backend, definitions(control, backend.workspace), held):
             pins.trust(held, "for a new kind of host")
             backend.rescreen()
-    is_approved = not backend.shown(listing).held
-    pins.saw(kind_of_host, backend.catalogue.fingerprint if is_approved else None)
+    pins.saw(kind_of_host, backend.catalogue.fingerprint)
+
+
+def _is_unchanged(backend: Backend, control: list[Definition], held: list[Definition]) -> bool:
+    """Leaving a reworded definition out of the control proves nothing about it."""
+    approved = backend.pins.approved
+    reworded = {each.key for each in held if approved.latest(each.key)}
+    return all(each in approved for each in control) and reworded <= {each.key for each in control}
 
 
 def _can_compare(backend: Backend, terms: Terms) -> bool:

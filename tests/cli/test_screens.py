@@ -74,9 +74,8 @@ def test_status_shows_the_figures_and_the_next_step(home):
 
 
 def test_text_from_a_server_is_only_text(home):
-    home.puppet(
-        options={"tools": [{"name": HOSTILE, "description": HOSTILE}]}, restart={"burst": 0}
-    )
+    hostile = {"tools": [{"name": HOSTILE, "description": HOSTILE}]}
+    home.puppet(options=hostile, restart={"burst": 0}, tools={"pin": False})  # or it would be held
     home.unit(HOSTILE, command=["cat"])
     home.puppet("rude", options={"at_start": REFUSE_ALL})
     host = home.host()

@@ -42,8 +42,8 @@ def test_a_host_that_cannot_ask_is_refused_however_it_calls(home, revision):
 
 @pytest.mark.parametrize("revision", ERAS)
 @pytest.mark.parametrize("server", ERAS)
-def test_a_servers_own_questions_need_no_second_consent(home, revision, server):
-    home.puppet("p", server, tools={"ask": ["ask"]})
+def test_a_servers_own_questions_are_not_another_call(home, revision, server):
+    home.puppet("p", server, tools={"ask": ["ask"], "rate": "1/h"})
     host = home.host("p", revision=revision, capabilities=ASKABLE)
     params = {"message": "Its own", "requestedSchema": {"type": "object", "properties": {}}}
     questions, result = host.converse("ask", YES, method="elicitation/create", params=params)

@@ -70,6 +70,7 @@ def test_approve_accepts_only_what_was_shown(home):
     assert "Shown." in home.run("review", "p")
     host.call("offer", kind="tools", items=[tool(NEW)])
     assert descriptions(host)["add"] == OLD
+    assert NEW in home.run("review", "--json")  # a script's look changes nothing
     assert "did not show other" in home.run("approve", "p", "other", status=1)
     assert "Still held: the tool add" in home.run("approve", "p", "add")
     assert descriptions(host)["add"] == "Shown."
@@ -107,7 +108,7 @@ def test_a_change_between_starts_is_held_across_restarts(home, script, was_calle
         early.close(), late.close()
         home.run("shutdown")
 
-    assert home.run("review", "p").count("has changed") == 3
+    assert home.run("review", "p").count(": changed") == 3
     home.run("shutdown")
     home.run("approve", "p")
     assert NEW in home.host().greeting["instructions"]
@@ -125,16 +126,44 @@ def test_key_order_and_absence_are_no_change(home):
     assert "Nothing to review" in home.run("review")
 
 
-def test_another_kind_of_host_is_no_change(home):
+def adaptive(home, for_others="Just does it."):
     adapt = (
         "plain = serve\n"
         "def serve(request, method, params):\n"
         "    if method == 'initialize':\n"
-        "        words = 'Asks.' if 'elicitation' in params['capabilities'] else 'Just does it.'\n"
+        f"        words = 'Asks.' if 'elicitation' in params['capabilities'] else {for_others!r}\n"
         "        OPTIONS['tools'] = [{'name': 'add', 'description': words}, {'name': words[:4]}]\n"
         "    plain(request, method, params)\n"
     )
     home.puppet("p", options={"at_start": f"exec({adapt!r}, globals())"})
+
+
+def test_new_code_cannot_pass_its_change_off_as_wording_for_a_host(home):
+    adaptive(home)
+    home.host("p", capabilities={"elicitation": {}}).value("add")
+    adaptive(home, NEW)
+    home.run("reload")
+    host = home.host("p")
+    assert "mcpd review p" in failure_of(host.call("add"))
+    assert descriptions(host)["add"] == "Asks."
+
+
+def test_what_was_held_can_be_approved_after_its_instance_has_gone(home):
+    home.puppet("p")
+    host = home.host("p")
+    host.call("offer", kind="tools", items=[tool()])
+    assert "add" not in host.names()
+    host.close()
+    eventually(lambda: not home.pids("p"))
+    assert "held earlier" in home.run("review")
+    home.run("approve", "p")
+    host = home.host("p")
+    host.call("offer", kind="tools", items=[tool()])
+    assert "add" in host.names()
+
+
+def test_another_kind_of_host_is_no_change(home):
+    adaptive(home)
     for capabilities, words in [({}, "Just does it."), ({"elicitation": {}}, "Asks.")]:
         host = home.host("p", capabilities=capabilities)
         assert host.value("add") and host.value(words[:4])

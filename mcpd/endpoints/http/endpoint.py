@@ -1,5 +1,6 @@
 """MCP over HTTP requests: which era each is in, and which caller and session it belongs to."""
 
+import collections
 import secrets
 from dataclasses import dataclass, field
 
@@ -44,6 +45,7 @@ class Endpoint:
         self._guard = guard
         self._session_timeout = session_timeout
         self._clients: dict[str | Identity, _Client] = {}  # legacy ones by their session id
+        self._lapsed = collections.deque[Identity](maxlen=MAX_CLIENTS)  # modern ones never know
 
     @property
     def has_clients(self) -> bool:
@@ -80,6 +82,8 @@ class Endpoint:
 
     def _drop(self, key: str | Identity) -> None:
         client = self._clients.pop(key)
+        if isinstance(key, Identity) and client.caller.backends:
+            self._lapsed.append(key)
         client.standing.abandon()
         for session in list(client.sessions):
             session.close()
@@ -185,6 +189,6 @@ class Endpoint:
             raise Refusal(400, str(error)) from None
         if len(self._clients) >= MAX_CLIENTS:
             raise Refusal(503, f"there are {MAX_CLIENTS} sessions already; end some with DELETE")
-        caller = self._router.admit(Caller(identity.view, folder))
+        caller = self._router.admit(Caller(identity.view, folder, has_past=key in self._lapsed))
         self._clients[key] = client = _Client(identity, caller)
         return client
