@@ -78,11 +78,10 @@ def _unnamed_key_store(template: str, written: Path, path: Path, site: Site) -> 
 
 def _planted_link(trail: Trail, site: Site, workspace: Path | None) -> Objection:
     """A link that a server or a cloned repository could have made must not widen a grant."""
-    untrusted = {*site.server_writable, *([workspace] if workspace else [])}
     for link in trail.links:
         if link.parent == site.user:  # no grant can write to the home folder itself
             continue
-        for folder in untrusted:
+        for folder in {*site.server_writable, *([workspace] if workspace else [])}:
             if holder(link, [folder]) and not holder(trail.real, [folder]):
                 why = f"the link {link} leads out of {folder}, where others can put links"
                 return why, f"grant {trail.real} by name if you mean that"

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import ssl
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,6 +33,8 @@ def user_network(settings: Network) -> UserNetwork:
 
 
 def system_authorities() -> str:
+    import ssl  # late, since most daemons never need it
+
     bundles = *_SYSTEM_BUNDLES, ssl.get_default_verify_paths().openssl_cafile
     return _certificates(*[file for file in bundles if os.path.exists(file)][:1])
 

@@ -18,23 +18,32 @@ class Trail(NamedTuple):
 
 def follow(path: Path) -> Trail:
     """Like realpath, for an absolute path that need not exist. Raises OSError on a loop."""
-    real, links, hops = Path("/"), {}, 0
+    real, links, hops = "/", {}, 0  # as text, since Paths are slow to make
     ahead = list(reversed(path.parts))
     while ahead:
         part = ahead.pop()
-        step = real.parent if part == ".." else real / part
+        step = os.path.dirname(real) if part == ".." else os.path.join(real, part)
         if not os.path.islink(step):
             real = step
             continue
         if (hops := hops + 1) > _MAX_LINKS:
             raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), str(path))
-        links[step] = os.readlink(step)
-        ahead += reversed(Path(links[step]).parts)
-    return Trail(real, links)
+        links[Path(step)] = text = os.readlink(step)
+        ahead += reversed(Path(text).parts)
+    return Trail(Path(real), links)
 
 
 def real(path: str | Path) -> Path:
     return Path(os.path.realpath(path))
+
+
+def real_below(folder: Path, name: str) -> Path:
+    """`real(folder / name)` for a real folder and a name without "..", in far fewer lookups."""
+    step = str(folder)
+    for part in name.split("/"):
+        if os.path.islink(step := f"{step}/{part}"):
+            return real(folder / name)
+    return folder / name
 
 
 def holder(path: Path, folders: Iterable[Path]) -> Path | None:

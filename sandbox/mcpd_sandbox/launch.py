@@ -98,10 +98,10 @@ async def _build(
         program = hold(await waiting.ready())
         init = hold(program.fact("PPid"))
         cleanup.push_async_callback(_kill_namespace, init)
+        mountinfo.confirm(expected, program.pid)
         # The init arms its parent-death signal, then loads the filter, in a race with the gate.
         while init.fact("Seccomp_filters") < program.fact("Seccomp_filters"):
             await trio.sleep(0.001)
-        mountinfo.confirm(expected, program.pid)
         if at_gate:
             await at_gate(program.pid)
         await waiting.go(script)

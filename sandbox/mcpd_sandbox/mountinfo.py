@@ -14,15 +14,16 @@ from typing import NamedTuple
 from mcpd_sandbox.errors import SandboxError
 from mcpd_sandbox.mounts import Bind
 
+_ESCAPE = re.compile(r"\\([0-7]{3})")
 _RETRY = "start it again; if this repeats, find out what keeps replacing that path"
 
 
 class Mounted(NamedTuple):
-    """The folder `root` of a filesystem, shown at `path`."""
+    """The folder `root` of a filesystem, shown at `path`. As text, since Paths are slow to make."""
 
     device: str
-    root: Path
-    path: Path
+    root: str
+    path: str
     writable: bool
     filesystem: str
 
@@ -30,20 +31,25 @@ class Mounted(NamedTuple):
 def mount_table(process: int | str = "self") -> dict[int, Mounted]:
     """A process's mounts by id. The format is in proc_pid_mountinfo(5)."""
     table = {}
-    for line in Path(f"/proc/{process}/mountinfo").read_bytes().split(b"\n")[:-1]:
-        ident, _, device, root, path, options, *rest = line.split(b" ")
+    for line in _read(f"/proc/{process}/mountinfo").split("\n")[:-1]:
+        ident, _, device, root, path, options, *rest = line.split(" ")
         table[int(ident)] = Mounted(
-            device.decode(),
+            device,
             _unescape(root),
             _unescape(path),
-            options.startswith(b"rw"),
-            os.fsdecode(rest[rest.index(b"-") + 1]),
+            options.startswith("rw"),
+            rest[rest.index("-") + 1],
         )
     return table
 
 
-def _unescape(field: bytes) -> Path:
-    return Path(os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda m: bytes([int(m[1], 8)]), field)))
+def _read(file: str) -> str:
+    with open(file, "rb", buffering=0) as stream:
+        return os.fsdecode(stream.read())
+
+
+def _unescape(field: str) -> str:
+    return _ESCAPE.sub(lambda found: chr(int(found[1], 8)), field)
 
 
 def expect(binds: Iterable[Bind]) -> set[Mounted]:
@@ -53,17 +59,17 @@ def expect(binds: Iterable[Bind]) -> set[Mounted]:
     for bind in binds:
         handle = os.open(bind.source, os.O_PATH)
         try:
-            real = Path(os.readlink(f"/proc/self/fd/{handle}"))
-            facts = Path(f"/proc/self/fdinfo/{handle}").read_text()
+            real = os.readlink(f"/proc/self/fd/{handle}")
+            facts = _read(f"/proc/self/fdinfo/{handle}")
         finally:
             os.close(handle)
         holder = table.get(int(facts.split("mnt_id:")[1].split()[0]))
-        if real != bind.source or holder is None:
+        if real != str(bind.source) or holder is None:
             raise SandboxError(f"{bind.source} changed while the sandbox was planned", _RETRY)
-        root = holder.root / real.relative_to(holder.path)
+        root = str(Path(holder.root, real.removeprefix(holder.path).lstrip("/")))
         # A bind of a read-only mount stays read-only, whatever was asked.
         writable = bind.writable and holder.writable
-        expected.add(holder._replace(root=root, path=bind.path, writable=writable))
+        expected.add(holder._replace(root=root, path=str(bind.path), writable=writable))
     return expected
 
 

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import trio
 
+_CATCHABLE = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
+
 
 def spawn(command: Sequence[str], descriptors: Sequence[int]) -> int:
     """Start `command` in a new session, with no environment and `descriptors` as 0, 1, 2 and so on.
@@ -30,7 +32,7 @@ def spawn(command: Sequence[str], descriptors: Sequence[int]) -> int:
             file_actions=actions,
             setsid=True,
             setsigmask=(),
-            setsigdef=signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP},
+            setsigdef=_CATCHABLE,
         )
 
 

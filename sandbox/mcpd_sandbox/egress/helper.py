@@ -1,8 +1,9 @@
 """Joins a sandbox's network namespace, makes sockets there, hands them over and exits.
 
-It is a process of its own because only a single-threaded one can join a user namespace, and
-because pyroute2 is large. Its arguments are two descriptors, the namespace and a socket to the
-owner, and then one order for each socket.
+It is a process of its own because only a single-threaded one can join a user namespace. Every
+start with a network waits for it, so it imports only the standard library, and little of that.
+Its arguments are two descriptors, the namespace and a socket to the owner, and then one order
+for each socket.
 """
 
 import ctypes
@@ -13,14 +14,11 @@ import socket
 import struct
 import sys
 
-from mcpd_sandbox.egress import RESOLVER
-
-_OWN_ADDRESS = "11.0.0.1"  # getaddrinfo's AI_ADDRCONFIG wants one beside loopback
-
+_UNAVAILABLE = errno.EADDRINUSE, errno.EAFNOSUPPORT  # the program has the port; there is no IPv6
 _NS_GET_USERNS = 0xB701
 _IP_FREEBIND = 15
 _SO_ATTACH_FILTER = 26
-_LOCAL_TABLE = 255
+_NETLINK_HEADER = 16  # bytes; in an acknowledgement, minus the error number follows
 # Classic BPF over an IPv4 packet without options: keep a TCP reset whose sequence number is 0,
 # which is how the kernel answers a connection to a port that nothing listens on.
 _RESETS_ONLY = [
@@ -40,21 +38,17 @@ def _join(namespace: int) -> None:
             raise OSError(ctypes.get_errno(), f"setns: {os.strerror(ctypes.get_errno())}")
 
 
-def _make_every_address_local() -> None:
-    from pyroute2 import IPRoute
-
-    with IPRoute() as links:
-        links.addr("replace", index=1, address=_OWN_ADDRESS, prefixlen=32)
-        local = {"type": "local", "oif": 1, "table": _LOCAL_TABLE, "dst_len": 0}
-        links.route("replace", dst="0.0.0.0", scope="host", **local)
-        if socket.has_dualstack_ipv6():
-            links.route("replace", dst="::", family=socket.AF_INET6, **local)
+def _configure(requests: list[str]) -> None:
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as kernel:
+        for request in requests:
+            kernel.send(bytes.fromhex(request))
+            if error := -struct.unpack_from("i", kernel.recv(4096), _NETLINK_HEADER)[0]:
+                raise OSError(error, f"netlink: {os.strerror(error)}")
 
 
-def _resolver() -> socket.socket:
-    _make_every_address_local()
+def _resolver(address: str) -> socket.socket:
     made = socket.socket(type=socket.SOCK_DGRAM)
-    made.bind((RESOLVER, 53))
+    made.bind((address, 53))
     return made
 
 
@@ -81,17 +75,18 @@ def _listener(address: str, port: str) -> socket.socket:
 def _fill(order: str) -> socket.socket | None:
     try:
         match order.split():
-            case ["resolver"]:
-                return _resolver()
+            case ["resolver", address, *routes]:
+                _configure(routes)
+                return _resolver(address)
             case ["resets"]:
                 return _resets()
             case ["listener", address, port]:
                 return _listener(address, port)
         return socket.socket(int(order))
-    except OSError as error:  # the program has that port, or the kernel has no IPv6
-        if error.errno in (errno.EADDRINUSE, errno.EAFNOSUPPORT) and order != "resolver":
-            return None
-        raise
+    except OSError as error:
+        if order.startswith("resolver") or error.errno not in _UNAVAILABLE:
+            raise
+        return None
 
 
 def main(namespace: str, owner: str, *orders: str) -> None:

@@ -10,9 +10,32 @@ from pathlib import Path
 
 import trio
 
+from mcpd_sandbox.egress import RESOLVER
 from mcpd_sandbox.errors import SandboxError
 
-_HELPER = (sys.executable, "-I", "-m", "mcpd_sandbox.egress.helper")
+_HELPER = (sys.executable, "-I", "-S", str(Path(__file__).with_name("helper.py")))
+_ROUTES = (sys.executable, "-I", "-m", "mcpd_sandbox.egress.routes")
+
+_routes: list[str] = []
+_compiling = trio.Lock()
+
+
+async def resolver_order() -> str:
+    """For the socket that answers lookups, and the routes that lead to it. Raises SandboxError."""
+    async with _compiling:
+        if not _routes:
+            _routes.extend((await _run(_ROUTES)).split())
+    return " ".join(["resolver", RESOLVER, *_routes])
+
+
+async def _run(command: Sequence[str], descriptors: Sequence[int] = ()) -> str:
+    ended = await trio.run_process(
+        command, pass_fds=descriptors, env={}, capture_stdout=True, capture_stderr=True, check=False
+    )
+    if ended.returncode:
+        said = ended.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise SandboxError(f"its network cannot be set up: {said}", "run `mcpd doctor`")
+    return ended.stdout.decode()
 
 
 class Namespace:
@@ -39,6 +62,7 @@ class Namespace:
 
     async def sockets(self, orders: Sequence[str]) -> list[socket.socket | None]:
         """One for each order that the helper can fill. Raises SandboxError."""
+        orders = [await resolver_order() if each == "resolver" else each for each in orders]
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         descriptors = self._handle, theirs.fileno()
         made: list[socket.socket | None] = []
@@ -51,18 +75,10 @@ class Namespace:
                 )
 
         with trio.socket.from_stdlib_socket(ours) as channel, theirs:
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(collect)
-                helper = await trio.run_process(
-                    [*_HELPER, *map(str, descriptors), *orders],
-                    pass_fds=descriptors,
-                    env={},
-                    capture_stderr=True,
-                    check=False,
-                )
-                if helper.returncode:
-                    nursery.cancel_scope.cancel()
-        if helper.returncode:
-            said = helper.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-            raise SandboxError(f"its network cannot be set up: {said}", "run `mcpd doctor`")
+            try:
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(collect)
+                    await _run([*_HELPER, *map(str, descriptors), *orders], descriptors)
+            except* SandboxError as failed:
+                raise failed.exceptions[0] from None
         return made

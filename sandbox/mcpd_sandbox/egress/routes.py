@@ -1,0 +1,30 @@
+"""Prints, in hex, the netlink requests that make every address local to a network namespace.
+
+They are the same for every sandbox, so an owner runs this once. It is a process of its own
+because pyroute2 is large, and takes ten times as long to import as a sandbox takes to build.
+"""
+
+import socket
+
+from pyroute2 import IPBatch
+
+_OWN_ADDRESS = "11.0.0.1"  # getaddrinfo's AI_ADDRCONFIG wants one beside loopback
+_LOOPBACK = 1
+_LOCAL_TABLE = 255
+
+
+def main() -> None:
+    def show(kind: str, **fields: object) -> None:
+        with IPBatch() as compiler:
+            getattr(compiler, kind)("replace", **fields)
+            print(compiler.batch.hex())
+
+    show("addr", index=_LOOPBACK, address=_OWN_ADDRESS, prefixlen=32)
+    local = {"type": "local", "oif": _LOOPBACK, "table": _LOCAL_TABLE, "dst_len": 0}
+    show("route", dst="0.0.0.0", scope="host", **local)
+    if socket.has_dualstack_ipv6():
+        show("route", dst="::", family=socket.AF_INET6, **local)
+
+
+if __name__ == "__main__":
+    main()
