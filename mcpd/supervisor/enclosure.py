@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,13 +21,14 @@ from mcpd.secrets.store import SecretError
 from mcpd.supervisor.homes import open_home
 from mcpd.supervisor.network import Network
 from mcpd.supervisor.packaged import ensure_package
+from mcpd.supervisor.watchdog import Watchdog
 from mcpd.text import one_line
 from mcpd_sandbox.cgroups import Budget, Cgroups
 from mcpd_sandbox.egress.namespace import Namespace
 from mcpd_sandbox.egress.rules import Rule, Target
 from mcpd_sandbox.errors import SandboxError
 from mcpd_sandbox.launch import Sandbox, Spec, launch
-from mcpd_sandbox.usage import limit_tasks
+from mcpd_sandbox.usage import Gauge, Usage, limit_tasks
 
 if TYPE_CHECKING:
     from mcpd_sandbox.egress.gateway import Refusal
@@ -44,6 +45,7 @@ class Grounds:
     survey_site: Callable[[], Site]
     cgroups: Cgroups
     closed_ports: Callable[[], Collection[int]] = tuple
+    watchdog: Watchdog = field(default_factory=Watchdog)
 
 
 class Enclosure:
@@ -100,6 +102,12 @@ class Enclosure:
             nursery.cancel_scope.cancel()
         if failure:
             raise NotEnclosed(failure)
+
+    async def watch(self, has_work: Callable[[], bool], on_reading: Callable[[Usage], None]) -> str:
+        """Returns how it went past its limits, once it has."""
+        limits, is_limited = self._unit.limits, self._grounds.cgroups.enforces_limits
+        gauge = Gauge(self.sandbox.init.pid, self.group, limits.memory, is_limited=is_limited)
+        return await self._grounds.watchdog.watch(gauge, limits, has_work, on_reading)
 
     async def _build(
         self,

@@ -13,13 +13,13 @@ import trio
 
 from mcpd.config.unit import Unit
 from mcpd.protocol.framing import LineSplitter
-from mcpd.supervisor import conduct, hints, watchdog
+from mcpd.supervisor import conduct, hints
 from mcpd.supervisor.enclosure import Enclosure, Grounds, NotEnclosed
 from mcpd.supervisor.instance import Blame, Instance
 from mcpd.supervisor.journal import StreamLog
 from mcpd.wire import Wire
 from mcpd_sandbox.egress.rules import Rule
-from mcpd_sandbox.usage import oom_kills
+from mcpd_sandbox.usage import Usage, oom_kills
 
 if TYPE_CHECKING:
     from mcpd_sandbox.egress.gateway import Refusal
@@ -77,7 +77,7 @@ class Sandboxed:
                 pipes.release(*pipes.theirs)
                 self._running.add(enclosure)
                 enclosure.network.allow(self._reach)  # it may have changed meanwhile
-                await _Relay(instance, enclosure, pipes).run(self.grounds.cgroups.enforces_limits)
+                await _Relay(instance, enclosure, pipes).run()
         except NotEnclosed as error:
             instance.close(Blame.SETUP, str(error))
 
@@ -134,7 +134,7 @@ class _Relay:
         self._stderr_allowance = conduct.stderr_bytes()
         self._exited = trio.Event()
 
-    async def run(self, is_limited: bool) -> None:
+    async def run(self) -> None:
         instance = self._instance
         instance.pid = self._sandbox.program.pid
         instance.plan = self._enclosure.plan
@@ -144,9 +144,7 @@ class _Relay:
             async with trio.open_nursery() as watchers:
                 watchers.start_soon(self._watch_stdout)
                 watchers.start_soon(self._watch_exit)
-                watchers.start_soon(
-                    lambda: watchdog.watch(instance, self._enclosure, is_limited=is_limited)
-                )
+                watchers.start_soon(self._watch_usage)
                 with self._stdin:
                     await instance.closed.wait()
                     self._stdin.flush()
@@ -174,6 +172,19 @@ class _Relay:
         await self._stdout.ended()
         await trio.sleep(0.5)  # if it is exiting, its status makes a better reason
         self._instance.close(Blame.SERVER, "it closed its output")
+
+    async def _watch_usage(self) -> None:
+        instance, calls = self._instance, 0
+
+        def has_work() -> bool:
+            nonlocal calls
+            before, calls = calls, instance.last_ticket
+            return calls != before or instance.listener.has_work()
+
+        def keep(usage: Usage) -> None:
+            instance.usage = usage
+
+        instance.close(Blame.SERVER, await self._enclosure.watch(has_work, keep), is_urgent=True)
 
     async def _watch_exit(self) -> None:
         status = await self._sandbox.wait()

@@ -1,34 +1,54 @@
-"""Keeps reading what a sandbox uses, and ends its instance when that is too much."""
+"""Keeps reading what a sandbox uses, until that is too much."""
 
-import functools
+from collections.abc import Callable
 
 import trio
 
+from mcpd.config.unit import Limits
 from mcpd.supervisor.conduct import Meter
-from mcpd.supervisor.enclosure import Enclosure
-from mcpd.supervisor.instance import Blame, Instance
-from mcpd_sandbox import usage
+from mcpd_sandbox.usage import Gauge, Usage
 
 _INTERVAL = 0.5
 _IDLE_INTERVAL = 4
+_IDLE_CPU = 0.015  # seconds between readings; the timers of a runtime take less
 
 
-async def watch(instance: Instance, enclosure: Enclosure, *, is_limited: bool) -> None:
-    if is_limited and enclosure.group:
-        read = functools.partial(usage.from_cgroup, enclosure.group)
-    else:
-        init = enclosure.sandbox.init.pid
-        read = functools.partial(
-            usage.from_processes, init, enclosure.group, instance.limits.memory
-        )
-    meter, interval, calls = Meter(instance.limits), _INTERVAL, 0
-    while True:
-        await trio.sleep(interval)
-        before, instance.usage = instance.usage, await trio.to_thread.run_sync(read)
-        has_work = calls != instance.last_ticket or instance.listener.has_work()
-        calls = instance.last_ticket
-        if fault := meter.judge(instance.usage, trio.current_time(), has_work=has_work):
-            instance.close(Blame.SERVER, fault, is_urgent=True)
-            return
-        is_quiet = not has_work and before and before.cpu == instance.usage.cpu
-        interval = min(2 * interval, _IDLE_INTERVAL) if is_quiet else _INTERVAL
+class Watchdog:
+    """A sandbox that has not run cannot have grown, so those at rest get only a glance."""
+
+    def __init__(self) -> None:
+        self._resting: dict[Gauge, trio.CancelScope] = {}
+        self._duty = trio.Lock()
+
+    async def watch(
+        self,
+        gauge: Gauge,
+        limits: Limits,
+        has_work: Callable[[], bool],
+        on_reading: Callable[[Usage], None],
+    ) -> str:
+        """Returns what the sandbox did wrong, once it has."""
+        meter, interval, cpu = Meter(limits), _INTERVAL, None
+        while True:
+            await (trio.sleep(interval) if interval < _IDLE_INTERVAL else self._rest(gauge))
+            on_reading(usage := await trio.to_thread.run_sync(gauge.read))
+            is_working = has_work()
+            if fault := meter.judge(usage, trio.current_time(), has_work=is_working):
+                return fault
+            is_quiet = not is_working and cpu is not None and abs(usage.cpu - cpu) < _IDLE_CPU
+            interval = min(2 * interval, _IDLE_INTERVAL) if is_quiet else _INTERVAL
+            cpu = usage.cpu
+
+    async def _rest(self, gauge: Gauge) -> None:
+        """Until it has run. One of the resting looks for all, so the daemon wakes just once."""
+        try:
+            with trio.CancelScope() as self._resting[gauge]:
+                async with self._duty:
+                    while True:
+                        # On the clock's beat, so that a change of duty delays nothing.
+                        await trio.sleep(_IDLE_INTERVAL - trio.current_time() % _IDLE_INTERVAL)
+                        for each, rest in self._resting.items():
+                            if each.has_run():
+                                rest.cancel()
+        finally:
+            del self._resting[gauge]

@@ -136,7 +136,7 @@ class Yard:
     async def _watch(self, sandbox: Sandbox) -> int:
         """Its exit status. Raises InstallError if it uses too much."""
         meter = Meter(self._limits)
-        read = functools.partial(usage.from_processes, sandbox.init.pid, None, self._limits.memory)
+        read = usage.Gauge(sandbox.init.pid, None, self._limits.memory, is_limited=False).read
         while True:
             with trio.move_on_after(_INTERVAL):
                 return await sandbox.wait()

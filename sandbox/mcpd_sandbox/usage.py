@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import resource
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,8 +31,52 @@ def oom_kills(group: Path | None) -> int:
     return counter(group, "memory.events", "oom_kill")
 
 
-def from_cgroup(group: Path) -> Usage:
-    """The group must have the memory and pids controllers."""
+class Gauge:
+    """Reads one sandbox. If it `is_limited`, its group has the memory and pids controllers.
+
+    Otherwise memory is counted exactly, which is slow, only if a rough sum is over `exact_above`.
+    """
+
+    def __init__(
+        self, init: int, group: Path | None, exact_above: int, *, is_limited: bool
+    ) -> None:
+        self._init = init
+        self._group = group
+        self._exact_above = exact_above
+        self._is_limited = is_limited
+        self._pids: list[int] = []
+        self._last_run_times: object = None
+
+    def read(self) -> Usage:
+        if not self._group:
+            self._pids = _family(self._init)
+        self._last_run_times = self._run_times()
+        if self._group and self._is_limited:
+            return _from_cgroup(self._group)
+        pids = _members(self._group) if self._group else self._pids
+        return _from_processes(pids, self._exact_above)
+
+    def has_run(self) -> bool:
+        """Since the last reading, which holds until then. This takes microseconds."""
+        times = self._run_times()
+        return not times or times != self._last_run_times
+
+    def _run_times(self) -> object:
+        if self._group:
+            return counter(self._group, "cpu.stat", "usage_usec")
+        with contextlib.suppress(OSError):
+            inside = os.listdir(f"/proc/{self._init}/root/proc")
+            if sum(map(str.isdigit, inside)) == len(self._pids):  # else the reading missed one
+                return [time.clock_gettime_ns(_cpu_clock(pid)) for pid in self._pids]
+        return None
+
+
+def _cpu_clock(pid: int) -> int:
+    """As clock_getcpuclockid(3), which Python lacks."""
+    return ~pid << 3 | 2
+
+
+def _from_cgroup(group: Path) -> Usage:
     return Usage(
         int((group / "memory.current").read_text()),
         int((group / "pids.current").read_text()),
@@ -42,18 +87,25 @@ def from_cgroup(group: Path) -> Usage:
     )
 
 
-def from_processes(init: int, group: Path | None, exact_above: int) -> Usage:
-    """Memory is counted exactly, which is slow, only if a rough sum is over `exact_above`."""
+def _members(group: Path) -> list[int]:
+    with contextlib.suppress(OSError):  # it may have just ended
+        return list(map(int, (group / "cgroup.procs").read_text().split()))
+    return []
+
+
+def _family(init: int) -> list[int]:
+    import psutil
+
+    with contextlib.suppress(OSError, psutil.Error):
+        return [init, *(each.pid for each in psutil.Process(init).children(recursive=True))]
+    return []
+
+
+def _from_processes(pids: list[int], exact_above: int) -> Usage:
     import psutil
 
     memory = tasks = 0
     cpu = 0.0
-    pids: list[int] = []
-    with contextlib.suppress(OSError, psutil.Error):  # it may have just ended
-        if group:
-            pids = list(map(int, (group / "cgroup.procs").read_text().split()))
-        else:
-            pids = [init, *(each.pid for each in psutil.Process(init).children(recursive=True))]
     for pid in pids:
         with contextlib.suppress(psutil.Error), (process := psutil.Process(pid)).oneshot():
             memory += process.memory_info().rss
