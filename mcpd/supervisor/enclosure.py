@@ -131,7 +131,8 @@ class Enclosure:
         )
 
         async def at_gate(pid: int) -> None:
-            network.namespace = cleanup.enter_context(contextlib.closing(Namespace(pid)))
+            network.namespace = Namespace(pid, site.places.cache)
+            cleanup.callback(network.namespace.close)
             if not self._grounds.cgroups.enforces_limits:
                 limit_tasks(pid, 2 * unit.limits.tasks)  # until the watchdog next looks
             provision.deliver_files(pid)

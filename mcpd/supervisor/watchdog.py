@@ -30,7 +30,10 @@ class Watchdog:
         """Returns what the sandbox did wrong, once it has."""
         meter, interval, cpu = Meter(limits), _INTERVAL, None
         while True:
-            await (trio.sleep(interval) if interval < _IDLE_INTERVAL else self._rest(gauge))
+            if interval < _IDLE_INTERVAL:
+                await trio.sleep(interval)
+            else:
+                await self._rest(gauge)
             on_reading(usage := await trio.to_thread.run_sync(gauge.read))
             is_working = has_work()
             if fault := meter.judge(usage, trio.current_time(), has_work=is_working):

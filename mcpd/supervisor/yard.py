@@ -106,7 +106,8 @@ class Yard:
             async with trio.open_nursery() as nursery:
 
                 async def at_gate(pid: int) -> None:
-                    network.namespace = cleanup.enter_context(contextlib.closing(Namespace(pid)))
+                    network.namespace = Namespace(pid, self._site.places.cache)
+                    cleanup.callback(network.namespace.close)
                     await network.start(nursery, last.append, watch=True)
                     usage.limit_tasks(pid, 2 * self._limits.tasks)  # until the next look
 

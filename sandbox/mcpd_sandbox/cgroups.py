@@ -22,7 +22,7 @@ def own_group() -> Path | None:
     for inner in (Path(line[3:]) for line in lines if line.startswith("0::")):
         for mount in mount_table().values():
             if mount.filesystem == "cgroup2" and inner.is_relative_to(mount.root):
-                group = mount.path / inner.relative_to(mount.root)
+                group = Path(mount.path, inner.relative_to(mount.root))
                 if os.access(group, os.W_OK) and os.access(group / "cgroup.procs", os.W_OK):
                     return group
     return None

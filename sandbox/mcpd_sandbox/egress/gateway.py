@@ -62,7 +62,7 @@ class Gateway:
         """Serve until cancelled. Raises SandboxError, before it has started, if it cannot."""
         places = sorted(self._directory.places(self._rules))
         resolver, resets, *made = await self._namespace.sockets(
-            ["resolver", "resets", *map(_order, places)]
+            [await self._namespace.resolver_order(), "resets", *map(_order, places)]
         )
         assert resolver and resets
         with resets, trio.socket.from_stdlib_socket(resolver) as lookups:

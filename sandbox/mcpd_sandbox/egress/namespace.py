@@ -2,6 +2,7 @@
 
 import array
 import contextlib
+import hashlib
 import os
 import socket
 import sys
@@ -14,18 +15,28 @@ from mcpd_sandbox.egress import RESOLVER
 from mcpd_sandbox.errors import SandboxError
 
 _HELPER = (sys.executable, "-I", "-S", str(Path(__file__).with_name("helper.py")))
-_ROUTES = (sys.executable, "-I", "-m", "mcpd_sandbox.egress.routes")
+_ROUTES = Path(__file__).with_name("routes.py")
 
-_routes: list[str] = []
 _compiling = trio.Lock()
 
 
-async def resolver_order() -> str:
-    """For the socket that answers lookups, and the routes that lead to it. Raises SandboxError."""
+async def _routes(cache: Path) -> list[str]:
+    """What routes.py prints. A copy in `cache` serves unless it is damaged or out of date."""
+    file = cache / "routes"
     async with _compiling:
-        if not _routes:
-            _routes.extend((await _run(_ROUTES)).split())
-    return " ".join(["resolver", RESOLVER, *_routes])
+        with contextlib.suppress(OSError, ValueError):
+            seal, *routes = file.read_text().split()
+            if seal == _seal(routes):
+                return routes
+        routes = (await _run([sys.executable, "-I", str(_ROUTES)])).split()
+        with contextlib.suppress(OSError):
+            file.write_text("\n".join([_seal(routes), *routes]))
+        return routes
+
+
+def _seal(routes: list[str]) -> str:
+    facts = routes, _ROUTES.read_bytes(), os.uname().machine, socket.has_dualstack_ipv6()
+    return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 
 async def _run(command: Sequence[str], descriptors: Sequence[int] = ()) -> str:
@@ -39,9 +50,13 @@ async def _run(command: Sequence[str], descriptors: Sequence[int] = ()) -> str:
 
 
 class Namespace:
-    def __init__(self, pid: int) -> None:
-        """Make it while `pid` waits at the gate: a program can close its /proc entry."""
+    def __init__(self, pid: int, cache: Path) -> None:
+        """Make it while `pid` waits at the gate: a program can close its /proc entry.
+
+        `cache` is a folder that no sandbox can write to.
+        """
         self._pid = pid
+        self._cache = cache
         self._handle = os.open(f"/proc/{pid}/ns/net", os.O_RDONLY)
 
     def close(self) -> None:
@@ -60,9 +75,12 @@ class Namespace:
             int(counters.get(name, 0)) for name in ("OutNoRoutes", "NoPorts", "AttemptFails")
         )
 
+    async def resolver_order(self) -> str:
+        """For the socket that answers lookups, and the routes to it. Raises SandboxError."""
+        return " ".join(["resolver", RESOLVER, *await _routes(self._cache)])
+
     async def sockets(self, orders: Sequence[str]) -> list[socket.socket | None]:
         """One for each order that the helper can fill. Raises SandboxError."""
-        orders = [await resolver_order() if each == "resolver" else each for each in orders]
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         descriptors = self._handle, theirs.fileno()
         made: list[socket.socket | None] = []

@@ -1,6 +1,6 @@
 """Prints, in hex, the netlink requests that make every address local to a network namespace.
 
-They are the same for every sandbox, so an owner runs this once. It is a process of its own
+They are the same for every sandbox, so an owner keeps the output. It is a process of its own
 because pyroute2 is large, and takes ten times as long to import as a sandbox takes to build.
 """
 
