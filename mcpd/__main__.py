@@ -10,6 +10,12 @@ def main() -> None:
 
         if options := shim.parse_plainly(sys.argv[1:]):
             shim.run(**options)
+    # So does the daemon, as hosts and systemd start it.
+    if sys.argv[1:] in (["serve"], ["serve", "--detach"]):
+        from mcpd import address, serving
+
+        serving.serve(address.chosen_home(None), detach="--detach" in sys.argv)
+        return
     from mcpd.cli.main import main
 
     main(prog_name="mcpd")

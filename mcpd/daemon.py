@@ -2,7 +2,6 @@
 
 import faulthandler
 import functools
-import gc
 import hashlib
 import os
 import resource
@@ -11,7 +10,7 @@ import signal
 import structlog
 import trio
 
-from mcpd import __version__
+from mcpd import __version__, heap
 from mcpd.claim import Claim
 from mcpd.endpoints.accepting import accept_forever
 from mcpd.endpoints.control import Control
@@ -45,7 +44,6 @@ def run(places: Places, claim: Claim, *, detached: bool) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, _MAX_DESCRIPTORS), hard))
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, exit statuses would be lost
     clear_throwaways(places)
-    gc.freeze()  # what the imports made lives for ever, so collections need not visit it
     try:
         trio.run(_serve, places, claim)
     except Exception:
@@ -63,6 +61,7 @@ async def _serve(places: Places, claim: Claim) -> None:
         await nursery.start(_watch_signals, control, stopping)
         nursery.start_soon(_serve_hosts, claim, control, hosts)
         nursery.start_soon(_heartbeat, claim, systemd, stopping)
+        nursery.start_soon(heap.trim_at_lulls)
         log.info("listening", socket=str(places.socket), http=http.url, version=__version__)
         systemd.tell("READY=1")
 
