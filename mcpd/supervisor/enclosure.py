@@ -107,7 +107,8 @@ class Enclosure:
         """Returns how it went past its limits, once it has."""
         limits, is_limited = self._unit.limits, self._grounds.cgroups.enforces_limits
         gauge = Gauge(self.sandbox.init.pid, self.group, limits.memory, is_limited=is_limited)
-        return await self._grounds.watchdog.watch(gauge, limits, has_work, on_reading)
+        with contextlib.closing(gauge):
+            return await self._grounds.watchdog.watch(gauge, limits, has_work, on_reading)
 
     async def _build(
         self,

@@ -137,13 +137,14 @@ class Yard:
     async def _watch(self, sandbox: Sandbox) -> int:
         """Its exit status. Raises InstallError if it uses too much."""
         meter = Meter(self._limits)
-        read = usage.Gauge(sandbox.init.pid, None, self._limits.memory, is_limited=False).read
-        while True:
-            with trio.move_on_after(_INTERVAL):
-                return await sandbox.wait()
-            used = await trio.to_thread.run_sync(read)
-            if fault := meter.judge(used, trio.current_time(), has_work=True):
-                raise InstallError(f"{fault}; fix: raise that in [limits]")
+        gauge = usage.Gauge(sandbox.init.pid, None, self._limits.memory, is_limited=False)
+        with contextlib.closing(gauge):
+            while True:
+                with trio.move_on_after(_INTERVAL):
+                    return await sandbox.wait()
+                used = await trio.to_thread.run_sync(gauge.read)
+                if fault := meter.judge(used, trio.current_time(), has_work=True):
+                    raise InstallError(f"{fault}; fix: raise that in [limits]")
 
     def _network(self, hosts: set[str], logins: Sequence[Credential]) -> Network:
         chosen, user = self.registries, user_network(self._site.network)

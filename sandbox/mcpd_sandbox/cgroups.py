@@ -76,10 +76,9 @@ class Cgroups:
 
 def counter(group: Path | None, file: str, key: str) -> int:
     """One count from a file such as memory.events, or 0 if the group has no such file."""
-    if group:
-        with contextlib.suppress(OSError), open(f"{group}/{file}", "rb", buffering=0) as counts:
-            words = counts.read(4096).split()
-            return int(dict(zip(words[::2], words[1::2], strict=True)).get(key.encode(), 0))
+    with contextlib.suppress(OSError):
+        words = (group / file).read_text().split() if group else []
+        return int(dict(zip(words[::2], words[1::2], strict=True)).get(key, 0))
     return 0
 
 

@@ -46,6 +46,11 @@ class Gauge:
         self._is_limited = is_limited
         self._pids: list[int] = []
         self._last_run_times: object = None
+        self._cpu_stat: int | None = None  # kept open, since opening costs four times the read
+
+    def close(self) -> None:
+        if self._cpu_stat is not None:
+            os.close(self._cpu_stat)
 
     def read(self) -> Usage:
         if not self._group:
@@ -62,9 +67,11 @@ class Gauge:
         return not times or times != self._last_run_times
 
     def _run_times(self) -> object:
-        if self._group:
-            return counter(self._group, "cpu.stat", "usage_usec")
         with contextlib.suppress(OSError):
+            if self._group:
+                if self._cpu_stat is None:
+                    self._cpu_stat = os.open(self._group / "cpu.stat", os.O_RDONLY)
+                return os.pread(self._cpu_stat, 64, 0)  # it begins with the total
             inside = os.listdir(f"/proc/{self._init}/root/proc")
             if sum(map(str.isdigit, inside)) == len(self._pids):  # else the reading missed one
                 return [time.clock_gettime_ns(_cpu_clock(pid)) for pid in self._pids]

@@ -63,6 +63,7 @@ async def test_a_gauge_knows_whether_its_sandbox_has_run(tmp_path, wants_group):
         group = await enter(groups.group(f"test-{os.getpid()}", Budget(1 << 30, 1, 16)))
         sandbox = await enter(launch(spec, (inner, nothing, nothing), group))
         gauge = Gauge(sandbox.init.pid, group, 1 << 30, is_limited=False)
+        cleanup.callback(gauge.close)
 
         def is_at_rest():
             return gauge.read().tasks and not gauge.has_run()
