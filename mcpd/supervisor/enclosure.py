@@ -27,7 +27,8 @@ from mcpd_sandbox.cgroups import Budget, Cgroups
 from mcpd_sandbox.egress.namespace import Namespace
 from mcpd_sandbox.egress.rules import Rule, Target
 from mcpd_sandbox.errors import SandboxError
-from mcpd_sandbox.launch import Sandbox, Spec, launch
+from mcpd_sandbox.launch import Sandbox, launch
+from mcpd_sandbox.spec import Spec
 from mcpd_sandbox.usage import Gauge, Usage, limit_tasks
 
 if TYPE_CHECKING:
