@@ -11,7 +11,7 @@ import trio
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _TUNING = {_M_TRIM_THRESHOLD: 64 << 20, _M_MMAP_THRESHOLD: 32 << 20, _M_ARENA_MAX: 1}
-_LULL = 0.1
+_LULL = 0.25
 _WORK = 0.002  # CPU seconds, below which the daemon has done nothing to speak of
 
 

@@ -9,7 +9,8 @@ import trio
 from mcpd.config.unit import Limits
 from mcpd.supervisor.watchdog import Watchdog
 from mcpd_sandbox.cgroups import Budget, Cgroups, own_group
-from mcpd_sandbox.launch import Spec, launch
+from mcpd_sandbox.launch import launch
+from mcpd_sandbox.spec import Spec
 from mcpd_sandbox.usage import Gauge, Usage
 from tests.sandbox.test_launch import SYSTEM
 from tests.support import eventually
