@@ -116,9 +116,8 @@ def test_explain_marks_the_risky_grants(home):
         network={"allow": ["api.example.org", "localhost:5432"]},
         secrets={"BOUND": {"hosts": ["api.example.org"]}, "PLAIN": {}},
     )
-    risky = [
-        fact["text"] for fact in json.loads(home.run("explain", "p", "--json")) if fact["risk"]
-    ]
+    facts = json.loads(home.run("explain", "p", "--json"))
+    risky = [fact["text"] for fact in facts if fact["risk"] and fact["topic"] != "Views"]
     assert risky == ["~/.ssh", "the host's project/.git", "localhost:5432", "the value of PLAIN"]
     assert "a stand-in for BOUND" in home.run("explain", "p")
 

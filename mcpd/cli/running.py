@@ -6,12 +6,10 @@ import select
 
 import click
 
-from mcpd import address, claim, shim
+from mcpd import serving, shim
 from mcpd.cli import common
 from mcpd.cli.common import Failure, say, with_places
 from mcpd.places import Places
-from mcpd.systemd import activation, service
-from mcpd.systemd.manager import SystemdError
 
 _PATIENCE = 20
 
@@ -21,33 +19,7 @@ _PATIENCE = 20
 @common.home_option
 def serve(detach: bool, home: str | None) -> None:
     """Run the daemon in the foreground."""
-    places, passed = Places.find(common.chosen_home(home)), activation.take_listener()
-    if detach or passed:  # then this is not the user's shell
-        places = places.recall_shell()
-    else:
-        places.remember_shell()
-    try:
-        if detach and _start_service(places):
-            return
-        claimed = claim.claim(places, passed)
-    except claim.AlreadyRunning:
-        raise Failure(f"a daemon is listening on {places.socket}; see `mcpd status`") from None
-    except (address.Unreachable, OSError) as error:
-        raise Failure(str(error)) from error
-    if detach:
-        claim.detach(places)
-    from mcpd import daemon  # only now: hosts can queue at the socket while this loads
-
-    daemon.run(places, claimed, detached=detach)
-
-
-def _start_service(places: Places) -> bool:
-    """Whether the service has taken the job. A broken one must not leave hosts without mcpd."""
-    with contextlib.suppress(SystemdError, OSError):
-        if service.is_installed(places):
-            service.start()
-            return address.is_served(places.home) and places.socket.exists()
-    return False
+    serving.serve(common.chosen_home(home), detach=detach)
 
 
 @click.command()

@@ -107,14 +107,14 @@ def _declared(file: Path) -> Declared:
     return Declared(file, unit, (), document)
 
 
-def sources(places: Places, surveyed: Survey) -> list[Path]:
+def sources(places: Places, surveyed: Survey | None) -> list[Path]:
     """The files that a survey rests on."""
-    units = filter(None, (declared.unit for declared in surveyed.units.values()))
+    units = filter(None, (each.unit for each in surveyed.units.values())) if surveyed else ()
     secrets = [file for unit in units for file in _secret_files(unit, places).values()]
     return [places.settings, places.secrets, *unit_files(places).values(), *secrets]
 
 
-def stamp(places: Places, surveyed: Survey) -> object:
+def stamp(places: Places, surveyed: Survey | None) -> object:
     """A value that changes when one of those is edited, added or removed."""
     return {file: _stamp(file) for file in sources(places, surveyed)}
 

@@ -41,8 +41,8 @@ class Registry:
         self.cgroups = cgroups
         self.entries: dict[str, Entry] = {}
         self.own_ports: set[int] = set()  # no sandbox reaches these
+        self._stamp = stamp(places, None)
         self.survey = survey(places)
-        self._stamp: object = None
         self._grounds = Grounds(self._survey_site, cgroups, lambda: self.own_ports)
         self._retiring: set[Backend] = set()
         self._background = background
