@@ -1,43 +1,35 @@
-"""Calls through `mcpd connect` beside the direct server, interleaved in one run.
+"""Small calls to one echo server. CPU is that of the gateway's own process, or of the server."""
 
-    python -m tests.bench.calls YARDSTICK
-
-YARDSTICK is a folder with load.py and echo_server.py.
-"""
-
-import contextlib
-import json
-import statistics
-import subprocess
-import sys
-import tempfile
 from pathlib import Path
 
-from tests.support import PYTHON
-from tests.support.home import Home
+from tests.bench import links, peers, tables
+from tests.bench.probes import P50, RATE, echoes
+from tests.bench.rounds import standing
 
-ROUNDS = 15
-MEASURES = "seq_p50_us", "par_calls_per_s", "blob_8mb_ms", "first_list_ms"
-
-
-def main(yardstick):
-    server = yardstick / "echo_server.py"
-    with tempfile.TemporaryDirectory() as root, contextlib.closing(Home(Path(root))) as home:
-        home.unit("echo", command=[PYTHON, server])
-        home.run("tools")
-        commands = {"direct": f"{PYTHON} {server}", "mcpd": f"{home.program} connect"}
-        runs = {name: [] for name in commands}
-        for _ in range(ROUNDS):
-            for name, command in commands.items():
-                load = [PYTHON, yardstick / "load.py", "--stdio", command]
-                runs[name].append(json.loads(subprocess.check_output(load, env=home.environment)))
-        memory = home.daemon().memory_full_info().pss / 2**20
-    for measure in MEASURES:
-        direct, relayed = (statistics.median(run[measure] for run in runs[name]) for name in runs)
-        print(
-            f"{measure:16} direct {direct:9.1f}  mcpd {relayed:9.1f}  ratio {relayed / direct:.3f}"
-        )
-    print(f"daemon PSS after load: {memory:.1f} MiB")
+ROUNDS = 11
 
 
-main(Path(sys.argv[1]).resolve())
+def warm_up(link):
+    """Node's compiler needs about 20,000 calls to reach its best."""
+    is_node = Path(f"/proc/{link.pid}/exe").resolve().name == "node"
+    echoes(link, seconds=5 if is_node else 0.3, count=10_000)
+
+
+def run(bench):
+    server = links.echo_server()
+    ours = {
+        "direct": links.direct(server),
+        "mcpd connect": links.mcpd(server),
+        "mcpd, HTTP": links.mcpd_http(server),
+    }
+    figures = bench.medians(
+        {name: standing(opening, echoes, warm_up) for name, opening in ours.items()},
+        {name: standing(peers.peer(name), echoes, warm_up) for name in peers.ALL},
+    )
+    tables.show(figures)
+    tables.verdicts(
+        tables.against(figures, "mcpd connect", P50, peers.ALL, 2),
+        tables.against(figures, "mcpd connect", RATE, peers.ALL, 5, best=max),
+        tables.against(figures, "mcpd, HTTP", P50, peers.STREAMABLE, 2),
+        tables.against(figures, "mcpd, HTTP", RATE, peers.STREAMABLE, 3, best=max),
+    )

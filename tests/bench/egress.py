@@ -1,37 +1,36 @@
-"""The egress relay beside a direct connection, to mocks in a network namespace.
-
-unshare -rn sh -c 'ip link set lo up; python -m tests.bench.egress'
-"""
+"""The same client inside a sandbox and outside it, against mocks on loopback."""
 
 import contextlib
 import socketserver
 import ssl
-import statistics
 import subprocess
-import tempfile
-from pathlib import Path
 
 import trustme
 
+from tests.bench import links, tables
+from tests.bench.rounds import afresh
 from tests.network import mocks
 from tests.support import PYTHON
-from tests.support.home import Home
 
-ROUNDS = 7
+ROUNDS = 3
+TOKEN = "t0ken-0123456789-abcdefghij"
+HTTPS = "HTTPS request with a secret, ms"
 DOWNLOAD = """
 import socket, time
 link, buffer, total = socket.create_connection(('localhost', {port})), bytearray(1 << 20), 0
 start = time.perf_counter(); link.sendall({opening!r})
 while size := link.recv_into(buffer): total += size
+assert total > 1 << 30
 total / (time.perf_counter() - start) / 1e6"""
 REQUESTS = """
 import http.client, os, ssl, statistics, time
 trust = ssl.create_default_context(cafile=os.environ['SSL_CERT_FILE'])
 link, times = http.client.HTTPSConnection('localhost', {port}, context=trust), []
-for _ in range(1000):
+for _ in range(500):
     start = time.perf_counter()
     link.request('GET', '/', headers={{'Authorization': 'Bearer ' + os.environ['TOKEN']}})
-    link.getresponse().read(); times.append(time.perf_counter() - start)
+    assert link.getresponse().read().endswith(b'hello')
+    times.append(time.perf_counter() - start)
 statistics.median(times) * 1e3"""
 
 
@@ -44,44 +43,44 @@ class Source(socketserver.BaseRequestHandler):
             self.request.sendall(block)
 
 
-def compare(label, host, code, environment):
-    *statements, last = code.split("\n")
-    program = [PYTHON, "-c", "\n".join([*statements, f"print({last})"])]
-    pairs = [
-        (
-            float(subprocess.check_output(program, env=environment)),
-            host.value("p__evaluate", code=code)["value"],
-        )
-        for _ in range(ROUNDS)
-    ]
-    direct, relayed = map(statistics.median, zip(*pairs, strict=True))
-    print(f"{label:36} direct {direct:8.2f}  mcpd {relayed:8.2f}")
-
-
-def main(home, stack):
-    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+@contextlib.contextmanager
+def mocked(home):
+    """Add a unit "p" that may reach two mocks. Yields the client's code for each measure."""
+    authority, tls, requests = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), []
     authority.issue_cert("localhost").configure_cert(tls)
     authority.cert_pem.write_to_path(trusted := home.root / "authority.pem")
-    source, site = (
-        stack.enter_context(serving).server_address[1]
-        for serving in (
-            mocks.serving(0, Source),
-            mocks.serving(0, mocks.Pages, tls=tls, requests=[]),
-        )
-    )
-    secret = {"command": ["echo", "t0ken-0123456789-abcdefghij"], "hosts": [f"localhost:{site}"]}
-    home.settings(network={"ca_file": trusted})
-    home.puppet(network={"allow": [f"localhost:{source}"]}, secrets={"TOKEN": secret})
-    host, environment = home.host(), {"SSL_CERT_FILE": trusted, "TOKEN": secret["command"][1]}
-
-    for label, opening in (
-        ("TCP", b"\0"),
-        ("plain HTTP", b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n"),
+    with (
+        mocks.serving(0, Source) as downloads,
+        mocks.serving(0, mocks.Pages, tls=tls, requests=requests) as pages,
     ):
-        compare(f"{label}, MB/s", host, DOWNLOAD.format(port=source, opening=opening), environment)
-    compare("HTTPS request with a secret, ms", host, REQUESTS.format(port=site), environment)
+        source, site = downloads.server_address[1], pages.server_address[1]
+        secret = {"command": ["echo", TOKEN], "hosts": [f"localhost:{site}"]}
+        home.settings(network={"ca_file": trusted})
+        home.puppet(network={"allow": [f"localhost:{source}"]}, secrets={"TOKEN": secret})
+        get = b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n"
+        yield {
+            "1 GiB as TCP, MB/s": DOWNLOAD.format(port=source, opening=b"\0"),
+            "1 GiB as plain HTTP, MB/s": DOWNLOAD.format(port=source, opening=get),
+            HTTPS: REQUESTS.format(port=site),
+        }
+    assert {each["headers"]["authorization"] for each in requests} == {f"Bearer {TOKEN}"}
 
 
-with contextlib.ExitStack() as stack:
-    root = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-    main(stack.enter_context(contextlib.closing(Home(root))), stack)
+def run(bench):
+    def outside(code):
+        *statements, last = code.split("\n")
+        program = [PYTHON, "-c", "\n".join([*statements, f"print({last})"])]
+        environment = {"SSL_CERT_FILE": home.root / "authority.pem", "TOKEN": TOKEN}
+        return float(subprocess.check_output(program, env=environment))
+
+    def inside(code):
+        return host.value("p__evaluate", code=code)["value"]
+
+    def probe(evaluate):
+        return {measure: evaluate(code) for measure, code in programs.items()}
+
+    with links.scratch() as home, mocked(home) as programs:
+        host = home.host()
+        tables.beside(
+            bench.medians({"direct": afresh(probe, outside), "mcpd": afresh(probe, inside)})
+        )
