@@ -1,6 +1,7 @@
 """PSS in MiB of all processes, for 4 hosts with 5 real servers. One of those is never shared."""
 
 import contextlib
+import itertools
 import os
 import subprocess
 import sys
@@ -14,8 +15,8 @@ from tests.bench.rounds import afresh
 
 ROUNDS = 1
 HOSTS = 4
-OWN, BUSY, IDLE = "each host's own, by npx and uvx", "mcpd, all in use", "mcpd, none in use"
-PSS = "PSS"
+OWN = "each host's own, by npx and uvx"
+BUSY, IDLE = "all in use", "none in use"
 STORE = installing.PEERS / "servers"
 # Each with a tool, its arguments, and something that it must answer.
 CALLS = {
@@ -49,42 +50,39 @@ def workplace(is_offline=True):
         yield home, str(project)
 
 
-def use(link, unit, project):
-    tool, arguments, expected = CALLS[unit]
-    filled = {name: value.format(project=project) for name, value in arguments.items()}
-    assert expected in link.call(tool, **filled)
+def weigh(pairs, project, *other_pids):
+    """Before and after one call for each (unit, link)."""
 
+    def total():
+        time.sleep(2)
+        return probes.pss(probes.family(*other_pids, *(link.pid for _, link in pairs)))
 
-def weigh(*pids):
-    time.sleep(2)
-    processes = probes.family(*pids)
-    return {PSS: probes.pss(processes), "processes": len(processes)}
+    before = total()
+    for unit, link in pairs:
+        tool, arguments, expected = CALLS[unit]
+        filled = {name: value.format(project=project) for name, value in arguments.items()}
+        assert expected in link.call(tool, **filled)
+    return {IDLE: before, BUSY: total()}
 
 
 def own(hosts=HOSTS, is_offline=True):
     with workplace(is_offline) as (home, project), contextlib.ExitStack() as stack:
-        pids = []
+        servers = []
         for unit in [*CALLS] * hosts:
             command = tomllib.loads(ready_units()[unit].text)["command"]
             folders = [project] if unit == "filesystem" else []
-            link = stack.enter_context(links.stdio(home, [*command, *folders]))
-            use(link, unit, project)
-            pids.append(link.pid)
-        return weigh(*pids)
+            servers.append((unit, stack.enter_context(links.stdio(home, [*command, *folders]))))
+        return weigh(servers, project)
 
 
-def mcpd(in_use, is_offline=True):
+def mcpd(is_offline=True):
     with workplace(is_offline) as (home, project), contextlib.ExitStack() as stack:
         for unit in CALLS:
             grant = ["--read", project] if unit in ("filesystem", "git") else []
             home.run("add", unit, "--yes", *grant, timeout=600)
         home.run("shutdown")
         hosts = [stack.enter_context(links.connect(home)) for _ in range(HOSTS)]
-        for link in hosts:
-            assert {name.partition("__")[0] for name in link.names} == CALLS.keys()
-            for unit in in_use:
-                use(link, unit, project)
-        return weigh(home.daemon().pid, *(link.pid for link in hosts))
+        return weigh(list(itertools.product(CALLS, hosts)), project, home.daemon().pid)
 
 
 def install():
@@ -94,14 +92,15 @@ def install():
         (folder / "packages").mkdir(0o700, parents=True)
         with links.patience(600):
             own(1, is_offline=False)
-            mcpd([], is_offline=False)
+            mcpd(is_offline=False)
 
     installing.once(STORE, fill, CALLS)
 
 
 def run(bench):
-    figures = bench.medians({OWN: afresh(own), BUSY: afresh(mcpd, CALLS), IDLE: afresh(mcpd, [])})
+    figures = bench.medians({OWN: afresh(own), "mcpd": afresh(mcpd)})
     tables.show(figures)
     tables.verdicts(
-        tables.against(figures, BUSY, PSS, [OWN], 4), tables.against(figures, IDLE, PSS, [OWN], 20)
+        tables.against(figures, "mcpd", BUSY, [OWN], 4),
+        tables.against(figures, "mcpd", IDLE, [OWN], 20),
     )

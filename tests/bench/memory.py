@@ -1,4 +1,4 @@
-"""PSS in MiB of the gateway's own process, each alone on the machine, and of mcpd's helpers."""
+"""PSS in MiB of the gateway's own process, run one at a time, and of mcpd's helpers."""
 
 import contextlib
 import dataclasses
@@ -37,7 +37,7 @@ def probe(open_link, *arguments):
 def with_tls():
     with links.scratch(links.echo_server()) as home, egress.mocked(home) as programs:
         home.host().value("p__evaluate", code=programs[egress.HTTPS])
-        with links.served(home) as link:
+        with links.served(home, "s0") as link:
             yield link
 
 
