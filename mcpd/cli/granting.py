@@ -1,7 +1,6 @@
-"""allow and explain."""
+"""allow."""
 
 import os
-import textwrap
 from pathlib import Path
 
 import click
@@ -72,33 +71,3 @@ def _as_grant(path: str, user: Path) -> str:
     whole = Path(os.path.abspath(os.path.expanduser(path)))
     short = Path("~", whole.relative_to(user)) if whole.is_relative_to(user) else whole
     return literal(str(short))
-
-
-@click.command()
-@click.argument("unit")
-@common.json_option
-@with_places
-def explain(places: Places, unit: str, as_json: bool) -> None:
-    """Say what a unit can read, write and reach, and which secrets it holds."""
-    from mcpd.confine.exposure import exposure
-    from mcpd.confine.survey import survey
-
-    facts = list(exposure(common.unit_named(places, unit), survey(places).site))
-    if as_json:
-        common.say_json([fact._asdict() for fact in facts])
-        return
-    topic = None
-    for fact in facts:
-        label, topic = "" if fact.topic == topic else f"{fact.topic}:", fact.topic
-        for line in filter(None, (fact.text, fact.risk and f"RISKY: {fact.risk}")):
-            say(
-                textwrap.fill(
-                    line,
-                    80,
-                    initial_indent=f"{label:<9}",
-                    subsequent_indent=" " * 11,
-                    break_long_words=False,
-                    break_on_hyphens=False,
-                )
-            )
-            label = ""
