@@ -1,62 +1,45 @@
 """Each command from start to exit, in ms, with the daemon up and with 1 or 50 units of 25 tools."""
 
-import re
-import subprocess
-import sys
-
 from mcpd import __version__
+from mcpd.cli.main import main
 from tests.bench import links, tables
 from tests.bench.probes import timed
-from tests.bench.rounds import afresh
 
 ROUNDS = 3
 TOOLS = 25
 # Each with something that it must print. The other commands are timed up to their help.
 COMMANDS = {
     "--version": __version__,
+    "--help": "status",
     "status": "s0",
     "status s0": "s0",
     "tools": "s0__echo",
     'call s0__echo {"text":"hello"}': "hello",
-    "check": "",
-    "explain s0": "s0",
+    "check": "Valid units",
+    "explain s0": "no network",
     "logs": "s0",
-    "reload": "",
+    "audit s0": "echo ok",
+    "review": "Nothing to review",
+    "reload": "Reloaded",
     "add": "filesystem",
-    "secret list": "",
-    "token list": "",
+    "secret list": "SOURCE",
+    "token list": "CREATED",
     "shell s0 -- echo hello": "hello",
 }
 
 
-def times(home, commands):
+def contender(units, commands):
     def time(command, expected):
         return timed(lambda: home.run(*command.split()), lambda output: expected in output)
 
-    return {command: time(command, expected) for command, expected in commands.items()}
-
-
-def contender(units):
-    with (
-        links.scratch(*[links.echo_server(TOOLS)] * units) as home,
-        links.connect(home, tools=units * TOOLS),
-    ):
-        commands = dict(COMMANDS)
-        if units == 1:
-            listed = re.findall(r"^  (\w+)", home.run("--help").partition("Commands:")[2], re.M)
-            rest = set(listed) - {command.split()[0] for command in COMMANDS}
-            commands |= {f"{name} --help": "Usage" for name in sorted(rest)}
+    servers = [links.echo_server(TOOLS)] * units
+    with links.scratch(*servers) as home, links.connect(home, tools=units * TOOLS):
         while True:
-            yield times(home, commands)
-
-
-def interpreter():
-    nothing = [sys.executable, "-c", "pass"]
-    return {"(Python alone)": timed(lambda: subprocess.call(nothing), lambda status: status == 0)}
+            yield {command: time(command, expected) for command, expected in commands.items()}
 
 
 def run(bench):
-    figures = bench.medians(
-        {"floor": afresh(interpreter), "1 unit": contender(1), "50 units": contender(50)}
-    )
-    tables.beside(figures, "1 unit")
+    others = set(main.list_commands(None)) - {command.split()[0] for command in COMMANDS}
+    helps = {f"{name} --help": f"mcpd {name}" for name in sorted(others)}
+    contenders = {"1 unit": contender(1, COMMANDS | helps), "50 units": contender(50, COMMANDS)}
+    tables.beside(bench.medians(contenders), "1 unit")

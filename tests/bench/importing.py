@@ -31,4 +31,4 @@ def probe(count):
 
 
 def run(bench):
-    tables.show(bench.medians({f"{count} entries": afresh(probe, count) for count in (2, 30)}))
+    tables.show(bench.medians({f"{count} entries": afresh(probe, count) for count in (2, 20)}))

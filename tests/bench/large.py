@@ -2,7 +2,7 @@
 
 from tests.bench import links, peers, probes, tables
 
-ROUNDS = 5
+ROUNDS = 7
 ADDED, GROWTH = "added ms", "growth / message"
 
 

@@ -1,8 +1,8 @@
-"""PSS in MiB of the gateway's own process, run one at a time, and of mcpd's helpers."""
+"""PSS in MiB of the gateway's own process, run one at a time, and of its helpers."""
 
 import contextlib
 import dataclasses
-import sys
+import re
 import time
 
 import psutil
@@ -12,6 +12,7 @@ from tests.bench.rounds import afresh
 
 ROUNDS = 1
 IDLE, LOADED = "idle", "after load"
+NOT_A_HELPER = re.compile(r"bwrap|echo_server\.py|puppet\.py")
 
 
 def resting(pid):
@@ -20,10 +21,9 @@ def resting(pid):
 
 
 def helpers(pid):
-    """Servers run on the system's Python, and only mcpd's own processes on this one."""
-    return [
-        each for each in psutil.Process(pid).children() if each.cmdline()[:1] == [sys.executable]
-    ]
+    """All beneath the gateway that is neither a server nor its sandbox."""
+    beneath = psutil.Process(pid).children(recursive=True)
+    return [each for each in beneath if not NOT_A_HELPER.search(" ".join(each.cmdline()))]
 
 
 def probe(open_link, *arguments):

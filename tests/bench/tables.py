@@ -38,7 +38,7 @@ def against(figures, ours, measure, peers, factor, best=min):
         return [*row, None, None, None, target, None]
     other = theirs[name := best(theirs, key=theirs.get)]
     more, less = (other, mine) if best is min else (mine, other)
-    ratio = more / less if less > 0 else None  # an added time can vanish in the noise
+    ratio = more / less if min(more, less) > 0 else None  # an added time can vanish in the noise
     return [*row, name, other, ratio, target, more >= factor * less]
 
 
