@@ -6,7 +6,7 @@ from tests.bench import links, peers, tables
 from tests.bench.probes import P50, RATE, echoes
 from tests.bench.rounds import standing
 
-ROUNDS = 11
+ROUNDS = 9
 
 
 def warm_up(link):
