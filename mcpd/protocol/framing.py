@@ -1,5 +1,6 @@
 """One message a line, however the bytes arrive. The shim imports this."""
 
+import io
 import json
 import re
 
@@ -21,7 +22,7 @@ class LineSplitter:
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
-        self._pieces: list[bytes] = []
+        self._line = io.BytesIO()  # grows in place, and hands its bytes over without a copy
         self.unfinished = 0  # the length of the last line so far, counting what was thrown away
 
     def feed(self, chunk: bytes) -> list[bytes]:
@@ -38,16 +39,15 @@ class LineSplitter:
         return lines
 
     def _extend(self, piece: bytes) -> None:
-        self._pieces.append(piece)
-        self.unfinished += len(piece)
+        self.unfinished += self._line.write(piece)
         if self.unfinished > self.limit:
-            ends = b"".join(self._pieces[:_EDGE])[:_EDGE], b"".join(self._pieces[-_EDGE:])[-_EDGE:]
-            self._pieces = list(ends)
+            held, self._line = self._line.getvalue(), io.BytesIO()
+            self._line.writelines((held[:_EDGE], held[-_EDGE:]))
 
     def _finish(self, end: bytes) -> bytes:
         self._extend(end)
-        line = b"".join(self._pieces)
-        overflowed, self._pieces, self.unfinished = self.unfinished > self.limit, [], 0
+        line, self._line = self._line.getvalue(), io.BytesIO()
+        overflowed, self.unfinished = self.unfinished > self.limit, 0
         return Oversized(line[:_EDGE] + b"\0" + line[-_EDGE:]) if overflowed else line
 
 

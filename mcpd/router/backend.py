@@ -168,7 +168,8 @@ class Backend:
         try:
             while not self.catalogue:
                 try:
-                    await service.acquire(visitor, NEUTRAL)
+                    async with self._background.first_starts:
+                        await service.acquire(visitor, NEUTRAL)
                 except Unavailable as error:
                     self.problem = str(error)
                     attempt.set()

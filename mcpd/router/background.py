@@ -19,6 +19,8 @@ Work = Callable[[], Awaitable[object]]
 class Background:
     def __init__(self, nursery: trio.Nursery) -> None:
         self.nursery = nursery
+        # Hundreds of new units that all started at once would all run out of time.
+        self.first_starts = trio.CapacityLimiter(24)
         self._lanes: dict[Hashable, collections.deque[tuple[Work, Request]]] = {}
 
     def spawn(

@@ -18,6 +18,7 @@ BODY_TIMEOUT = 60
 IDLE_TIMEOUT = 300
 KEEP_ALIVE = 15  # seconds between comments on a stream
 
+_WORTH_NO_COPY = 64 << 10
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 _STREAM = "content-type: text/event-stream\r\ncache-control: no-store\r\nx-accel-buffering: no\r\n"
 
@@ -62,9 +63,9 @@ class Exchange:
     def respond(self, status: int, body: bytes = b"", media: str = "application/json") -> None:
         if not self.done:
             kind = f"content-type: {media}\r\n" if body else ""
-            self.connection.write(
-                self._head(status, f"{kind}content-length: {len(body)}\r\n") + body
-            )
+            head = self._head(status, f"{kind}content-length: {len(body)}\r\n")
+            for piece in (head, body) if len(body) > _WORTH_NO_COPY else (head + body,):
+                self.connection.write(piece)
             self._finish()
 
     def refuse(self, refusal: Refusal) -> None:
