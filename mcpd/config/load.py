@@ -7,12 +7,15 @@ from pathlib import Path
 
 from mcpd.config.document import Document, Invalid, Problem
 from mcpd.config.references import WORKSPACE, needs_workspace, references, secret_name
+from mcpd.config.remote import kind_faults
 from mcpd.config.schema import Fault
 from mcpd.config.settings import Settings, loopback_address
 from mcpd.config.unit import NAME, NAME_RULE, VARIABLE, Secret, Unit
 from mcpd.config.values import Key
 from mcpd.places import Places
 from mcpd_sandbox.egress.rules import PUBLIC, Rule
+
+_PATHS = ("files", "cwd", "watch")
 
 
 def unit_files(places: Places) -> dict[str, Path]:
@@ -27,6 +30,7 @@ def load_unit(file: Path) -> tuple[Unit, Document]:
         raise Invalid(Problem(file, 1, cause, f"rename the file: {NAME_RULE}"))
     document = Document(file)
     unit = document.decode(Unit)
+    document.refuse(list(kind_faults(unit, document.keys())))
     document.refuse(list(_unit_faults(unit)))
     return unit, document
 
@@ -49,16 +53,16 @@ def _unit_faults(unit: Unit) -> Iterator[Fault]:
                 yield Fault(key, f"unknown reference {reference}", fix)
             elif secret not in unit.secrets:
                 yield Fault(key, f"the secret {secret} is not declared", f"add [secrets.{secret}]")
-            elif key[0] not in ("command", "env") or key == ("command", 0):
+            elif key[0] in _PATHS or key == ("command", 0):
                 yield Fault(key, "a secret cannot name a path", "write the path itself")
-        if key[0] in ("files", "cwd", "watch") and not re.match(r"/|~(/|$)|\$\{", template):
+        if key[0] in _PATHS and not re.match(r"/|~(/|$)|\$\{", template):
             fix = f"start it with /, ~/ or {WORKSPACE}"
             yield Fault(key, f'"{template}" is not an absolute path', fix)
     for table, names in ("env", unit.env), ("secrets", unit.secrets):
         for name in (name for name in names if not VARIABLE.fullmatch(name)):
             yield Fault((table, name), f'"{name}" cannot name a variable', "use A-Z, 0-9 and _")
     for name, declared in unit.secrets.items():
-        yield from _secret_faults(("secrets", name), declared)
+        yield from _secret_faults(("secrets", name), declared, is_remote=bool(unit.url))
     for key, host in unit.hosts():
         try:
             if Rule.parse(host).host == PUBLIC and key[0] == "secrets":
@@ -71,7 +75,7 @@ def _unit_faults(unit: Unit) -> Iterator[Fault]:
         yield Fault(("start",), cause, "remove this line")
 
 
-def _secret_faults(at: Key, secret: Secret) -> Iterator[Fault]:
+def _secret_faults(at: Key, secret: Secret, *, is_remote: bool) -> Iterator[Fault]:
     if secret.command and secret.file:
         yield Fault(at, "a secret has one source", "keep either command or file")
     if any(map(references, (*secret.command, secret.file or ""))):
@@ -82,7 +86,7 @@ def _secret_faults(at: Key, secret: Secret) -> Iterator[Fault]:
         yield Fault(at, "header and query say where a stand-in is swapped", "add hosts = [...]")
     if secret.lifetime and secret.is_stored:
         yield Fault((*at, "lifetime"), "a stored value cannot be renewed", "add command = [...]")
-    elif secret.lifetime and not (secret.as_file or secret.hosts):
+    elif secret.lifetime and not (secret.as_file or secret.hosts or is_remote):
         cause = "a running server's variables cannot be renewed"
         yield Fault((*at, "lifetime"), cause, "add as_file = true, or hosts = [...]")
 

@@ -38,9 +38,6 @@ def _check_table(section: type[Section], table: object, at: Key) -> Iterator[Fau
     for name, value in table.items():
         if name in fields:
             yield from _check_value(fields[name].type, value, (*at, name))
-        elif name in section.UNSUPPORTED:
-            cause = f'"{name}"{_within(at)} is not supported by this version of mcpd'
-            yield Fault((*at, name), cause, "remove it; nothing would enforce it")
         else:
             fix = _fix_for_unknown(name, section, at)
             yield Fault((*at, name), f'unknown key "{name}"{_within(at)}', fix)
@@ -80,7 +77,7 @@ def _fix_for_unknown(name: str, section: type[Section], at: Key) -> str:
         if (inner := _section_of(field.type)) and name in inner.__struct_fields__:
             return f"move it under [{field.name}]"
     known = [field.name for field in fields]
-    if near := difflib.get_close_matches(name.lower(), [*known, *section.UNSUPPORTED], n=1):
+    if near := difflib.get_close_matches(name.lower(), known, n=1):
         return f'rename the key to "{near[0]}"'
     elsewhere = ", or move it above the first [table]" if at else ""
     return f"remove it{elsewhere}; the keys here are {', '.join(known)}"

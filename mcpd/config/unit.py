@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar, Literal
 
 import msgspec
 
+from mcpd.config.urls import target_of
 from mcpd.config.values import Bytes, Key, Rate, Seconds, Section, Text, like
 from mcpd_sandbox.egress.rules import Rule
 
@@ -80,14 +81,23 @@ class Audit(Section, frozen=True):
     arguments: Annotated[bool, like("true")] = False
 
 
+class OAuth(Section, frozen=True):
+    client_id: Annotated[Text | None, like('"my-client"')] = None
+    client_secret: Annotated[Text | None, like('"${secret:CLIENT_SECRET}"')] = None
+    scopes: Annotated[tuple[Text, ...], like('["read", "write"]')] = ()
+    port: Annotated[Annotated[int, msgspec.Meta(ge=1024, le=65535)] | None, like("8976")] = None
+    metadata_url: Annotated[Text | None, like('"https://example.org/client.json"')] = None
+
+
 class Unit(Section, frozen=True):
-    UNSUPPORTED: ClassVar = ("url", "headers")
     MISPLACED: ClassVar = {
         "args": 'put the arguments into the command: command = ["program", "argument"]',
         "disabled": "write enabled = false",
+        **dict.fromkeys(("type", "transport"), "remove it; mcpd finds the transport by itself"),
     }
 
-    command: Annotated[tuple[Text, ...], like('["program", "argument"]', min_length=1)]
+    command: Annotated[tuple[Text, ...], like('["program", "argument"]', min_length=1)] = ()
+    url: Annotated[Text | None, like('"https://example.org/mcp"')] = None
     description: Annotated[str, like('"What it is for"')] = ""
     cwd: Annotated[Text | None, like('"${workspace}"')] = None
     share: Literal["auto", "all", "workspace", "none"] = "auto"
@@ -99,6 +109,10 @@ class Unit(Section, frozen=True):
     env: dict[str, Annotated[Text | int | bool, like('"text"')]] = msgspec.field(
         default_factory=dict
     )
+    headers: dict[str, Annotated[Text, like('"Bearer ${secret:TOKEN}"')]] = msgspec.field(
+        default_factory=dict
+    )
+    oauth: OAuth = OAuth()
     files: Files = Files()
     network: Network = Network()
     secrets: dict[str, Secret] = msgspec.field(default_factory=dict)
@@ -110,6 +124,8 @@ class Unit(Section, frozen=True):
 
     def hosts(self) -> Iterator[tuple[Key, str]]:
         """Every host that it may reach, with its place. Binding a secret to a host allows it."""
+        if self.url:
+            yield ("url",), str(target_of(self.url))
         yield from ((("network", "allow", n), host) for n, host in enumerate(self.network.allow))
         for name, secret in self.secrets.items():
             yield from ((("secrets", name, "hosts", n), h) for n, h in enumerate(secret.hosts))
@@ -128,5 +144,10 @@ class Unit(Section, frozen=True):
         for place, words in lists.items():
             yield from (((*place, index), word) for index, word in enumerate(words))
         yield from ((("env", k), v) for k, v in self.env.items() if isinstance(v, str))
-        if self.cwd is not None:
-            yield ("cwd",), self.cwd
+        yield from ((("headers", name), value) for name, value in self.headers.items())
+        single: dict[Key, str | None] = {
+            ("cwd",): self.cwd,
+            ("url",): self.url,
+            ("oauth", "client_secret"): self.oauth.client_secret,
+        }
+        yield from ((place, value) for place, value in single.items() if value is not None)

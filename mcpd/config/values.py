@@ -15,8 +15,6 @@ Key = tuple[str | int, ...]
 class Section(msgspec.Struct, frozen=True):
     """A TOML table with fixed keys."""
 
-    # Keys that are refused because nothing enforces them yet.
-    UNSUPPORTED: ClassVar[tuple[str, ...]] = ()
     # Keys that people bring from other formats, each with what to write instead.
     MISPLACED: ClassVar[dict[str, str]] = {}
 

@@ -48,7 +48,7 @@ def check_quickly(unit: Unit, site: Site) -> None:
 
 def check_fully(unit: Unit, site: Site) -> None:
     """Raise Refused if any part of the unit that needs no workspace would stop a start."""
-    if any(references(template) for _, template in unit.templates()):
+    if unit.url or any(references(template) for _, template in unit.templates()):
         _code(unit, site)
     else:
         plan(unit, site, None, _ANY_HOME)

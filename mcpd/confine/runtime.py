@@ -44,7 +44,7 @@ def locate(word: str, site: Site) -> Path:
 def invocation_of(command: Sequence[str]) -> Invocation | None:
     """What npx or uvx would install and run, if the command is theirs. Raises Refused."""
     try:
-        return launchers.parse(command)
+        return launchers.parse(command) if command else None
     except launchers.Unsupported as error:
         fix = "write it as npx PACKAGE or uvx PACKAGE, or install it and name its program"
         raise Refused(Fault(_FIRST_WORD, str(error), fix)) from error

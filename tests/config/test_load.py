@@ -7,6 +7,7 @@ from mcpd.config.load import load_settings, load_unit
 from mcpd.places import Places
 
 COMMAND = 'command = ["cat"]\n'
+URL = 'url = "https://example.org/mcp"\n'
 
 
 def problem_of(load, argument):
@@ -32,6 +33,21 @@ def problem_of(load, argument):
         (COMMAND + 'start = "always"\ncwd = "${workspace}"', 2, "needs a workspace", "remove"),
         (COMMAND + "description = “x”", 2, "not valid TOML", "U+201C"),
         (COMMAND + COMMAND, 2, "already exists", "keep one"),
+        (URL + COMMAND, 2, "means nothing", "either url or command"),
+        (URL + '[files]\nread = ["/x"]', 2, "means nothing", "does not run on this machine"),
+        (URL + '[limits]\nmessage = "1M"\ncpu = 1.0', 4, '"cpu" means nothing', "remove"),
+        (URL + 'type = "sse"', 2, "unknown key", "by itself"),
+        (COMMAND + '[headers]\nA = "b"', 2, "only for a unit with a url", "remove"),
+        ('url = "http://example.org/mcp"', 1, "only for this machine", "https://"),
+        ('url = "file:///etc/passwd"', 1, "not an https URL", "https://"),
+        ('url = "https://me:pw@example.org"', 1, "user name", "[headers]"),
+        ('url = "https://${secret:A}/mcp"\n[secrets.A]', 1, "malformed", "https://"),
+        (URL + '[headers]\nA = "${secret:B}"', 3, "not declared", "[secrets.B]"),
+        (URL + '[headers]\nA = "b\\r\\nC: d"', 3, "control character", "one line"),
+        (URL + '[headers]\nMcp-Session-Id = "1"', 3, "itself", "remove"),
+        (URL + '[oauth]\nclient_id = "a"\nclient_secret = "b"', 4, "does not belong", "${secret:"),
+        (URL + "[oauth]\nport = 80", 3, ">= 1024", "8976"),
+        (URL + "[secrets.A]\nas_file = true", 3, "only for a unit with a command", "${secret:A}"),
     ],
 )
 def test_a_bad_unit_is_explained(tmp_path, text, line, cause, fix):
@@ -41,15 +57,15 @@ def test_a_bad_unit_is_explained(tmp_path, text, line, cause, fix):
     assert cause in problem.cause and fix in problem.fix
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        'url = "https://example.org"',
-    ],
-)
-def test_a_key_that_nothing_would_enforce_is_refused(tmp_path, text):
-    (file := tmp_path / "unit.toml").write_text(COMMAND + text)
-    assert "not supported" in problem_of(load_unit, file).cause
+def test_a_remote_unit_passes_check(home):
+    home.unit(
+        "hosted",
+        url="https://example.org/mcp?key=${secret:KEY}",
+        headers={"X-Team": "blue ${secret:KEY}"},
+        oauth={"client_id": "me", "client_secret": "${secret:KEY}", "scopes": ["a"], "port": 8976},
+        secrets={"KEY": {"command": ["echo", "k"], "lifetime": "1h"}},
+    )
+    assert "Valid units: 1 of 1" in home.run("check")
 
 
 def test_a_file_with_a_bom_and_crlf_reads_like_a_clean_one(tmp_path):
