@@ -40,6 +40,8 @@ def allow(
         places.units / f"{unit}.toml",
         survey(places).site,
     )
+    if before.url and (read or write):
+        raise Failure(f"{unit} has a url, so no grant can show it a file of this machine")
     entries = {
         ("network", "allow"): hosts,
         ("files", "read"): [_as_grant(path, places.user) for path in read],

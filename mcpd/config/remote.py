@@ -16,7 +16,6 @@ _NO_PROCESS = "remove it; the server does not run on this machine"
 _LOCAL_ONLY: dict[tuple[str, ...], str] = {
     ("command",): "keep either url or command",
     ("env",): "send the values in [headers], or remove it",
-    ("network",): "remove it; mcpd reaches only the url, and where its sign-in leads",
     **{(key,): _NO_PROCESS for key in ("cwd", "home", "watch", "files")},
     **{
         ("limits", key): _NO_PROCESS
@@ -49,6 +48,8 @@ def kind_faults(unit: Unit, keys: Mapping[str, Any]) -> Iterator[Fault]:
         yield Fault(("url",), f"bad url: {error}", fix)
     yield from _header_faults(unit)
     yield from _oauth_faults(unit.oauth)
+    if "oauth" in keys and not unit.signs_in:
+        yield Fault(("oauth",), "the Authorization header takes its place", "keep one of the two")
     for name, secret in unit.secrets.items():
         for key in filter(secret.__getattribute__, ("hosts", "header", "query", "as_file")):
             fix = f"remove it; the value goes only to the url, where you write ${{secret:{name}}}"

@@ -122,6 +122,11 @@ class Unit(Section, frozen=True):
     trifecta: Trifecta = Trifecta()
     audit: Audit = Audit()
 
+    @property
+    def signs_in(self) -> bool:
+        """Whether mcpd holds the server's tokens, as it does unless the unit brings its own."""
+        return bool(self.url) and "authorization" not in map(str.lower, self.headers)
+
     def hosts(self) -> Iterator[tuple[Key, str]]:
         """Every host that it may reach, with its place. Binding a secret to a host allows it."""
         if self.url:

@@ -20,6 +20,23 @@ class Fact(NamedTuple):
 
 
 def exposure(unit: Unit, site: Site) -> Iterator[Fact]:
+    return _remote(unit, unit.url) if unit.url else _local(unit, site)
+
+
+def _remote(unit: Unit, url: str) -> Iterator[Fact]:
+    yield Fact("Runs", f"at {url}, outside any sandbox of mcpd's")
+    yield Fact("Reads", "what hosts send it, and no file of this machine")
+    if any(WORKSPACE in references(template) for _, template in unit.templates()):
+        yield Fact("Reads", "the path of the host's project")
+    for entry in unit.network.allow:
+        yield Fact("Reaches", f"{entry}, if its sign-in leads there")
+    for name in unit.secrets:
+        yield Fact("Holds", f"the value of {name}, which mcpd sends where the unit names it")
+    if unit.signs_in:
+        yield Fact("Holds", "the token of your sign-in, if you have signed in")
+
+
+def _local(unit: Unit, site: Site) -> Iterator[Fact]:
     yield Fact("Reads", "the system's programs and libraries, and its own code")
     yield from (_path("Reads", each, site) for each in unit.files.read)
     yield Fact("Writes", "its private home and /tmp")

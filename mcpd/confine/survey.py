@@ -12,7 +12,7 @@ from mcpd.config.unit import Unit
 from mcpd.confine import preflight
 from mcpd.confine.site import Refused, Site
 from mcpd.places import Places
-from mcpd.secrets.store import Kept, SecretError, Store
+from mcpd.secrets.store import SIGN_IN, Kept, SecretError, Store
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,8 @@ def survey(places: Places, last: Survey | None = None) -> Survey:
 def _stamps(unit: Unit, stored: dict[str, Kept], places: Places) -> dict[str, object]:
     stamps: dict[str, object] = {name: kept.changed for name, kept in stored.items()}
     stamps |= {name: _stamp(file) for name, file in _secret_files(unit, places).items()}
-    return {name: stamps[name] for name in unit.secrets if stamps.get(name)}
+    stamps[SIGN_IN] = SIGN_IN in stored  # a renewed token is no reason for a restart
+    return {name: stamps[name] for name in (*unit.secrets, SIGN_IN) if stamps.get(name)}
 
 
 def _secret_files(unit: Unit, places: Places) -> dict[str, Path]:

@@ -1,4 +1,4 @@
-"""One sandbox's secrets: what it is shown of each, and keeping those that expire fresh."""
+"""One instance's secrets: what it is shown of each, and keeping those that expire fresh."""
 
 import contextlib
 import os
@@ -37,7 +37,7 @@ class Provision:
         self._redactor = redactor
         self._note = note
         self._record = record
-        self._values: dict[str, str] = {}
+        self.values: dict[str, str] = {}
         self._folder: int | None = None
 
     async def fetch_all(self, site: Site) -> dict[str, str]:
@@ -51,7 +51,7 @@ class Provision:
 
     async def _fetch(self, name: str, site: Site) -> None:
         secret = self._secrets[name]
-        value = self._values[name] = await sources.fetch(self._name, name, secret, site, self._note)
+        value = self.values[name] = await sources.fetch(self._name, name, secret, site, self._note)
         self._redactor.learn(name, value)
         self._record("secret", "fetched" if secret.hosts else "given", name)
         if name in self.credentials:
@@ -69,7 +69,7 @@ class Provision:
             )
 
     def _shown(self, name: str) -> str:
-        return self.credentials[name].stand_in if name in self.credentials else self._values[name]
+        return self.credentials[name].stand_in if name in self.credentials else self.values[name]
 
     def deliver_files(self, pid: int) -> None:
         """Write into the sandbox's own memory filesystem, so that nothing is left when it goes."""
@@ -86,7 +86,12 @@ class Provision:
             file.write(self._shown(name))
         os.rename(draft, name, src_dir_fd=self._folder, dst_dir_fd=self._folder)
 
-    async def keep_fresh(self, name: str, lifetime: float, site: Site) -> None:
+    def keep_fresh(self, nursery: trio.Nursery, site: Site) -> None:
+        for name, secret in self._secrets.items():
+            if secret.lifetime:
+                nursery.start_soon(self._renew, name, secret.lifetime, site)
+
+    async def _renew(self, name: str, lifetime: float, site: Site) -> None:
         due = time.time() + lifetime * _RENEW_AT
         while True:
             while (left := due - time.time()) > 0:

@@ -16,6 +16,7 @@ from mcpd.secrets import keyring
 
 MAX_SIZE = 64 << 10
 PATIENCE = 120  # a person may have to unlock something
+SIGN_IN = "sign-in"  # the name of a remote unit's tokens; no unit can declare it
 
 
 class SecretError(Exception):

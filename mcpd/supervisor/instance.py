@@ -38,6 +38,7 @@ _serials = itertools.count(1)
 class Blame(enum.Enum):
     SERVER = "server"  # counts against the restart budget
     SETUP = "setup"  # nothing ran, and only the user can mend it
+    OUTAGE = "outage"  # a remote server is out of reach, which is not misbehaviour
     NOBODY = "nobody"
 
 
@@ -71,6 +72,7 @@ class Instance:
         self.listener: Listener
         self.greeting = Greeting(OLDEST, {})
         self.is_modern = False
+        self.is_ready = False
         self.waiters: dict[Any, Waiter] = {}  # by ticket; a reply may name any id
         self.last_ticket = 0  # the first is 1: the TypeScript SDK cannot cancel request 0
         self.ending: Ending | None = None
@@ -86,10 +88,16 @@ class Instance:
         self.outbox: Outbox
         self.usage: Usage | None = None
         self.pid: int | None = None
+        self.address: str | None = None  # of a remote server
         self.plan: Plan | None = None
         self.stderr: list[str] = []
         self.redact: Callable[[bytes], bytes] = bytes  # takes the unit's secrets out
         self.diagnose: Callable[[str], None] = lambda error: None  # looks for what was refused
+
+    @property
+    def blame_for_silence(self) -> Blame:
+        """A remote server's cannot be told from the network's."""
+        return Blame.OUTAGE if self.address else Blame.SERVER
 
     def on_refused(self, hint: Hint) -> None:
         self.journal.hint(hint)

@@ -7,6 +7,7 @@
 | Stopped     | -                      | -            | -       | Ready | -       |
 | Quarantined | -                      | -            | -       | -     | Ready   |
 
+Lost, a remote server's outage, is like Crashed but never ends in quarantine.
 The user can also put it straight into a Quarantined state, from any other.
 """
 
@@ -16,11 +17,13 @@ from dataclasses import dataclass
 from mcpd.config.unit import Restart
 
 _JITTER = 0.25
+_MAX_DOUBLINGS = 64
 
 
 @dataclass(frozen=True)
 class Ready:
     crashes: tuple[float, ...] = ()
+    outages: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Backoff:
     crashes: tuple[float, ...]
     until: float
     reason: str
+    outages: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,12 @@ class Crashed:
     chance: float = 0  # from 0 to 1; keeps servers that failed together from starting together
 
 
+@dataclass(frozen=True)
+class Lost:
+    reason: str
+    chance: float = 0
+
+
 class Signal(enum.Enum):
     TICK = "tick"
     STOP = "stop"
@@ -60,30 +70,41 @@ class Signal(enum.Enum):
     RELEASE = "release"
 
 
-Event = Crashed | Quarantined | Signal
+Event = Crashed | Lost | Quarantined | Signal
 
 
 def step(policy: Restart, state: State, event: Event, now: float) -> State:
     match state, event:
         case Ready(crashes) | Backoff(crashes), Crashed() as crash:
             return _after_crash(policy, crashes, crash, now)
+        case Ready(crashes, outages) | Backoff(crashes, outages=outages), Lost(reason, chance):
+            outages = _recent(policy, outages, now)[-_MAX_DOUBLINGS:]
+            return Backoff(crashes, now + _delay(policy, len(outages), chance), reason, outages)
         case Ready() | Backoff() | Stopped(), Quarantined() as quarantine:
             return quarantine
-        case Backoff(crashes, until), Signal.TICK if now >= until:
-            return Ready(crashes)
+        case Backoff(crashes, until, outages=outages), Signal.TICK if now >= until:
+            return Ready(crashes, outages)
         case Ready() | Backoff(), Signal.STOP:
             return Stopped()
-        case Backoff(crashes), Signal.START:
-            return Ready(crashes)
+        case Backoff(crashes, outages=outages), Signal.START:
+            return Ready(crashes, outages)
         case (Stopped(), Signal.START) | (Backoff() | Quarantined(), Signal.RELEASE):
             return Ready()
     return state
 
 
 def _after_crash(policy: Restart, earlier: tuple[float, ...], crash: Crashed, now: float) -> State:
-    crashes = (*(time for time in earlier if now - time < policy.window), now)
+    crashes = _recent(policy, earlier, now)
     if len(crashes) > policy.burst:
         times = "once" if len(crashes) == 1 else f"{len(crashes)} times in {now - crashes[0]:.0f} s"
         return Quarantined(f"it failed {times}; the last time, {crash.reason}", crash.stderr)
-    delay = min(policy.delay * 2.0 ** min(len(crashes) - 1, 64), policy.max_delay)
-    return Backoff(crashes, now + delay * (1 - _JITTER * crash.chance), crash.reason)
+    return Backoff(crashes, now + _delay(policy, len(crashes), crash.chance), crash.reason)
+
+
+def _recent(policy: Restart, earlier: tuple[float, ...], now: float) -> tuple[float, ...]:
+    return (*(time for time in earlier if now - time < policy.window), now)
+
+
+def _delay(policy: Restart, failures: int, chance: float) -> float:
+    delay = min(policy.delay * 2.0 ** min(failures - 1, _MAX_DOUBLINGS), policy.max_delay)
+    return delay * (1 - _JITTER * chance)

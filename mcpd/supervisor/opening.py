@@ -50,6 +50,8 @@ async def greet(instance: Instance, era: Era, capabilities: Json, *, fall_back: 
 
 
 async def _probe(instance: Instance) -> Greeting:
+    if instance.address:  # over HTTP every request gets a response, and in no fixed order
+        return await _discover(instance)
     discovery = instance.begin("server/discover", {}, EVERYTHING)
     # Python SDKs up to 1.9.3 meet the probe with silence, and exit only at the next line.
     ping = instance.begin("ping", {})

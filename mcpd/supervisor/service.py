@@ -63,11 +63,14 @@ class Run(Generic[User, A]):
     terms: Terms
     private: bool
     users: list[User] = field(default_factory=list)
-    ready: bool = False
     failed: bool = False  # to start
     probing: bool = False
     idle: trio.CancelScope = field(default_factory=trio.CancelScope)  # expires when unused
     attendant: A = field(init=False)
+
+    @property
+    def ready(self) -> bool:
+        return self.instance.is_ready
 
 
 class Service(Generic[User, A]):
@@ -149,6 +152,12 @@ class Service(Generic[User, A]):
         elif signal is Signal.STOP:
             self._keep_warm = False
         self._reconcile()
+
+    def hurry(self) -> None:
+        """A host is waiting, and only trying tells whether an outage is over."""
+        is_outage = self.last_failure and self.last_failure.blame is Blame.OUTAGE
+        if is_outage and isinstance(self.state, machine.Backoff):
+            self.signal(Signal.START)
 
     def quarantine(self, state: machine.Quarantined) -> None:
         self._step(state)
@@ -275,16 +284,22 @@ class Service(Generic[User, A]):
             with trio.fail_after(timeout):
                 await self._open(run, wanted)
         except NoReply as error:
-            instance.close(Blame.SERVER, str(error))
+            instance.close(instance.blame_for_silence, str(error))
         except (Declined, trio.TooSlowError) as error:
             run.probing = False
             late = f"it was not ready within start_timeout ({timeout:g} s)"
-            instance.close(Blame.SERVER, str(error) if isinstance(error, Declined) else late)
+            cause = str(error) if isinstance(error, Declined) else late
+            instance.close(instance.blame_for_silence, cause)
         if instance.ending:
             return
-        instance.note(f"started as pid {instance.pid}, speaking {instance.greeting.revision}")
+        how = (
+            f"connected to {instance.address}"
+            if instance.address
+            else f"started as pid {instance.pid}"
+        )
+        instance.note(f"{how}, speaking {instance.greeting.revision}")
         self._journal.record("state", "started", f"instance {instance.serial}")
-        run.ready = True
+        instance.is_ready = True
         self.last_failure = None
         self.serving |= dict.fromkeys(run.users, run.attendant)
         run.attendant.on_ready()
@@ -336,6 +351,8 @@ class Service(Generic[User, A]):
             self.last_failure = ending
             if ending.blame is Blame.SERVER:
                 self._step(machine.Crashed(ending.cause, ending.stderr, random.random()))
+            elif ending.blame is Blame.OUTAGE:
+                self._step(machine.Lost(ending.cause, random.random()))
             else:  # trying again cannot help, so that is left to the next call
                 self._keep_warm = False
                 for user in users:

@@ -1,0 +1,54 @@
+"""A stream of server-sent events, across the connections that carry it."""
+
+from collections.abc import Callable
+
+import httpx2
+import trio
+
+from mcpd.remote.errors import TooLarge
+
+_FIRST_DELAY = 0.1
+_MAX_DELAY = 30
+_STEADY = 5  # seconds; a connection that lasted this long was no failure
+_FRAMING = 4096  # what an event may hold beside its message
+
+
+def has_events(response: httpx2.Response) -> bool:
+    kind = response.headers.get("content-type", "").partition(";")[0]
+    return response.status_code == 200 and kind.strip().lower() == "text/event-stream"
+
+
+class Events:
+    def __init__(self, limit: int, take: Callable[[httpx2.ServerSentEvent], None]) -> None:
+        self.last_id = ""
+        self.was_open = False
+        self._limit = limit
+        self._take = take
+        self._asked_delay = 0.0
+        self._delay = 0.0
+        self._since = trio.current_time()
+
+    @property
+    def headers(self) -> dict[str, str]:
+        resume = {"last-event-id": self.last_id} if self.last_id else {}
+        return {"accept": "text/event-stream", **resume}
+
+    async def read(self, response: httpx2.Response) -> None:
+        """Raises RemoteError."""
+        self.was_open = True
+        try:
+            async for event in httpx2.EventSource(response, self._limit + _FRAMING):
+                if event.id and event.id != self.last_id and event.id.isprintable():
+                    self.last_id, self._delay = event.id.strip(), 0
+                if event.retry is not None:
+                    self._asked_delay = min(max(0, event.retry), _MAX_DELAY * 1000) / 1000
+                self._take(event)
+        except httpx2.SSEError:
+            raise TooLarge from None
+
+    async def pause(self) -> None:
+        """Before the next connection: as long as the server asks, or longer if they keep ending."""
+        was_steady = trio.current_time() - self._since > _STEADY
+        self._delay = max(_FIRST_DELAY, 0 if was_steady else min(2 * self._delay, _MAX_DELAY))
+        await trio.sleep(max(self._delay, self._asked_delay))
+        self._since = trio.current_time()

@@ -1,0 +1,146 @@
+"""What a unit with a url sends, and what becomes of a call when the server or the network fails."""
+
+import json
+import subprocess
+import sys
+
+from tests.support import MODERN, eventually, failure_of, text_of
+
+KEY = "k3y/with+Odd=characters"
+
+
+def audit(home):
+    return [json.loads(line) for line in home.run("audit", "--json").splitlines()]
+
+
+def test_secrets_reach_the_server_and_nobody_else(home, mock):
+    home.unit(
+        "r",
+        url=mock.url + "?key=${secret:KEY}",
+        headers={"Authorization": "Bearer ${secret:KEY}"},
+        secrets={"KEY": {}},
+    )
+    host = home.host("r", revision=MODERN)
+    assert "mcpd secret set r KEY" in failure_of(host.call("echo"))
+    home.run("secret", "set", "r", "KEY", stdin=KEY)
+    echoed = host.value("echo")
+    assert mock.asked("tools/call")[0].headers["authorization"] == f"Bearer {KEY}"
+    assert echoed["path"] == "/mcp?key=[redacted]"
+    assert echoed["headers"]["Authorization"] == "Bearer [redacted]"
+    assert {"secret", "egress", "state"} <= {each.get("topic") for each in audit(home)}
+
+    mock.tokens = {}
+    assert "refused the Authorization header" in failure_of(host.call("echo"))
+    host.close()
+    eventually(lambda: any(each.verb == "DELETE" for each in mock.seen))
+    assert "k3y" not in home.log("r") + json.dumps([audit(home), home.status()])
+
+
+def test_no_failure_replays_a_call_or_ends_in_quarantine(home, mock):
+    home.unit("r", url=mock.url, restart={"burst": 0})
+    host = home.host("r")
+    failures = {
+        "the connection broke": lambda it: it.hang_up(),
+        "HTTP 503": lambda it: it.answer(503),
+        "HTTP 303": lambda it: it.answer(303, Location="/mcp"),
+        "ended without an answer": lambda it: it.events(": nothing\n\n"),
+        "its session had ended": lambda it: it.answer(404),
+        "opening another": lambda it: it.answer(400, {"error": "No valid session ID provided"}),
+    }
+    for cause, route in failures.items():
+        mock.routes["tools/call"] = route
+        said = failure_of(host.call("echo"))
+        assert cause in said and "mcpd has not repeated it" in said
+        del mock.routes["tools/call"]
+        assert host.value("echo")
+    assert len(mock.asked("tools/call")) == 2 * len(failures)
+    assert home.status("r")["state"] == "running"
+
+
+def test_a_server_that_is_down_at_first_is_listed_once_it_is_back(home, mock):
+    home.unit("r", url=mock.url, restart={"burst": 0, "delay": "10ms", "max_delay": "200ms"})
+    mock.routes["/mcp"] = lambda it: it.answer(503)
+    host = home.host()
+    assert host.names() == []
+    eventually(lambda: len(mock.seen) > 3)
+    del mock.routes["/mcp"]
+    host.expect("tools/list_changed")
+    assert host.names() == ["r__echo"]
+
+
+def test_a_call_does_not_wait_out_the_backoff(home, mock):
+    home.unit("r", url=mock.url, restart={"delay": "1h", "max_delay": "1h"})
+    host = home.host("r")
+    assert host.value("echo")
+    mock.sessions.clear()
+    assert failure_of(host.call("echo")) and home.status("r")["state"] == "backoff"
+    assert host.value("echo")
+
+
+def test_a_cut_stream_is_resumed_without_the_call(home, mock):
+    def finish(it):
+        if it.headers["Last-Event-ID"] != "7":
+            return it.answer(405)
+        [call] = mock.asked("tools/call")
+        result = {"content": [{"type": "text", "text": "resumed"}]}
+        reply = json.dumps({"jsonrpc": "2.0", "id": call.fields["id"], "result": result}, indent=1)
+        return it.events("".join(f"data: {line}\r\n" for line in reply.splitlines()) + "\r\n")
+
+    mock.routes |= {"tools/call": lambda it: it.events("id: 7\ndata:\n\n"), "GET": finish}
+    home.unit("r", url=mock.url)
+    assert text_of(home.host("r").call("echo")) == "resumed"
+
+
+def test_the_limits_of_a_local_server_hold(home, mock):
+    home.unit("r", url=mock.url, limits={"message": "4K"})
+    home.unit("slow", url=mock.url, limits={"call_timeout": "1s"})
+    host = home.host()
+    for route in (
+        lambda it: it.reply({"content": [], "padding": "x" * 5000}),
+        lambda it: (it.events("data: " + "x" * 20_000), it.hang()),
+    ):
+        mock.routes["tools/call"] = route
+        assert "over its message limit" in failure_of(host.call("r__echo"))
+    mock.routes["tools/call"] = lambda it: it.hang()
+    eventually(lambda: "slow__echo" in host.names())
+    eventually(lambda: "did not complete" in failure_of(host.call("slow__echo")))
+    eventually(lambda: mock.asked("notifications/cancelled"))
+    assert "call_timeout" in json.dumps(audit(home))
+
+
+def test_only_redirects_within_the_origin_are_followed(home, mock, stranger):
+    mock.routes |= {
+        "/moved": lambda it: it.answer(307, Location="/mcp"),
+        "/away": lambda it: it.answer(307, Location=stranger.url),
+        "/sse": lambda it: (
+            it.events(f"event: endpoint\ndata: {stranger.url}\n\n")
+            if it.command == "GET"
+            else it.answer(405)
+        ),
+    }
+    for name in "moved", "away", "sse":
+        home.unit(name, url=f"{mock.origin}/{name}", headers={"X-Key": "private"})
+    host = home.host()
+    assert host.value("moved__echo")["headers"]["X-Key"] == "private"
+    for name in "away", "sse":
+        assert "points to another server" in failure_of(host.call(f"{name}__echo"))
+
+
+def test_commands_say_what_applies_to_a_url(home, mock):
+    home.unit("r", url=mock.url)
+    home.puppet("p")
+    assert f"at {mock.url}, outside any sandbox" in home.run("explain", "r")
+    assert "no sandbox" in home.run("shell", "r", status=1)
+    assert "no grant" in home.run("allow", "r", "--read", home.user, status=1)
+    assert "not signed in" in home.run("logout", "r", status=1)
+    assert "--port" in home.run("login", "p", status=2)
+    home.run("start", "r")
+    assert f"localhost:{mock.server_port}, 2025" in home.run("status", "r")
+
+
+def test_the_daemon_loads_no_http_client_until_it_needs_one_and_never_the_sdk():
+    script = (
+        "import sys, mcpd.daemon, mcpd.cli.main; assert 'httpx2' not in sys.modules;"
+        "import mcpd.remote.transport; assert 'mcp' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
