@@ -1,10 +1,11 @@
-"""shell and login: a unit's sandbox, run from the terminal rather than by the daemon."""
+"""shell, and a server's own sign-in: a unit's sandbox, run from the terminal."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -15,7 +16,20 @@ from mcpd.cli.common import Failure, say, with_places
 from mcpd.places import Places
 
 if TYPE_CHECKING:
+    from mcpd.config.unit import Unit
     from mcpd.supervisor.visit import Visit
+
+
+def workspace_of(places: Places, name: str, unit: Unit, given: str | None) -> Path | None:
+    from mcpd.config.references import needs_workspace
+    from mcpd.confine.workspace import named
+
+    if not needs_workspace(unit):
+        return None
+    try:
+        return named(os.path.abspath(given or "."), places.user.resolve())
+    except ValueError as error:
+        raise Failure(f"{name} cannot start: {error}") from error
 
 
 def _visit(
@@ -23,22 +37,20 @@ def _visit(
 ) -> int:
     import trio
 
-    from mcpd.config.references import needs_workspace
-    from mcpd.confine.workspace import named
     from mcpd.supervisor.enclosure import NotEnclosed
     from mcpd.supervisor.visit import visit
     from mcpd.systemd import scope
     from mcpd.systemd.manager import SystemdError
 
     unit = common.unit_named(places, name)
+    if unit.url:
+        raise Failure(f"{name} has a url, so it has no sandbox on this machine to enter")
     with contextlib.suppress(SystemdError):  # without a scope, it has no limits
         scope.enter()
-    folder = None
+    folder = workspace_of(places, name, unit, workspace)
     try:
-        if needs_workspace(unit):
-            folder = named(os.path.abspath(workspace or "."), places.user.resolve())
         return trio.run(visit, places, name, unit, folder, lambda text: say(text, err=True), work)
-    except (ValueError, NotEnclosed) as error:
+    except NotEnclosed as error:
         raise Failure(f"{name} cannot start: {error}") from error
 
 
@@ -59,28 +71,15 @@ def shell(places: Places, unit: str, command: tuple[str, ...], workspace: str | 
     raise SystemExit(_visit(places, unit, workspace, lambda visit: visit.shell(command or plain)))
 
 
-@click.command(context_settings={"ignore_unknown_options": True})
-@click.argument("unit")
-@click.argument("arguments", metavar="[-- ARGUMENT...]", nargs=-1, type=click.UNPROCESSED)
-@click.option(
-    "--port", type=click.IntRange(1024, 65535), required=True, help="The callback's port."
-)
-@click.option("--tool", metavar="NAME", help="Call this tool, if that is what starts the sign-in.")
-@common.workspace_option
-@with_places
-def login(
+def own_login(
     places: Places,
     unit: str,
-    arguments: tuple[str, ...],
     port: int,
+    arguments: tuple[str, ...],
     tool: str | None,
     workspace: str | None,
-) -> None:
-    """Let a server finish its own OAuth sign-in.
-
-    It runs the server once, with any ARGUMENTs added, shows the addresses that it asks you to
-    open, and forwards the port on which it waits for the browser.
-    """
+) -> int:
+    """Let a server finish a sign-in of its own. Returns its exit status."""
     if common.unit_named(places, unit).home == "instance":
         raise Failure(f'{unit} would forget the sign-in; remove home = "instance" from its unit')
     status = _visit(places, unit, workspace, lambda visit: visit.login(port, arguments, tool))
@@ -88,4 +87,4 @@ def login(
         connection.close()
         if common.control(places, "status", unit=unit)["units"][0]["instances"]:
             common.control(places, "restart", unit=unit, cwd=os.path.abspath(workspace or "."))
-    raise SystemExit(status)
+    return status

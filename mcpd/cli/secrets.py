@@ -70,17 +70,22 @@ def set_secret(places: Places, unit: str, name: str) -> None:
 def list_secrets(places: Places, unit: str | None, as_json: bool) -> None:
     """List secrets and where each comes from, without their values."""
     from mcpd.confine.survey import survey
+    from mcpd.secrets.store import SIGN_IN
 
+    units = survey(places).units
     sources = {
         (name, key): "command" if each.command else "file" if each.file else "not set"
-        for name, declared in survey(places).units.items()
+        for name, declared in units.items()
         for key, each in (declared.unit.secrets if declared.unit else {}).items()
     }
+    remote = {name for name, each in units.items() if each.unit and each.unit.signs_in}
     with _store(places) as store:
         for name, stored in store.all().items():
             for key, kept in stored.items():
                 place = "store" if kept.value else "keyring"
-                is_used = sources.get((name, key)) == "not set"
+                is_used = (
+                    name in remote if key == SIGN_IN else sources.get((name, key)) == "not set"
+                )
                 sources[name, key] = (
                     place if is_used else sources.get((name, key), f"{place}, unused")
                 )

@@ -1,0 +1,128 @@
+"""login and logout."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, TypeVar
+
+import click
+
+from mcpd.cli import common, entering
+from mcpd.cli.common import Failure, say, with_places
+from mcpd.places import Places
+from mcpd.text import one_line
+
+if TYPE_CHECKING:
+    from mcpd.remote.server import Server
+
+T = TypeVar("T")
+
+
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.argument("unit")
+@click.argument("arguments", metavar="[-- ARGUMENT...]", nargs=-1, type=click.UNPROCESSED)
+@click.option(
+    "--port", type=click.IntRange(1024, 65535), help="The port that the browser returns to."
+)
+@click.option("--scope", "scopes", metavar="NAME", multiple=True, help="Ask for this right too.")
+@click.option("--tool", metavar="NAME", help="Call this tool, if that is what starts the sign-in.")
+@common.workspace_option
+@with_places
+def login(
+    places: Places,
+    unit: str,
+    arguments: tuple[str, ...],
+    port: int | None,
+    scopes: tuple[str, ...],
+    tool: str | None,
+    workspace: str | None,
+) -> None:
+    """Sign in to a server in your browser, once for all hosts.
+
+    For a unit with a url, mcpd does the sign-in and keeps the tokens.
+
+    A server with a command does its own. mcpd runs it once, with any ARGUMENTs added, shows the
+    addresses that it asks you to open, and forwards the --port on which it waits for the browser.
+    """
+    declared = common.unit_named(places, unit)
+    if declared.url is None:
+        if port is None or scopes:
+            raise click.UsageError(f"{unit} signs in by itself: give its --port, and no --scope")
+        raise SystemExit(entering.own_login(places, unit, port, arguments, tool, workspace))
+    if arguments or tool:
+        raise click.UsageError(f"{unit} has a url, so it takes no --tool or ARGUMENT")
+    if not declared.signs_in:
+        raise Failure(f"{unit} has its own Authorization header; remove that to sign in instead")
+    from mcpd.remote.errors import RemoteError
+    from mcpd.remote.grants import Safe
+    from mcpd.remote.login import sign_in
+
+    safe = Safe(places, unit)
+    try:
+        grant = _errand(places, unit, workspace, lambda it: sign_in(it, safe, scopes, port, _show))
+    except RemoteError as error:
+        raise Failure(f"there was no sign-in to {unit}: {error}") from error
+    common.tell_daemon(places)
+    common.tell_daemon(places, "renew", unit=unit)
+    rights = f", with the scopes {' '.join(grant.scopes)}" if grant.scopes else ""
+    say(one_line(f"Signed in to {unit} through {grant.issuer}{rights}."))
+
+
+def _show(url: str) -> None:
+    import webbrowser
+
+    say(f"Open this address in your browser to sign in:\n\n  {url}\n", err=True)
+    # Without a desktop, Python would start a text browser on top of that message.
+    if any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY"))):
+        threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+
+
+@click.command()
+@click.argument("unit")
+@common.workspace_option
+@with_places
+def logout(places: Places, unit: str, workspace: str | None) -> None:
+    """Forget the sign-in of a unit that has a url, and have its tokens revoked."""
+    if common.unit_named(places, unit).url is None:
+        raise Failure(f"{unit} has no url; a server with a command keeps its sign-in in its home")
+    import trio
+
+    from mcpd.remote.errors import RemoteError
+    from mcpd.remote.grants import Safe, revoke
+    from mcpd.secrets.store import SecretError
+
+    try:
+        grant = trio.run(Safe(places, unit).take)
+    except SecretError as error:
+        raise Failure(str(error)) from error
+    if grant is None:
+        raise Failure(f"{unit} is not signed in")
+    common.tell_daemon(places)
+    say(f"Signed out of {unit}.")
+    try:
+        _errand(
+            places, unit, workspace, lambda it: revoke(it.web, grant, it.secret_of(grant.client))
+        )
+    except RemoteError as error:
+        say(f"Its tokens stay valid until they expire: {error}.")
+
+
+def _errand(
+    places: Places, name: str, workspace: str | None, work: Callable[[Server], Awaitable[T]]
+) -> T:
+    """Raises RemoteError."""
+    import trio
+
+    from mcpd.confine.survey import survey
+    from mcpd.remote.errand import run_errand
+
+    unit = common.unit_named(places, name)
+    folder = entering.workspace_of(places, name, unit, workspace)
+    try:
+        return trio.run(run_errand, name, unit, folder, survey(places).site, work)
+    except BaseExceptionGroup as group:
+        if group.subgroup(KeyboardInterrupt):
+            raise click.Abort from None
+        raise
