@@ -9,7 +9,8 @@ import msgspec
 
 from mcpd.audit.reading import Reader, Record
 from mcpd.audit.records import CallRecord
-from mcpd.cli.common import Failure, Json, json_option, say, say_json, with_places
+from mcpd.cli import screen
+from mcpd.cli.common import Failure, Json, json_option, say_json, with_places
 from mcpd.config.values import Seconds
 from mcpd.places import Places
 from mcpd.text import one_line
@@ -67,7 +68,7 @@ def audit(
             if as_json:
                 say_json(_as_json(record), indent=None)
             else:
-                say(_as_text(record))
+                screen.show(screen.folded(_as_text(record)))
         if not follow:
             return
         time.sleep(0.1)
