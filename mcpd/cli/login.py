@@ -124,5 +124,5 @@ def _errand(
         return trio.run(run_errand, name, unit, folder, survey(places).site, work)
     except BaseExceptionGroup as group:
         if group.subgroup(KeyboardInterrupt):
-            raise click.Abort from None
+            raise KeyboardInterrupt from None
         raise

@@ -11,6 +11,7 @@ from mcpd.remote.bearer import Bearer
 from mcpd.remote.errors import Denied
 from mcpd.remote.server import Server
 
+_MAX_RENEWALS = 2  # the first may only find a token that another instance got long ago
 _SCOPE = re.compile(r'\bscope=(?:"([ !#-\[\]-~]{1,1000})"|([\w:./-]{1,200}))', re.ASCII)
 
 
@@ -25,7 +26,7 @@ class Access:
     ) -> AsyncIterator[httpx2.Response]:
         """Raises RemoteError. A 401 means that nothing was done, so that may be sent again."""
         token = await self._bearer.token() if self._bearer else None
-        for is_first in True, False:
+        for renewals in range(_MAX_RENEWALS + 1):
             bearer = {"authorization": f"Bearer {token}"} if token else {}
             request = self.server.request(method, url, {**headers, **bearer}, body)
             async with self.server.web.stream(request) as response:
@@ -35,7 +36,8 @@ class Access:
                 if response.status_code != 401:
                     yield response
                     return
-            if not (is_first and self._bearer and (token := await self._bearer.replace(token))):
+            may_renew = renewals < _MAX_RENEWALS
+            if not (may_renew and self._bearer and (token := await self._bearer.replace(token))):
                 raise Denied(self._needs("a sign-in", challenge))
 
     def _needs(self, what: str, challenge: str) -> str:

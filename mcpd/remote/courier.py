@@ -8,9 +8,10 @@ import trio
 from msgspec import UNSET
 
 from mcpd.protocol import parsing
-from mcpd.protocol.messages import Message, get, pack
+from mcpd.protocol.messages import Message, get
 from mcpd.remote.access import Access
 from mcpd.remote.errors import Denied, Expired, Interrupted, RemoteError, TooLarge, Unreachable
+from mcpd.remote.events import Pacing
 from mcpd.remote.link import Link
 from mcpd.remote.mirroring import Mirrors
 from mcpd.supervisor.instance import Blame, Instance
@@ -34,7 +35,6 @@ class Courier:
         self._calls = trio.CapacityLimiter(_MAX_CALLS)
         self._notices = trio.CapacityLimiter(_MAX_NOTICES)
         self._initialized: trio.Event | None = None  # nothing may overtake that notification
-        self._has_missed_news = False
 
     async def run(self) -> None:
         """Until the instance is closed."""
@@ -85,7 +85,7 @@ class Courier:
         done.set()
         if not self.link.postbox:
             with self._handling():
-                await self.link.listen(self._receive, self._catch_up, self._on_error)
+                await self.link.listen(self._receive, self._on_error)
 
     async def _ask(self, request: Message, data: bytes) -> None:
         with self._posts[request.id], self._handling(request.id):
@@ -127,31 +127,15 @@ class Courier:
             task_status.started(False)
 
     async def _subscribe(self, request: Message, data: bytes) -> None:
-        """Proxies cut quiet streams, so one that ends is only to be opened again."""
-
-        def take(message: bytes) -> None:
-            self._receive(message)
-            if self._has_missed_news:
-                self._catch_up()
-
-        try:
-            refusal = await self.link.post(request, data, take)
-        except (Interrupted, Unreachable) as error:
-            self._on_error(error)
-        else:
-            if refusal:
-                self._receive(refusal.reply)
-        if request.id in self._instance.waiters:
-            self._has_missed_news = True
-            ended = pack(requestId=request.id)
-            self._instance.listener.on_notification("notifications/cancelled", ended)
-
-    def _catch_up(self) -> None:
-        """Nobody was listening for a while, in which a new release may have been deployed."""
-        self._has_missed_news = False
-        for kind in "tools", "prompts", "resources":
-            if self._instance.greeting.offers(kind, "listChanged"):
-                self._instance.listener.on_notification(f"notifications/{kind}/list_changed", {})
+        """Proxies cut quiet streams. Listening changes nothing, so it is safe to ask again."""
+        pacing = Pacing()
+        while request.id in self._instance.waiters:
+            try:
+                if refusal := await self.link.post(request, data, self._receive):
+                    self._receive(refusal.reply)
+            except (Interrupted, Unreachable) as error:
+                self._on_error(error)
+            await pacing.pause()
 
     @contextlib.contextmanager
     def _handling(self, ticket: object = None) -> Iterator[None]:

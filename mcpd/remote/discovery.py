@@ -67,9 +67,8 @@ async def discover(server: Server) -> Authority:
 async def _challenge(server: Server) -> httpx2.Response:
     """How it meets a request with no token. Unlike `initialize`, this one opens no session."""
     ask = Message(1, "tools/list", pack(_meta=envelope(EVERYTHING)))
-    return await server.web.fetch(
-        server.request("POST", server.url, Mirrors().headers(ask), encode(ask))
-    )
+    request = server.request("POST", server.url, Mirrors().headers(ask), encode(ask))
+    return await server.web.fetch(request, with_body=False)
 
 
 async def _describe_resource(

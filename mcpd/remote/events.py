@@ -18,15 +18,32 @@ def has_events(response: httpx2.Response) -> bool:
     return response.status_code == 200 and kind.strip().lower() == "text/event-stream"
 
 
+class Pacing:
+    """How soon a stream is opened again: when the server asks, or later if it keeps ending."""
+
+    def __init__(self) -> None:
+        self.asked = 0.0
+        self._delay = 0.0
+        self._since = trio.current_time()
+
+    def reset(self) -> None:
+        self._delay = 0
+
+    async def pause(self) -> None:
+        if trio.current_time() - self._since > _STEADY:
+            self.reset()
+        self._delay = min(max(_FIRST_DELAY, 2 * self._delay), _MAX_DELAY)
+        await trio.sleep(max(self._delay, self.asked))
+        self._since = trio.current_time()
+
+
 class Events:
     def __init__(self, limit: int, take: Callable[[httpx2.ServerSentEvent], None]) -> None:
         self.last_id = ""
         self.was_open = False
+        self.pacing = Pacing()
         self._limit = limit
         self._take = take
-        self._asked_delay = 0.0
-        self._delay = 0.0
-        self._since = trio.current_time()
 
     @property
     def headers(self) -> dict[str, str]:
@@ -36,19 +53,14 @@ class Events:
     async def read(self, response: httpx2.Response) -> None:
         """Raises RemoteError."""
         self.was_open = True
+        response.encoding = "utf-8"  # whatever it claims
         try:
             async for event in httpx2.EventSource(response, self._limit + _FRAMING):
                 if event.id and event.id != self.last_id and event.id.isprintable():
-                    self.last_id, self._delay = event.id.strip(), 0
+                    self.last_id = event.id.strip()
+                    self.pacing.reset()
                 if event.retry is not None:
-                    self._asked_delay = min(max(0, event.retry), _MAX_DELAY * 1000) / 1000
+                    self.pacing.asked = min(max(0, event.retry), _MAX_DELAY * 1000) / 1000
                 self._take(event)
         except httpx2.SSEError:
             raise TooLarge from None
-
-    async def pause(self) -> None:
-        """Before the next connection: as long as the server asks, or longer if they keep ending."""
-        was_steady = trio.current_time() - self._since > _STEADY
-        self._delay = max(_FIRST_DELAY, 0 if was_steady else min(2 * self._delay, _MAX_DELAY))
-        await trio.sleep(max(self._delay, self._asked_delay))
-        self._since = trio.current_time()

@@ -80,7 +80,7 @@ class Link:
             if not self._can_resume(message, events):
                 raise
         while self._can_resume(message, events):
-            await events.pause()
+            await events.pacing.pause()
             try:
                 if not await self._get(events):
                     break
@@ -116,12 +116,11 @@ class Link:
             raise Expired
         return body
 
-    async def _get(self, events: Events, on_open: Callable[[], None] = lambda: None) -> bool:
+    async def _get(self, events: Events) -> bool:
         """Read a stream to its end. False if the server offers none."""
         headers = self._headers() | events.headers
         async with self._access.open("GET", self._url, headers) as response:
             if has_events(response):
-                on_open()
                 await events.read(response)
                 return True
             if response.is_server_error or response.status_code in (*_OUT_OF_SERVICE, 409):
@@ -130,19 +129,12 @@ class Link:
                 await self._check_session(response)
             return False
 
-    async def listen(
-        self, take: Take, on_reopened: Callable[[], None], on_setback: Callable[[Unreachable], None]
-    ) -> None:
+    async def listen(self, take: Take, on_setback: Callable[[Unreachable], None]) -> None:
         """Keep a legacy server's own stream open, for as long as it offers one."""
         events = self._events(take)
-
-        def on_open() -> None:
-            if events.was_open and not events.last_id:
-                on_reopened()
-
         while True:
             try:
-                if not await self._get(events, on_open):
+                if not await self._get(events):
                     return
             except Unreachable as error:
                 on_setback(error)
@@ -150,7 +142,7 @@ class Link:
                 pass
             except Denied:  # calls may work all the same, and if not, they say why
                 return
-            await events.pause()
+            await events.pacing.pause()
 
     async def listen_as_oldest(self, take: Take, on_postbox: Callable[[], None]) -> None:
         """Returns when the stream ends, or at once if there is none."""

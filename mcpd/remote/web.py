@@ -22,9 +22,8 @@ from mcpd.remote.reach import Reach
 from mcpd_sandbox.egress.outbound import Blocked, Outside, connect
 from mcpd_sandbox.egress.rules import Target, canonical
 
-MAX_DOCUMENT = 1 << 20
-PATIENCE = 15  # for a document or a token
-
+_MAX_DOCUMENT = 1 << 20
+_PATIENCE = 15  # for a document or a token
 _MAX_REDIRECTS = 5
 # Node and uvicorn close an idle connection after 5 s, and a call sent just then would be lost.
 _KEEP_IDLE = 4
@@ -77,15 +76,15 @@ class Web:
             url = within_origin(url, response.headers["location"])
         raise Denied("it redirects in a circle; fix: correct the unit's url")
 
-    async def fetch(self, request: httpx2.Request) -> httpx2.Response:
+    async def fetch(self, request: httpx2.Request, *, with_body: bool = True) -> httpx2.Response:
         """A small document, read whole."""
-        with trio.move_on_after(PATIENCE):
+        with trio.move_on_after(_PATIENCE):
             async with self.stream(request) as response:
-                content = await read(response, MAX_DOCUMENT)
+                content = await read(response, _MAX_DOCUMENT) if with_body else b""
                 response.headers.pop("content-encoding", None)
                 status, headers = response.status_code, response.headers
                 return httpx2.Response(status, headers=headers, content=content, request=request)
-        raise Interrupted(f"{request.url.host} did not answer within {PATIENCE} s")
+        raise Interrupted(f"{request.url.host} did not answer within {_PATIENCE} s")
 
 
 async def read(response: httpx2.Response, limit: int) -> bytes:

@@ -31,7 +31,7 @@ class Backoff:
     crashes: tuple[float, ...]
     until: float
     reason: str
-    outages: tuple[float, ...] = ()
+    outages: tuple[float, ...] = ()  # empty if the cause is a crash
 
 
 @dataclass(frozen=True)

@@ -104,8 +104,11 @@ class Service(Generic[User, A]):
         self._attend = attend
         self._nursery = nursery
 
-    async def acquire(self, user: User, terms: Terms) -> A:
-        """Wait out any backoff and start. Raises Unavailable, as soon as one start fails."""
+    async def acquire(self, user: User, terms: Terms, *, is_urgent: bool = False) -> A:
+        """Wait out any backoff and start. Raises Unavailable, as soon as one start fails.
+
+        Only trying tells whether an outage is over, so an urgent user does not wait that out.
+        """
         self._wanted[user] = terms
         self._reconcile()
         while user not in self.serving or self._is_ending(user):
@@ -115,6 +118,9 @@ class Service(Generic[User, A]):
                     raise Unavailable(f"it is quarantined because {reason}. {fix}")
                 case machine.Stopped():
                     raise Unavailable(f"it is stopped. Run `mcpd start {self.name}`.")
+                case machine.Backoff(outages=[_, *_]) if is_urgent and not self._run_of(user):
+                    self.signal(Signal.START)
+                    continue
             if user not in self._wanted:
                 raise Unavailable("its host has gone.")
             run = self._run_of(user)
@@ -152,12 +158,6 @@ class Service(Generic[User, A]):
         elif signal is Signal.STOP:
             self._keep_warm = False
         self._reconcile()
-
-    def hurry(self) -> None:
-        """A host is waiting, and only trying tells whether an outage is over."""
-        is_outage = self.last_failure and self.last_failure.blame is Blame.OUTAGE
-        if is_outage and isinstance(self.state, machine.Backoff):
-            self.signal(Signal.START)
 
     def quarantine(self, state: machine.Quarantined) -> None:
         self._step(state)

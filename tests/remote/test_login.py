@@ -55,10 +55,14 @@ def test_twenty_calls_on_an_expired_token_cause_one_refresh(home, mock):
         assert all(map(value_of, twenty_calls()))
         assert len(mock.asked("refresh_token")) == refreshes
 
+    for host in hosts[:2]:  # the second misses a renewal, and finds a stale token in the store
+        mock.tokens.clear()
+        assert host.value("echo")
+
     mock.tokens.clear()
     mock.refresh_tokens.clear()
     assert all("mcpd login r" in failure_of(result) for result in twenty_calls())
-    assert len(mock.asked("refresh_token")) == 3
+    assert len(mock.asked("refresh_token")) == 5
 
 
 def test_a_token_is_renewed_when_due_and_goes_to_no_other_url(home, mock, stranger):

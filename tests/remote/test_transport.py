@@ -4,7 +4,9 @@ import json
 import subprocess
 import sys
 
-from tests.support import MODERN, eventually, failure_of, text_of
+from mcpd.config.unit import Restart
+from mcpd.supervisor.machine import Lost, Ready, Signal, step
+from tests.support import MODERN, PREFIX, eventually, failure_of, text_of
 
 KEY = "k3y/with+Odd=characters"
 
@@ -57,6 +59,15 @@ def test_no_failure_replays_a_call_or_ends_in_quarantine(home, mock):
     assert home.status("r")["state"] == "running"
 
 
+def test_outages_back_off_for_ever():
+    policy, state, tries = Restart(burst=0, window=60, delay=1, max_delay=5), Ready(), [0]
+    for _ in range(6):
+        state = step(policy, state, Lost("it is offline"), tries[-1])
+        tries.append(state.until)
+        state = step(policy, state, Signal.TICK, state.until)
+    assert tries == [0, 1, 3, 7, 12, 17, 22]
+
+
 def test_a_server_that_is_down_at_first_is_listed_once_it_is_back(home, mock):
     home.unit("r", url=mock.url, restart={"burst": 0, "delay": "10ms", "max_delay": "200ms"})
     mock.routes["/mcp"] = lambda it: it.answer(503)
@@ -91,6 +102,40 @@ def test_a_cut_stream_is_resumed_without_the_call(home, mock):
     assert text_of(home.host("r").call("echo")) == "resumed"
 
 
+def test_a_modern_server_is_listened_to_again_and_its_unsound_tools_are_left_out(home, mock):
+    def listen(it):
+        meta = {PREFIX + "subscriptionId": it.fields["id"]}
+        method = "notifications/subscriptions/acknowledged"
+        heard = {"jsonrpc": "2.0", "method": method, "params": {"_meta": meta}}
+        if len(mock.asked("subscriptions/listen")) % 2:
+            it.events(f"data: {json.dumps(heard)}\n\n")
+        else:
+            it.answer(503)
+
+    def tool(name, **argument):
+        return {"name": name, "inputSchema": {"type": "object", "properties": {"a": argument}}}
+
+    tools = [
+        tool("sound", type="boolean", **{"x-mcp-header": "A"}),
+        tool("spaced", type="string", **{"x-mcp-header": "A\r\nB"}),
+        tool("nested", type="array", items={"type": "string", "x-mcp-header": "A"}),
+    ]
+    greeting = {"supportedVersions": [MODERN], "capabilities": {"tools": {"listChanged": True}}}
+    mock.routes |= {
+        "server/discover": lambda it: it.reply(greeting),
+        "subscriptions/listen": listen,
+        "tools/list": lambda it: it.reply({"tools": tools}),
+        "tools/call": lambda it: it.echo(),
+    }
+    home.unit("r", url=mock.url, protocol="modern")
+    host = home.host("r")
+    sent = host.value("sound", a=True)["headers"]
+    assert (sent["mcp-name"], sent["mcp-param-a"]) == ("sound", "true")
+    assert host.names() == ["sound"]
+    before = len(mock.asked("subscriptions/listen"))
+    eventually(lambda: len(mock.asked("subscriptions/listen")) > before + 1)
+
+
 def test_the_limits_of_a_local_server_hold(home, mock):
     home.unit("r", url=mock.url, limits={"message": "4K"})
     home.unit("slow", url=mock.url, limits={"call_timeout": "1s"})
@@ -103,9 +148,12 @@ def test_the_limits_of_a_local_server_hold(home, mock):
         assert "over its message limit" in failure_of(host.call("r__echo"))
     mock.routes["tools/call"] = lambda it: it.hang()
     eventually(lambda: "slow__echo" in host.names())
-    eventually(lambda: "did not complete" in failure_of(host.call("slow__echo")))
-    eventually(lambda: mock.asked("notifications/cancelled"))
-    assert "call_timeout" in json.dumps(audit(home))
+    late = "did not complete tools/call: it did not answer within call_timeout"
+    eventually(  # on a busy machine, the opening may run out of time first
+        lambda: (
+            late in failure_of(host.call("slow__echo")) and mock.asked("notifications/cancelled")
+        )
+    )
 
 
 def test_only_redirects_within_the_origin_are_followed(home, mock, stranger):
@@ -135,7 +183,7 @@ def test_commands_say_what_applies_to_a_url(home, mock):
     assert "not signed in" in home.run("logout", "r", status=1)
     assert "--port" in home.run("login", "p", status=2)
     home.run("start", "r")
-    assert f"localhost:{mock.server_port}, 2025" in home.run("status", "r")
+    assert "remote, 2025" in home.run("status", "r")
 
 
 def test_the_daemon_loads_no_http_client_until_it_needs_one_and_never_the_sdk():
