@@ -73,6 +73,7 @@ class Web:
                     if not _is_redirect(response):
                         yield response
                         return
+                    await read(response, _MAX_DOCUMENT)  # so that the connection can be used again
             url = within_origin(url, response.headers["location"])
         raise Denied("it redirects in a circle; fix: correct the unit's url")
 
