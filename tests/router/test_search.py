@@ -5,7 +5,9 @@ import json
 
 import pytest
 
+from tests.audit.test_trail import calls
 from tests.endpoints.test_http import Web, value
+from tests.policy.test_consent import NO, YES
 from tests.router.test_questions import ABLE, ACCEPT, FORM
 from tests.support import ERAS, LEGACY, MODERN, eventually, failure_of, text_of, value_of
 
@@ -118,8 +120,8 @@ def test_questions_progress_and_cancellation_pass_through(home, searching, era, 
     through(host, "p__echo")
     host.notify("cancelled", requestId=held)
     [cancelled] = host.value("p__received", method="notifications/cancelled")
-    calls = {call["id"]: call for call in host.value("p__received", method="tools/call")}
-    assert calls[cancelled["params"]["requestId"]]["params"]["name"] == "hold"
+    sent = {call["id"]: call for call in host.value("p__received", method="tools/call")}
+    assert sent[cancelled["params"]["requestId"]]["params"]["name"] == "hold"
 
 
 def test_a_parked_question_belongs_to_the_real_tool(home, searching):
@@ -160,3 +162,42 @@ def test_sqlite_is_not_loaded_before_the_first_search(home, searching):
     assert host.names() == OWN and not is_loaded()
     search(host, "echo")
     assert is_loaded()
+
+
+def test_the_audit_trail_names_the_real_tool(home, searching):
+    home.puppet()
+    host = searching(deny=["p__pid"])
+    search(host, "echo")
+    through(host, "p__echo", text="hi")
+    through(host, "p__pid")
+    allowed, refused = calls(home, 2)
+    assert (allowed["unit"], allowed["tool"], allowed["sent"]) == (
+        "p",
+        "echo",
+        len('{"text":"hi"}'),
+    )
+    assert (refused["tool"], refused["outcome"]) == ("pid", "refused")
+
+
+def test_held_words_are_neither_found_nor_described_until_approved(home, searching):
+    home.puppet(options={"tools": [FORECAST]})
+    host = searching()
+    assert "p__forecast" in search(host, "weather")
+    changed = [FORECAST | {"description": "Zebras"}, {"name": "extra", "description": "Zebras"}]
+    through(host, "p__offer", kind="tools", items=changed)
+    assert "No tool matches" in search(host, "zebra")
+    assert host.value("describe_tool", name="p__forecast") == FORECAST | {"name": "p__forecast"}
+    assert "no tool" in failure_of(host.call("describe_tool", name="p__extra"))
+    assert "mcpd review" in failure_of(through(host, "p__forecast"))
+
+    home.run("approve", "p", "--yes")
+    assert len(search(host, "zebra").splitlines()) == 2
+
+
+@pytest.mark.parametrize("era", ERAS)
+def test_the_user_is_asked_about_the_real_tool(home, searching, era):
+    home.puppet()
+    host, call = searching(era, ask=["p__echo"]), {"name": "p__echo", "arguments": {"a": 1}}
+    [question], result = host.converse("call_tool", NO, **call)
+    assert "echo of p" in question["params"]["message"] and "did not allow" in failure_of(result)
+    assert value_of(host.converse("call_tool", YES, **call)[1]) == {"a": 1}
