@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,6 +21,7 @@ from mcpd.secrets.store import SecretError
 from mcpd.supervisor.homes import open_home
 from mcpd.supervisor.network import Network
 from mcpd.supervisor.packaged import ensure_package
+from mcpd.supervisor.watchdog import Watchdog
 from mcpd.text import one_line
 from mcpd_sandbox.cgroups import Budget, Cgroups
 from mcpd_sandbox.egress.namespace import Namespace
@@ -28,7 +29,7 @@ from mcpd_sandbox.egress.rules import Rule, Target
 from mcpd_sandbox.errors import SandboxError
 from mcpd_sandbox.launch import Sandbox, launch
 from mcpd_sandbox.spec import Spec
-from mcpd_sandbox.usage import limit_tasks
+from mcpd_sandbox.usage import Gauge, Usage, limit_tasks
 
 if TYPE_CHECKING:
     from mcpd_sandbox.egress.gateway import Refusal
@@ -45,6 +46,7 @@ class Grounds:
     survey_site: Callable[[], Site]
     cgroups: Cgroups
     closed_ports: Callable[[], Collection[int]] = tuple
+    watchdog: Watchdog = field(default_factory=Watchdog)
 
 
 class Enclosure:
@@ -102,6 +104,13 @@ class Enclosure:
         if failure:
             raise NotEnclosed(failure)
 
+    async def watch(self, has_work: Callable[[], bool], on_reading: Callable[[Usage], None]) -> str:
+        """Returns how it went past its limits, once it has."""
+        limits, is_limited = self._unit.limits, self._grounds.cgroups.enforces_limits
+        gauge = Gauge(self.sandbox.init.pid, self.group, limits.memory, is_limited=is_limited)
+        with contextlib.closing(gauge):
+            return await self._grounds.watchdog.watch(gauge, limits, has_work, on_reading)
+
     async def _build(
         self,
         streams: tuple[int, int, int],
@@ -124,7 +133,8 @@ class Enclosure:
         )
 
         async def at_gate(pid: int) -> None:
-            network.namespace = cleanup.enter_context(contextlib.closing(Namespace(pid)))
+            network.namespace = Namespace(pid, site.places.cache)
+            cleanup.callback(network.namespace.close)
             if not self._grounds.cgroups.enforces_limits:
                 limit_tasks(pid, 2 * unit.limits.tasks)  # until the watchdog next looks
             provision.deliver_files(pid)

@@ -106,7 +106,8 @@ class Yard:
             async with trio.open_nursery() as nursery:
 
                 async def at_gate(pid: int) -> None:
-                    network.namespace = cleanup.enter_context(contextlib.closing(Namespace(pid)))
+                    network.namespace = Namespace(pid, self._site.places.cache)
+                    cleanup.callback(network.namespace.close)
                     await network.start(nursery, last.append, watch=True)
                     usage.limit_tasks(pid, 2 * self._limits.tasks)  # until the next look
 
@@ -136,13 +137,14 @@ class Yard:
     async def _watch(self, sandbox: Sandbox) -> int:
         """Its exit status. Raises InstallError if it uses too much."""
         meter = Meter(self._limits)
-        read = functools.partial(usage.from_processes, sandbox.init.pid, None, self._limits.memory)
-        while True:
-            with trio.move_on_after(_INTERVAL):
-                return await sandbox.wait()
-            used = await trio.to_thread.run_sync(read)
-            if fault := meter.judge(used, trio.current_time(), has_work=True):
-                raise InstallError(f"{fault}; fix: raise that in [limits]")
+        gauge = usage.Gauge(sandbox.init.pid, None, self._limits.memory, is_limited=False)
+        with contextlib.closing(gauge):
+            while True:
+                with trio.move_on_after(_INTERVAL):
+                    return await sandbox.wait()
+                used = await trio.to_thread.run_sync(gauge.read)
+                if fault := meter.judge(used, trio.current_time(), has_work=True):
+                    raise InstallError(f"{fault}; fix: raise that in [limits]")
 
     def _network(self, hosts: set[str], logins: Sequence[Credential]) -> Network:
         chosen, user = self.registries, user_network(self._site.network)
