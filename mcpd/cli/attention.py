@@ -28,7 +28,8 @@ def about_daemon(report: Json) -> Iterator[Note]:
 def about_unit(unit: Json) -> Iterator[Note]:
     name, state, reason = unit["name"], unit["state"], unit["reason"]
     if step := _NEXT_STEP.get(state):
-        yield _quoting(f"{state}: {reason}", f"mcpd {step} {name}")
+        has_own = state == "invalid" and "fix: run `mcpd login" in reason
+        yield _quoting(f"{state}: {reason}", None if has_own else f"mcpd {step} {name}")
     elif state == "stopped":
         yield Note("stopped: it refuses calls", f"mcpd start {name}", is_trouble=False)
     elif reason:

@@ -24,7 +24,8 @@ SECTIONS = {
         "secret": "secrets",
         "review": "reviewing",
         "approve": "reviewing",
-        "login": "entering",
+        "login": "login",
+        "logout": "login",
         "token": "tokens",
     },
     "See": {

@@ -22,6 +22,7 @@ def parts(unit: Unit) -> Parts:
     private = _first(
         (files.read or files.write, "it reads your files"),
         (unit.secrets, "it holds a secret"),
+        (unit.url, "a remote server may hold your account"),
         (any(map(_is_local, reach)), "it reaches a local service"),
         (files.display, "it sees your display"),
     )

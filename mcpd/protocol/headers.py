@@ -9,8 +9,8 @@ from mcpd.protocol.revisions import CAPABILITIES_KEY, VERSION_KEY
 
 Headers = Mapping[str, str]  # by lower-case name
 
-_NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
-_NAMED_BY |= dict.fromkeys(("tasks/get", "tasks/update", "tasks/cancel"), "taskId")
+NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
+NAMED_BY |= dict.fromkeys(("tasks/get", "tasks/update", "tasks/cancel"), "taskId")
 
 
 class Mirror(NamedTuple):
@@ -18,6 +18,11 @@ class Mirror(NamedTuple):
 
     header: str
     path: tuple[str, ...]
+
+    def value_in(self, arguments: object) -> object:
+        for key in self.path:
+            arguments = arguments.get(key) if isinstance(arguments, dict) else None
+        return arguments
 
 
 def check_envelope(message: Message, meta: Fields, headers: Headers) -> None:
@@ -27,7 +32,7 @@ def check_envelope(message: Message, meta: Fields, headers: Headers) -> None:
         return
     _compare("mcp-protocol-version", headers.get("mcp-protocol-version"), version)
     _compare("mcp-method", headers.get("mcp-method"), message.method)
-    if (name := get(message.params, _NAMED_BY.get(message.method or "", ""), str)) is not None:
+    if (name := get(message.params, NAMED_BY.get(message.method or "", ""), str)) is not None:
         _compare("mcp-name", _decoded(headers, "mcp-name"), name)
 
 
@@ -49,10 +54,8 @@ def _mirrors(schema: object, path: tuple[str, ...]) -> Iterator[Mirror]:
 def check_arguments(mirrors: tuple[Mirror, ...], params: Fields, headers: Headers) -> None:
     """Raises RpcError."""
     arguments = get(params, "arguments", Json)
-    for header, path in mirrors:
-        value: object = arguments
-        for key in path:
-            value = value.get(key) if isinstance(value, dict) else None
+    for mirror in mirrors:
+        header, value = mirror.header, mirror.value_in(arguments)
         sent: object = _decoded(headers, header)
         if isinstance(value, bool):
             value = str(value).lower()

@@ -186,7 +186,7 @@ class Backend:
         if caller.gone:
             raise Unavailable("its host has gone.")
         caller.backends.add(self)
-        return await self.service.acquire(caller, self._terms(caller))
+        return await self.service.acquire(caller, self._terms(caller), is_urgent=True)
 
     def deliver(self, call: Call) -> None:
         """Send a call now, or in its turn once the host's instance is up."""

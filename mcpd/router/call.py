@@ -132,6 +132,12 @@ class Call(Waiter):
             + (hint and f" {hint}")
         )
 
+    def on_unsent(self, cause: str) -> None:
+        if self.rounds or "taskId" in self.params:  # an earlier part of it was sent
+            self.on_failure(cause)
+        else:
+            self.request.fail(not_sent(self.backend.name, f"{cause}."))
+
     def on_reply(self, reply: Message) -> None:
         upstream, request, result = self.upstream, self.request, reply.result
         assert upstream

@@ -26,6 +26,7 @@ from mcpd.supervisor.journal import Journal
 from mcpd.supervisor.machine import Signal
 from mcpd.supervisor.process import Sandboxed
 from mcpd.supervisor.quarantine import EVERYWHERE, Quarantines
+from mcpd.supervisor.service import Transport
 from mcpd_sandbox.cgroups import Cgroups
 
 _SOURCE_POLL = 0.5
@@ -176,7 +177,7 @@ class Registry:
             unit,
             workspace,
             Catalogue(file, essence(unit), version, sources),
-            Sandboxed(name, unit, workspace, self._grounds),
+            self._transport(name, unit, workspace),
             self._background,
             self._on_change,
         )
@@ -189,6 +190,13 @@ class Registry:
         elif entry.stopped:
             backend.service.signal(Signal.STOP)
         return backend
+
+    def _transport(self, name: str, unit: Unit, workspace: Path | None) -> Transport:
+        if unit.url is None:
+            return Sandboxed(name, unit, workspace, self._grounds)
+        from mcpd.remote.transport import Remote  # an HTTP client takes 5 MB
+
+        return Remote(name, unit, workspace, self._survey_site)
 
     def _survey_site(self) -> Site:
         """Anew for each start, since a key store or a link may have appeared."""

@@ -156,6 +156,4 @@ class Enclosure:
             self.sandbox = await cleanup.enter_async_context(
                 launch(spec, streams, self.group, at_gate)
             )
-        for name, secret in unit.secrets.items():
-            if secret.lifetime:
-                nursery.start_soon(provision.keep_fresh, name, secret.lifetime, site)
+        provision.keep_fresh(nursery, site)

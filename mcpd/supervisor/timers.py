@@ -4,7 +4,7 @@ import math
 
 import trio
 
-from mcpd.supervisor.instance import Blame, Instance
+from mcpd.supervisor.instance import Instance
 
 
 async def enforce_deadlines(instance: Instance) -> None:
@@ -44,5 +44,6 @@ async def watch_for_hangs(instance: Instance) -> None:
         if instance.doubted_since == since and not is_asking:
             how = "stopped reading its input" if instance.outbox.backlog else "hung"
             silence = f"nothing came from it for {trio.current_time() - since:.0f} s"
-            instance.close(Blame.SERVER, f"it {how}: {silence}, not even an answer to a check")
+            cause = f"it {how}: {silence}, not even an answer to a check"
+            instance.close(instance.blame_for_silence, cause)
         instance.doubted_since = None

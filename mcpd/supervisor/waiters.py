@@ -24,6 +24,10 @@ class Waiter:
     def on_failure(self, cause: str) -> None:
         raise NotImplementedError
 
+    def on_unsent(self, cause: str) -> None:
+        """A failure that is known to have had no effect."""
+        self.on_failure(cause)
+
     def on_progress(self, params: Fields) -> None:
         pass
 
