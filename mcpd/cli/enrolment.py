@@ -16,7 +16,7 @@ from mcpd import files
 from mcpd.cli.common import Failure, say, tell_daemon
 from mcpd.cli.trying import request
 from mcpd.config.document import Invalid
-from mcpd.config.load import load_unit
+from mcpd.config.load import load_unit, unit_files
 from mcpd.config.unit import Unit
 from mcpd.confine.runtime import invocation_of
 from mcpd.confine.site import Refused
@@ -25,7 +25,7 @@ from mcpd.confine.workspace import guessed
 from mcpd.drafting.draft import Draft, Questions
 from mcpd.packages.launchers import Package
 from mcpd.packages.registries import InstallError
-from mcpd.packages.store import Shelf
+from mcpd.packages.store import BadLock, Shelf
 from mcpd.places import Places
 from mcpd.router.describing import STILL_STARTING
 from mcpd.secrets.store import SecretError, Store
@@ -136,9 +136,10 @@ def trial(places: Places, name: str, workspace: Path | None) -> list[str]:
     try:
         unit, _ = load_unit(places.units / f"{name}.toml")
         invocation = invocation_of(unit.command)
-    except (Invalid, Refused) as error:
+        lock = invocation and Shelf(places, invocation.package).read()
+    except (Invalid, Refused, BadLock) as error:
         raise Failure(str(error)) from error
-    if invocation and not Shelf(places, invocation.package).read():
+    if invocation and not lock:
         say(f"Installing {invocation.package.name}...", err=True)
         with installer(places, unit, invocation.package) as installing:
             trio.run(installing.ensure)
@@ -194,11 +195,13 @@ def dismiss(places: Places, name: str, *, purge: bool) -> None:
 
 
 def packaged_units(places: Places) -> dict[str, tuple[Unit, Package]]:
+    """Also those that cannot start, which still have a claim on their package."""
     found = {}
-    for name, declared in survey(places).units.items():
-        with contextlib.suppress(Refused):
-            if declared.unit and (invocation := invocation_of(declared.unit.command)):
-                found[name] = declared.unit, invocation.package
+    for name, file in unit_files(places).items():
+        with contextlib.suppress(Invalid, Refused):
+            unit, _ = load_unit(file)
+            if unit.command and (invocation := invocation_of(unit.command)):
+                found[name] = unit, invocation.package
     return found
 
 

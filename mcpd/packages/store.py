@@ -17,6 +17,15 @@ MOUNT = Path("/mcpd/package")
 _FORMAT = 1
 
 
+class BadLock(Exception):
+    """Which versions are locked cannot be told, so none may be installed, run or deleted."""
+
+    def __init__(self, cause: str, fix: str) -> None:
+        super().__init__(f"{cause}; fix: {fix}")
+        self.cause = cause
+        self.fix = fix
+
+
 class Release(msgspec.Struct, frozen=True):
     """One finished install. It never changes."""
 
@@ -27,8 +36,13 @@ class Release(msgspec.Struct, frozen=True):
     versions: dict[str, str]  # of everything in it
 
 
-class Lock(msgspec.Struct, frozen=True):
+class _Stamp(msgspec.Struct, frozen=True):
+    """What a lock of any format has."""
+
     format: int
+
+
+class Lock(_Stamp, frozen=True):
     current: Release
     previous: Release | None = None
 
@@ -43,14 +57,26 @@ class Shelf:
         self._file = self.folder / "lock.json"
 
     def read(self) -> Lock | None:
-        """None if nothing usable is installed, which a new install mends."""
-        try:
-            lock = msgspec.json.decode(self._file.read_bytes(), type=Lock)
-        except (FileNotFoundError, msgspec.DecodeError):
+        """None if nothing usable is installed, which a new install mends. Raises BadLock."""
+        if (lock := self._lock()) is None:
             return None
-        current = lock.current
-        is_whole = self.path(current).is_dir() and Path(current.interpreter).exists()
-        return lock if lock.format == _FORMAT and is_whole else None
+        is_whole = self.path(lock.current).is_dir() and Path(lock.current.interpreter).exists()
+        return lock if is_whole else None
+
+    def _lock(self) -> Lock | None:
+        fix = f"restore it, or delete {self.folder} to resolve the versions anew"
+        try:
+            content = self._file.read_bytes()
+            if msgspec.json.decode(content, type=_Stamp).format > _FORMAT:
+                raise BadLock(f"{self._file} is from a newer mcpd", "upgrade this one")
+            return msgspec.json.decode(content, type=Lock)
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            cause = f"{self._file} cannot be read: {error.strerror}"
+            raise BadLock(cause, "check its permissions") from error
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise BadLock(f"{self._file} is damaged: {error}", fix) from error
 
     def path(self, release: Release) -> Path:
         return (self.folder / release.folder).resolve()
@@ -64,8 +90,11 @@ class Shelf:
         files.replace(self._file, msgspec.json.encode(Lock(_FORMAT, current, previous)))
 
     def tidy(self) -> None:
-        """Delete every folder but the two releases. The caller must keep installs out."""
-        lock = self.read()
+        """Delete every folder but the two releases. The caller must keep installs out.
+
+        Raises BadLock.
+        """
+        lock = self._lock()
         kept = {each.folder for each in (lock.current, lock.previous) if each} if lock else ()
         for folder in self.folder.iterdir():
             if folder.is_dir() and folder.name not in kept:

@@ -189,3 +189,38 @@ def test_an_index_that_no_setting_names_is_learnt_from_its_refusal(home, monkeyp
     with pytest.raises(InstallError, match=r"kept from index\.test"):
         trio.run(empty.run, [PYTHON, "-c", "import socket; socket.getaddrinfo('index.test', 443)"])
     assert empty.allow_refused()
+
+
+def test_a_lock_that_cannot_be_understood_stops_its_unit_and_loses_nothing(home, registry):
+    registry.npm("server", "1.0.0")
+    home.run("add", "p", "--", "npx", "server", "{}")
+    home.run("shutdown")
+    registry.npm("server", "2.0.0")
+    registry.requests.clear()
+    [lock], kept = home.mcpd.glob("state/packages/*/lock.json"), releases(home)
+    sound = lock.read_bytes()
+
+    for content, cause, fix in (
+        (sound[:20], "is damaged", "restore it"),
+        (b'{"format": 2, "releases": []}', "is from a newer mcpd", "upgrade"),
+    ):
+        lock.write_bytes(content)
+        for words in ["call", "--unit=p", "evaluate"], ["update"], ["add", "q", "npx", "server"]:
+            said = home.run(*words, status=1)
+            assert f"{lock} {cause}" in said and f"fix: {fix}" in said
+        assert (releases(home), lock.read_bytes(), registry.requests) == (kept, content, [])
+
+    lock.write_bytes(sound)
+    assert evaluate(home.host("p"), "1 + 1") == {"value": 2} and registry.requests == []
+
+
+def test_a_release_outlives_its_interpreter_until_another_is_installed(home, registry):
+    registry.npm("server", "1.0.0")
+    home.unit("p", command=["npx", "server", "{}"])
+    home.run("update")
+    [lock], kept = home.mcpd.glob("state/packages/*/lock.json"), releases(home)
+    lock.write_text(lock.read_text().replace('"interpreter":"', '"interpreter":"/gone'))
+    registry.files.clear()
+
+    home.run("update", status=1)
+    assert releases(home) == kept
