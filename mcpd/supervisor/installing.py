@@ -18,7 +18,7 @@ from mcpd.packages.contents import Contents
 from mcpd.packages.launchers import Package
 from mcpd.packages.logins import disguise
 from mcpd.packages.registries import InstallError
-from mcpd.packages.store import MOUNT, Release, Shelf
+from mcpd.packages.store import MOUNT, BadLock, Release, Shelf
 from mcpd.supervisor.yard import NPMRC, Progress, Yard
 from mcpd_sandbox.egress.credentials import Credential
 from mcpd_sandbox.errors import SandboxError
@@ -68,6 +68,10 @@ class Installer:
         with (private_folder(self._shelf.folder) / "busy").open("w") as busy:
             while not try_lock(busy.fileno()):
                 await trio.sleep(0.1)
+            try:
+                self._shelf.read()
+            except BadLock as error:
+                raise InstallError(str(error)) from error
             try:
                 yield
             finally:

@@ -4,15 +4,14 @@ from collections.abc import Callable
 
 from mcpd.config.schema import Fault
 from mcpd.config.unit import Unit
-from mcpd.confine.runtime import invocation_of
+from mcpd.confine.runtime import invocation_of, lock_of
 from mcpd.confine.site import Refused, Site
-from mcpd.packages.store import Shelf
 
 
 async def ensure_package(unit: Unit, site: Site, note: Callable[[str], None]) -> None:
     """Raises Refused."""
     invocation = invocation_of(unit.command)
-    if invocation is None or Shelf(site.places, invocation.package).read():
+    if invocation is None or lock_of(invocation.package, site):
         return
     # Late, because most daemons never install anything.
     from mcpd.packages.registries import InstallError
