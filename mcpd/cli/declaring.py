@@ -1,17 +1,32 @@
 """add and remove."""
 
+import shlex
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from mcpd.cli.common import Failure, say, say_table, with_places
+from mcpd.cli.searching import NOT_VETTED, registry_at, registry_option
 from mcpd.places import Places
+from mcpd.text import one_line
+
+if TYPE_CHECKING:
+    from mcpd.drafting.serverjson import Entry
 
 
 @click.command()
 @click.argument("name", required=False)
 @click.argument("command", metavar="[-- COMMAND...]", nargs=-1)
-@click.option("--from", "source", metavar="READY", help="Take this ready unit under another name.")
+@click.option(
+    "--from",
+    "source",
+    metavar="SOURCE",
+    help="Take this ready unit, name in the registry or server.json under another name.",
+)
+@click.option("--url", metavar="URL", help="Reach a remote server there.")
+@click.option("--header", "headers", metavar="'NAME: VALUE'", multiple=True, help="Send it this.")
+@click.option("--remote", is_flag=True, help="Take an entry's remote server, not its package.")
 @click.option("--read", metavar="PATH", multiple=True, help="Let it read this.")
 @click.option("--write", metavar="PATH", multiple=True, help="Let it write here.")
 @click.option("--host", "hosts", metavar="HOST", multiple=True, help="Let it reach this host.")
@@ -19,12 +34,16 @@ from mcpd.places import Places
 @click.option("--profile", "profiles", metavar="NAME", multiple=True, help="Add it to a profile.")
 @click.option("--dev", is_flag=True, help="Restart it whenever its source changes.")
 @click.option("-y", "--yes", is_flag=True, help="Ask nothing, and take the narrower choice.")
+@registry_option
 @with_places
 def add(
     places: Places,
     name: str | None,
     command: tuple[str, ...],
     source: str | None,
+    url: str | None,
+    headers: tuple[str, ...],
+    remote: bool,
     read: tuple[str, ...],
     write: tuple[str, ...],
     hosts: tuple[str, ...],
@@ -32,16 +51,22 @@ def add(
     profiles: tuple[str, ...],
     dev: bool,
     yes: bool,
+    registry: str | None,
 ) -> None:
-    """Add the ready unit NAME, or a new unit that runs COMMAND. Alone, list the ready units.
+    """Add a server. Alone, list the ready units.
+
+    NAME is a ready unit, a name in the MCP Registry, a server.json, or a remote server's URL.
+    With COMMAND, --from or --url, it is what to call the new unit.
 
     \b
     Examples:
       mcpd add filesystem --write ~/notes
+      mcpd add io.github.example/weather
       mcpd add weather --host api.weather.gov -- uvx weather-server
+      mcpd add tracker --url https://example.org/mcp
     """
     from mcpd.cli import enrolment
-    from mcpd.drafting import adding, ready
+    from mcpd.drafting import adding, published, ready
     from mcpd.drafting.draft import Questions
     from mcpd.drafting.launch import Origin, Unsuitable
 
@@ -49,29 +74,83 @@ def add(
         rows = [(each.name, each.description) for each in ready.ready_units().values()]
         say_table(("READY UNIT", "DESCRIPTION"), rows)
         return
-    _check_new(places, name, profiles)
-    if not all("=" in each for each in env):
-        raise click.UsageError("write --env NAME=VALUE")
-    if (command and source) or (dev and not command):
-        raise click.UsageError("--dev goes with a command, and --from without one")
+    ways = [each for each in (command, source, url) if each not in (None, ())]
+    source = source or ("" if ways else name)
+    if adding.is_url(source) or (len(command) == 1 and adding.is_url(command[0])):
+        url, source, command = source or command[0], "", ()
+    is_published = "/" in source or adding.is_file(source)
+    for is_wrong, fix in (
+        (len(ways) > 1, "give only one of a command, --from and --url"),
+        (not all("=" in each for each in env), "write --env NAME=VALUE"),
+        (dev and not command, "--dev goes with a command"),
+        (headers and not url, "--header goes with a URL"),
+        (remote and not is_published, "--remote goes with a name in the registry or a server.json"),
+        (url and (read or write or hosts or env), "a unit with a URL takes no grant or variable"),
+    ):
+        if is_wrong:
+            raise click.UsageError(fix)
     wishes = adding.Wishes(read, write, hosts, dict(each.split("=", 1) for each in env), dev)
     origin = Origin(places.user, Path.cwd(), is_workspace=False)
+    try:
+        entry = _entry(places, source, registry) if is_published else None
+        if entry and not ways:
+            name = _name_for(places, published.short_name(entry), f"--from {shlex.quote(source)}")
+        elif url and not ways:
+            name = _name_for(places, adding.name_in(url), "URL")
+    except Unsuitable as error:
+        raise Failure(one_line(f"nothing was added: {error}")) from error
+    _check_new(places, name, profiles)
     questions = Questions() if yes else enrolment.Prompts(name)
     try:
-        if command:
+        if entry:
+            say(one_line(f"{name} ({entry.server.name} {entry.server.version})"))
+            say(NOT_VETTED)
+            draft = published.from_entry(entry, wishes, origin, questions, only_remote=remote)
+            if enrolment.has_data(places, name):
+                draft.notes.append(f"it gets the data that an earlier unit called {name} has left")
+            enrolment.show_reach(places, name, draft)
+            if not (yes or questions.confirm("add it?")):
+                raise Unsuitable("you did not agree; answer y, or pass --yes")
+        elif url is not None:
+            draft = adding.from_url(url, headers, questions)
+        elif command:
             draft = adding.from_command(command, wishes, origin, questions)
         else:
-            draft = adding.from_ready(source or name, wishes, origin, questions)
-    except Unsuitable as error:
-        raise Failure(f"{name} was not added: {error}") from error
-    try:
+            draft = adding.from_ready(source, wishes, origin, questions)
         tools = enrolment.enrol(places, name, draft, None)
+    except Unsuitable as error:
+        raise Failure(one_line(f"{name} was not added: {error}")) from error
     except Failure as failure:
         raise Failure(f"{name} was not added: {failure.message}") from failure
     say(f"Added {places.units / name}.toml")
-    enrolment.show_reach(draft)
-    enrolment.say_fact("Tools", ", ".join(tools) or "none")
+    if not entry:
+        enrolment.show_reach(places, name, draft)
+    if tools is None:
+        say(f"It needs a sign-in: run `mcpd login {name}`.")
+    else:
+        enrolment.say_fact("Tools", ", ".join(tools) or "none")
     _offer_to_hosts(places, name, profiles)
+
+
+def _entry(places: Places, source: str, registry: str | None) -> "Entry":
+    from mcpd.drafting import adding, serverjson
+
+    if adding.is_file(source):
+        return serverjson.read(Path(source))
+    return registry_at(places, registry).entry(source)
+
+
+def _name_for(places: Places, wanted: str, way: str) -> str:
+    """A name that the user did not choose must not lead to another server's data."""
+    from mcpd.cli import enrolment
+    from mcpd.config.load import unit_files
+    from mcpd.hosts.planning import free_name
+
+    name = free_name(wanted, "", ())
+    if name in unit_files(places) or enrolment.has_data(places, name):
+        fix = f"name it yourself: mcpd add NAME {way}"
+        raise Failure(f'there is a unit "{name}", or the data of one; {fix}')
+    return name
 
 
 def _check_new(places: Places, name: str, profiles: tuple[str, ...]) -> None:

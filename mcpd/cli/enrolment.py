@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 import shutil
 import sys
 import tempfile
@@ -15,9 +16,11 @@ import trio
 from mcpd import files
 from mcpd.cli.common import Failure, say, tell_daemon
 from mcpd.cli.trying import request
+from mcpd.config import amend
 from mcpd.config.document import Invalid
 from mcpd.config.load import load_unit, unit_files
 from mcpd.config.unit import Unit
+from mcpd.confine.exposure import exposure
 from mcpd.confine.runtime import invocation_of
 from mcpd.confine.site import Refused
 from mcpd.confine.survey import survey
@@ -61,22 +64,23 @@ class Prompts(Questions):
 
 
 def say_fact(label: str, value: str) -> None:
-    say(f"{label:>9}: {one_line(value)}")
+    """Never cut short: the user may be about to agree to it."""
+    say(f"{label:>9}: {one_line(value, len(value) * 6)}")
 
 
-def show_reach(draft: Draft) -> None:
-    secrets = draft.keys.get("secrets", {})
-    bound = {name: list(secret.get("hosts", ())) for name, secret in secrets.items()}
-    hosts = [*draft.listed("network", "allow"), *(host for each in bound.values() for host in each)]
-    say_fact("Runs", " ".join(draft.keys["command"]))
-    for label, key in ("Reads", "read"), ("Writes", "write"):
-        if paths := draft.listed("files", key):
-            say_fact(label, ", ".join(paths))
-    if not draft.paths:
-        say_fact("Files", "none but its own")
-    say_fact("Network", ", ".join(dict.fromkeys(hosts)) or "none")
-    for name, only in bound.items():
-        say_fact("Secret", f"{name}, sent only to {', '.join(only)}" if only else name)
+def show_reach(places: Places, name: str, draft: Draft) -> None:
+    """What the unit would run and be given, in the words of `mcpd explain`. Raises Failure."""
+    try:
+        unit = amend.unit_of(name, draft.text.encode())
+    except Invalid as invalid:
+        raise Failure(f"{invalid.problems[0].cause}; fix: {invalid.problems[0].fix}") from invalid
+    say_fact(*("URL", unit.url) if unit.url else ("Runs", shlex.join(unit.command)))
+    for variable, value in unit.env.items():
+        say_fact("Variable", f"{variable}={value}")
+    for header, value in unit.headers.items():
+        say_fact("Header", f"{header}: {value}")
+    for fact in exposure(unit, survey(places).site):
+        say_fact(fact.topic, fact.text + (f". Risky: {fact.risk}" if fact.risk else ""))
     for note in draft.notes:
         say_fact("Note", note)
 
@@ -102,7 +106,7 @@ def installer(places: Places, unit: Unit, package: Package) -> Iterator[Installe
         say(one_line(f"Warning: {made.warning}"), err=True)
 
 
-def enrol(places: Places, name: str, draft: Draft, workspace: Path | None) -> list[str]:
+def enrol(places: Places, name: str, draft: Draft, workspace: Path | None) -> list[str] | None:
     """Write the unit and try it. Raises Failure, having taken back all that it wrote."""
     file, store = places.units / f"{name}.toml", Store(places)
     with contextlib.ExitStack() as undo:
@@ -131,8 +135,11 @@ def enrol(places: Places, name: str, draft: Draft, workspace: Path | None) -> li
     return tools
 
 
-def trial(places: Places, name: str, workspace: Path | None) -> list[str]:
-    """Install the unit's package, and have the daemon list its tools. Raises Failure."""
+def trial(places: Places, name: str, workspace: Path | None) -> list[str] | None:
+    """Install the unit's package, and have the daemon list its tools. Raises Failure.
+
+    None for a remote server that wants a sign-in first.
+    """
     try:
         unit, _ = load_unit(places.units / f"{name}.toml")
         invocation = invocation_of(unit.command)
@@ -152,6 +159,8 @@ def trial(places: Places, name: str, workspace: Path | None) -> list[str]:
             obstacle = listed.get("_meta", {}).get("mcpd/unlisted", {}).get(name)
             if obstacle is None:
                 return [tool["name"] for tool in listed["tools"]]
+            if unit.url and f"mcpd login {name}" in obstacle:
+                return None
             if obstacle != STILL_STARTING:
                 raise Failure(obstacle)
             time.sleep(0.1)
@@ -200,7 +209,7 @@ def packaged_units(places: Places) -> dict[str, tuple[Unit, Package]]:
     for name, file in unit_files(places).items():
         with contextlib.suppress(Invalid, Refused):
             unit, _ = load_unit(file)
-            if unit.command and (invocation := invocation_of(unit.command)):
+            if invocation := invocation_of(unit.command):
                 found[name] = unit, invocation.package
     return found
 

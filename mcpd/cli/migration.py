@@ -1,5 +1,6 @@
 """One run of `mcpd import`: plan, ask, try each server, and only then edit the hosts' files."""
 
+import contextlib
 import functools
 import os
 from collections.abc import Mapping, Sequence
@@ -12,11 +13,11 @@ from mcpd.cli.common import Failure, say
 from mcpd.cli.enrolment import Prompts
 from mcpd.confine.workspace import guessed
 from mcpd.drafting import clues
-from mcpd.drafting.draft import Draft, Questions
+from mcpd.drafting.draft import NETWORK_QUESTION, Draft, Questions, chosen_hosts
 from mcpd.hosts import moving, record, scopes
 from mcpd.hosts.entries import Surroundings
 from mcpd.hosts.file import HostFile, Unusable
-from mcpd.hosts.planning import Left, Plan, Planner, Server, Use
+from mcpd.hosts.planning import Left, Plan, Planner, Server, Use, identity
 from mcpd.hosts.record import Made, Record
 from mcpd.places import Places
 from mcpd.router.names import MAX_LENGTH
@@ -58,28 +59,29 @@ class Migration:
         undecided = {server.unit: server for server in plan.servers.values() if server.undecided}
         for unit in sorted(self._networks.keys() - undecided.keys()):
             say(f'No unknown server is called "{unit}", so its --network has no effect.', err=True)
-        question = "mcpd does not know it. What may it reach? none, public, or hosts with commas"
         for unit, server in undecided.items():
-            shown = ",".join(server.draft.listed("network", "allow")) if server.draft else ""
-            answer = self._networks.get(unit) or self._questions.about(unit).text(question)
+            shown = server.draft.listed("network", "allow") if server.draft else []
+            answer = self._networks.get(unit) or self._questions.about(unit).text(NETWORK_QUESTION)
             if answer:
-                hosts = [] if answer == "none" else f"{shown},{answer}".replace(",", " ").split()
-                self._chosen[unit], server.undecided = list(dict.fromkeys(hosts)), False
+                self._chosen[unit], server.undecided = chosen_hosts(answer, shown), False
                 if server.draft:
                     server.draft.table("network")["allow"] = self._chosen[unit]
 
     def _show(self, plan: Plan) -> None:
         for server in plan.servers.values():
             draft = server.draft
-            kind = "written earlier" if not draft else "known" if draft.ready else "unknown"
-            say(f"{server.unit} ({kind})")
+            say(f"{server.unit} ({_kind(draft)})")
             for use in server.uses:
                 own = f"; keeps its entry, as {use.keeps_name}" if use.keeps_name else ""
                 enrolment.say_fact("From", f'"{use.name}" in {use.scope.file}{own}')
             if draft:
-                enrolment.show_reach(draft)
-            if draft and not draft.ready:
+                with contextlib.suppress(Failure):  # trying it will report that
+                    enrolment.show_reach(self._places, server.unit, draft)
+            if _kind(draft) == "unknown":
                 enrolment.say_fact("Note", "it gets only the variables that its entry names")
+            if draft and draft.is_remote and not draft.secrets:
+                sign_in = f"`mcpd login {server.unit}` makes one for all hosts"
+                enrolment.say_fact("Note", f"a host's sign-in does not carry over; {sign_in}")
             if server.undecided:
                 enrolment.say_fact("Note", _why_undecided(server))
             say("")
@@ -107,6 +109,10 @@ class Migration:
             except Failure as failure:
                 left += (Left(use.scope, use.name, failure.message) for use in server.uses)
                 continue
+            if tools is None:
+                why = f"it needs a sign-in; run `mcpd login {server.unit}`, and import again"
+                left += (Left(use.scope, use.name, why) for use in server.uses)
+                continue
             say(f"{server.unit} starts, with {len(tools)} tools.")
             for use in server.uses:
                 if server.undecided:
@@ -128,13 +134,13 @@ class Migration:
             say("Restart those hosts. `mcpd import --undo` puts their entries back.")
         return problems
 
-    def _try(self, server: Server, done: Record) -> list[str]:
+    def _try(self, server: Server, done: Record) -> list[str] | None:
         places, unit = self._places, server.unit
         workspace = next(filter(None, (u.scope.workspace(places.user) for u in server.uses)), None)
         if server.draft:
             tools = enrolment.enrol(places, unit, server.draft, workspace)
             done.made = {key: made for key, made in done.made.items() if made.unit != unit}
-            command = list(map(str, server.draft.keys["command"]))
+            command = identity(server.draft.keys)
             made = Made(unit, server.undecided, _network(server.draft), command)
             done.made[server.fingerprint] = made
         else:
@@ -156,6 +162,12 @@ def _warn_of_tokens(file: Path, plan: Plan) -> None:
     ]
     if holding:
         say(one_line(f"Warning: {file} still seems to hold a token, on line {', '.join(holding)}."))
+
+
+def _kind(draft: Draft | None) -> str:
+    if draft is None:
+        return "written earlier"
+    return "remote" if draft.is_remote else "known" if draft.ready else "unknown"
 
 
 def _network(draft: Draft) -> list[str] | None:

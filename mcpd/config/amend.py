@@ -27,9 +27,14 @@ def with_entries(
                 present.append(entry)
     text = document.as_string().replace("\n", "\r\n" if b"\r\n" in original else "\n")
     content = text.encode("utf-8-sig" if original.startswith(codecs.BOM_UTF8) else "utf-8")
+    return content, unit_of(file.stem, content)
+
+
+def unit_of(name: str, content: bytes) -> Unit:
+    """The unit that a file with this content would make. Raises Invalid."""
     with tempfile.TemporaryDirectory() as folder:
-        (draft := Path(folder, file.name)).write_bytes(content)
-        return content, load_unit(draft)[0]
+        (draft := Path(folder, f"{name}.toml")).write_bytes(content)
+        return load_unit(draft)[0]
 
 
 def save(file: Path, content: bytes) -> None:

@@ -2,18 +2,21 @@
 
 import difflib
 import os
+import re
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from mcpd.config.references import WORKSPACE, literal
+from mcpd.config.urls import is_loopback
 from mcpd.confine.paths import holder
 from mcpd.drafting import clues, fitting
 from mcpd.drafting.draft import Draft, Questions
 from mcpd.drafting.inferring import blank_for, infer
 from mcpd.drafting.launch import Launch, Origin, Unsuitable, plain
 from mcpd.drafting.ready import Ready, ready_units
+from mcpd.drafting.remote import Remote, from_remote, header_of
 
 _PROJECT_SIGNS = ("pyproject.toml", "package.json", "requirements.txt")
 
@@ -28,14 +31,30 @@ class Wishes(NamedTuple):
     dev: bool
 
 
+def is_url(source: str) -> bool:
+    return bool(re.match(r"[A-Za-z]+://", source))
+
+
+def is_file(source: str) -> bool:
+    return source.startswith((".", "/")) or source.lower().endswith(".json")
+
+
+def name_in(url: str) -> str:
+    """example for https://mcp.example.org/sse. Raises Unsuitable."""
+    host = Remote(url, {}).target.host
+    if is_loopback(host):
+        return "local"
+    return next((each for each in host.split(".") if each not in ("mcp", "api", "www")), host)
+
+
 def from_command(
     command: Sequence[str], wishes: Wishes, origin: Origin, questions: Questions
 ) -> Draft:
     """Raises Unsuitable."""
-    env = {name: _template(value) for name, value in wishes.env.items()}
-    launch = plain(Launch(tuple(map(_template, command)), env), origin)
+    env = {name: template(value) for name, value in wishes.env.items()}
+    launch = plain(Launch(tuple(map(template, command)), env), origin)
     draft = blank_for(launch)
-    _grant(draft, wishes)
+    grant(draft, wishes)
     infer(draft, launch, origin, questions, os.environ)
     if wishes.dev:
         source = literal(str(_source_folder(launch, origin)))
@@ -45,17 +64,30 @@ def from_command(
     return draft
 
 
+def from_url(url: str, headers: Sequence[str], questions: Questions) -> Draft:
+    """A header without a value is asked for, which keeps it out of the shell's history."""
+    if url.lower().endswith("/server.json"):
+        raise Unsuitable("that URL is a server.json, not a server; download it, and add the file")
+    values, typed = dict(map(header_of, headers)), []
+    for name in [name for name, value in values.items() if not value]:
+        if not (answer := questions.secret(f"The header {name}")):
+            raise Unsuitable(f"the header {name} has no value; type it at the prompt")
+        values[name] = answer
+        typed.append(answer)
+    return from_remote(Remote(url, values, secrets=tuple(typed)))
+
+
 def from_ready(name: str, wishes: Wishes, origin: Origin, questions: Questions) -> Draft:
     """Raises Unsuitable."""
     if name not in ready_units():
         near = difflib.get_close_matches(name, ready_units(), n=1)
-        hint = f'did you mean "{near[0]}"?' if near else "give its command after --"
+        hint = f'did you mean "{near[0]}"?' if near else "try `mcpd search`, or give a command"
         raise Unsuitable(f'there is no ready unit "{name}" (`mcpd add` lists them); {hint}')
     ready = ready_units()[name]
     draft = Draft(ready.document(), ready)
     if ready.hints.prefer and (program := shutil.which(ready.hints.prefer[0])):
         draft.keys["command"] = [literal(os.path.abspath(program)), *ready.hints.prefer[1:]]
-    _grant(draft, wishes)
+    grant(draft, wishes)
     if ready.hints.folders:
         _ask_for_folders(draft, ready, questions)
     _ask_for_values(draft, ready, wishes.env, questions)
@@ -92,13 +124,13 @@ def _ask_for_values(
         if name in secrets or (name not in blanks and clues.is_secret(name, value)):
             draft.keep_secret(name, value)
         else:
-            draft.table("env")[name] = _template(value)
+            draft.table("env")[name] = template(value)
         if host := clues.host_in(value):
             draft.extend("network", "allow", host)
     draft.drop_unset_secrets()
 
 
-def _grant(draft: Draft, wishes: Wishes) -> None:
+def grant(draft: Draft, wishes: Wishes) -> None:
     for path in wishes.read:
         draft.grant("read", _absolute(path))
     for path in wishes.write:
@@ -118,11 +150,11 @@ def _source_folder(launch: Launch, origin: Origin) -> Path:
     return next((f for f in folders if any((f / n).exists() for n in _PROJECT_SIGNS)), folders[0])
 
 
-def _template(word: str) -> str:
+def template(word: str) -> str:
     return WORKSPACE.join(map(literal, word.split(WORKSPACE)))
 
 
 def _absolute(path: str) -> str:
-    return _template(
+    return template(
         path if path.startswith(WORKSPACE) else os.path.abspath(os.path.expanduser(path))
     )

@@ -8,6 +8,14 @@ import tomlkit
 
 from mcpd.drafting.ready import Ready
 
+NETWORK_QUESTION = "mcpd does not know it. What may it reach? none, public, or hosts with commas"
+
+
+def chosen_hosts(answer: str, shown: list[str]) -> list[str]:
+    """The grant for an answer to that question, given the hosts that its settings show."""
+    hosts = [] if answer == "none" else [*shown, *answer.replace(",", " ").split()]
+    return list(dict.fromkeys(hosts))
+
 
 class Questions:
     """Asks nobody: every answer is the default."""
@@ -52,6 +60,13 @@ class Draft:
         self.table("secrets").setdefault(name, tomlkit.table())
         self.secrets[name] = value
 
+    def refer_to_secret(self, name: str, value: str) -> str:
+        """Keep a secret under a free name like `name`, and return the reference to it."""
+        while name in self.secrets:
+            name += "_2"
+        self.keep_secret(name, value)
+        return f"${{secret:{name}}}"
+
     def drop_unset_secrets(self) -> None:
         for name in self.keys.get("secrets", {}).keys() - self.secrets.keys():
             del self.keys["secrets"][name]
@@ -59,6 +74,10 @@ class Draft:
     @property
     def paths(self) -> list[str]:
         return self.listed("files", "read") + self.listed("files", "write")
+
+    @property
+    def is_remote(self) -> bool:
+        return "url" in self.keys
 
     @property
     def text(self) -> str:

@@ -31,7 +31,7 @@ def infer(
     if any(re.search(r"https?://[^/]+@", word) for word in launch.command[:start]):
         raise Unsuitable("its package's URL holds a login; move that to npm's or uv's settings")
     launch = fitting.with_folders(draft, fitting.adopt_data(draft, launch, origin), origin)
-    reader = _Reader(draft, origin, questions, script_of(launch.command))
+    reader = Reader(draft, origin, questions, script_of(launch.command))
 
     command = list(launch.command[:start])
     for before, word in zip(launch.command[start - 1 :], launch.command[start:], strict=False):
@@ -54,7 +54,9 @@ def infer(
     fitting.fit(draft, origin, questions)
 
 
-class _Reader:
+class Reader:
+    """Takes values that the user wrote, and grants what they name."""
+
     def __init__(
         self, draft: Draft, origin: Origin, questions: Questions, script: Path | None
     ) -> None:
@@ -71,10 +73,7 @@ class _Reader:
             return value
         name = clues.variable_name(option) or ("DATABASE_URL" if "://" in value else "ARGUMENT")
         name = next((each for each in self._declared if each.endswith(name)), name)
-        while name in self._draft.secrets:
-            name += "_2"
-        self._draft.keep_secret(name, self._expanded(value))
-        return f"${{secret:{name}}}"
+        return self._draft.refer_to_secret(name, self._expanded(value))
 
     def variable(self, name: str, value: str) -> None:
         if self._holds_secret(name, value) or (name in self._declared and value):

@@ -78,7 +78,7 @@ def option_and_value(word: str) -> tuple[str, str]:
 
 def plain(launch: Launch, origin: Origin) -> Launch:
     """Raises Unsuitable."""
-    launch = _unwrapped(launch)
+    launch = unwrapped(launch)
     if os.path.basename(launch.command[0]) in _DELEGATES:
         raise Unsuitable(
             f"{os.path.basename(launch.command[0])} runs it where mcpd cannot confine it"
@@ -89,7 +89,7 @@ def plain(launch: Launch, origin: Origin) -> Launch:
             origin = Origin(origin.user, origin.path(str(launch.cwd)), is_workspace=False)
     launch = _with_registry_flags(_in_project_environment(launch, origin))
     if launch.invocation and launch.invocation.package.name == "mcp-remote":
-        raise Unsuitable("it leads to a remote server, and mcpd runs only local ones")
+        raise Unsuitable("mcpd needs no mcp-remote; add the server with --url")
 
     program, start = launch.command[0], launch.first_argument
     if "/" in program:
@@ -109,19 +109,19 @@ def plain(launch: Launch, origin: Origin) -> Launch:
     )
 
 
-def _unwrapped(launch: Launch) -> Launch:
+def unwrapped(launch: Launch) -> Launch:
     """Without `env NAME=value`, or a shell that is given one simple command."""
     first, *rest = launch.command
     program = os.path.basename(first)
     if rest and (assigned := _ASSIGNMENT.fullmatch(first)):
-        return _unwrapped(Launch(tuple(rest), {**launch.env, assigned[1]: assigned[2]}, launch.cwd))
+        return unwrapped(Launch(tuple(rest), {**launch.env, assigned[1]: assigned[2]}, launch.cwd))
     if program in ("env", "exec") and rest and not rest[0].startswith("-"):
-        return _unwrapped(launch._replace(command=tuple(rest)))
+        return unwrapped(launch._replace(command=tuple(rest)))
     match program, rest:
         case "sh" | "bash" | "zsh", ["-c" | "-lc", line] if re.fullmatch(
             r"\w[\w@%+=:,./ -]*", line
         ):
-            return _unwrapped(launch._replace(command=tuple(shlex.split(line))))
+            return unwrapped(launch._replace(command=tuple(shlex.split(line))))
     return launch
 
 

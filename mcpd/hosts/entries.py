@@ -19,10 +19,16 @@ from mcpd.shim import parse_plainly
 
 # How a server is started. A unit takes all of these over.
 LAUNCH_KEYS = ("command", "args", "env", "environment", "env_vars", "envFile", "cwd")
+# Likewise, how a remote one is reached. Gemini CLI prefers httpUrl to url.
+URL_KEYS = ("httpUrl", "serverUrl", "url")
+REMOTE_KEYS = (
+    *URL_KEYS,
+    *("type", "transport", "headers", "http_headers", "env_http_headers"),
+    *("bearer_token", "bearer_token_env_var", "oauth", "auth", "scopes", "authProviderType"),
+)
 _ALLOW_KEYS = ("enabled_tools", "includeTools")
 _DENY_KEYS = ("disabled_tools", "excludeTools", "disabledTools")
 _INERT_KEYS = ("type", "transport", "source", "enabled", "disabled", "description")
-_REMOTE_KEYS = ("url", "httpUrl", "serverUrl")
 
 
 class Filter(NamedTuple):
@@ -50,7 +56,12 @@ def is_off(entry: Table) -> bool:
 
 
 def is_remote(entry: Table) -> bool:
-    return "command" not in entry and any(key in entry for key in _REMOTE_KEYS)
+    return "command" not in entry and any(key in entry for key in URL_KEYS)
+
+
+def start_keys(entry: Table) -> tuple[str, ...]:
+    """The keys that give way to `mcpd connect`."""
+    return LAUNCH_KEYS + REMOTE_KEYS if is_remote(entry) else LAUNCH_KEYS
 
 
 def runs_mcpd(entry: Table) -> bool:
@@ -64,7 +75,7 @@ def offers_every_unit(entry: Table) -> bool:
 
 def _view(entry: Table) -> dict[str, str | None] | None:
     try:
-        program, *words = _words(entry)
+        program, *words = words_of(entry)
     except Unsuitable:
         return None
     if os.path.basename(program) != "mcpd":
@@ -74,7 +85,7 @@ def _view(entry: Table) -> dict[str, str | None] | None:
 
 def own_settings(entry: Table) -> list[str]:
     """Keys by which the host treats this one server specially, such as `trust` or a timeout."""
-    handled = (*LAUNCH_KEYS, *_ALLOW_KEYS, *_DENY_KEYS, *_INERT_KEYS)
+    handled = (*start_keys(entry), *_ALLOW_KEYS, *_DENY_KEYS, *_INERT_KEYS)
     return [key for key, value in entry.items() if key not in handled and value not in ([], {})]
 
 
@@ -87,31 +98,37 @@ def tool_filter(entry: Table) -> Filter:
 
 def launch_of(entry: Table, scope: Scope, around: Surroundings) -> Launch:
     """Raises Unsuitable."""
-    if is_off(entry):
-        raise Unsuitable("it is disabled")
-    if is_remote(entry):
-        raise Unsuitable("it is a remote server, and mcpd runs only local ones")
-    expand = _Expander(scope, around)
-    command = tuple(map(expand, _words(entry)))
+    expand = Expander(scope, around)
+    command, env = tuple(map(expand, words_of(entry))), environment_of(entry, scope, around)
+    return Launch(command, env, expand(text_of(entry["cwd"], "cwd")) if entry.get("cwd") else None)
+
+
+def environment_of(entry: Table, scope: Scope, around: Surroundings) -> dict[str, str]:
+    """Raises Unsuitable."""
+    expand = Expander(scope, around)
     env: dict[str, str] = {}
     for each in entry.get("env_vars") or ():
         if (name := each.get("name") if isinstance(each, dict) else each) in around.environment:
             env[str(name)] = literal(around.environment[str(name)])
     if entry.get("envFile"):
-        text = io.StringIO(expand.read(expand(_text(entry["envFile"], "envFile"))))
+        text = io.StringIO(expand.read(expand(text_of(entry["envFile"], "envFile"))))
         env |= {
             k: literal(v) for k, v in dotenv.dotenv_values(stream=text).items() if v is not None
         }
     given = _nested(entry).get("env") or entry.get("env") or entry.get("environment") or {}
     if not isinstance(given, dict):
         raise Unsuitable('its "env" is not an object of names and values')
-    env |= {k: expand(_text(v, k)) for k, v in given.items() if v is not None}
-    return Launch(command, env, expand(_text(entry["cwd"], "cwd")) if entry.get("cwd") else None)
+    return env | {k: expand(text_of(v, k)) for k, v in given.items() if v is not None}
 
 
 def spelled(command: Sequence[str], like: Table) -> Table:
     """The keys that run `command`, in the form that the entry `like` has."""
     program, *arguments = command
+    if is_remote(like):
+        if like.get("type") == "remote":  # opencode
+            return {"type": "local", "command": list(command)}
+        kind = {"type": "stdio"} if "type" in like else {}
+        return kind | {"command": program, "args": arguments}
     if isinstance(like["command"], list):
         return {"command": list(command)}
     if _nested(like):
@@ -124,7 +141,7 @@ def _nested(entry: Table) -> Table:
     return entry["command"] if isinstance(entry.get("command"), dict) else {}
 
 
-def _words(entry: Table) -> list[str]:
+def words_of(entry: Table) -> list[str]:
     if nested := _nested(entry):
         entry = {"command": nested.get("path"), "args": nested.get("args")}
     command, arguments = entry.get("command"), entry.get("args")
@@ -155,21 +172,22 @@ def _texts(entry: Table, key: str) -> list[str]:
     values = entry.get(key) or []
     if not isinstance(values, list):
         raise Unsuitable(f'its "{key}" is not a list')
-    return [_text(value, key) for value in values]
+    return [text_of(value, key) for value in values]
 
 
-def _text(value: Any, key: str) -> str:
+def text_of(value: Any, key: str) -> str:
     if not isinstance(value, str | int | float):
         raise Unsuitable(f'its "{key}" holds something other than text')
     return value if isinstance(value, str) else json.dumps(value)
 
 
-class _Expander:
+class Expander:
     """Resolves references as the scope's host would."""
 
     def __init__(self, scope: Scope, around: Surroundings) -> None:
         self._scope = scope
         self._around = around
+        self.filled: dict[str, str] = {}  # each reference to a variable, a file or an input
 
     def __call__(self, text: str) -> str:
         parts, done = [], 0
@@ -195,6 +213,8 @@ class _Expander:
         if value is None:
             fix = "export it and import again" if group("variable") else "import without --yes"
             raise Unsuitable(f"{found[0]} has no value here; {fix}")
+        if not group("special"):
+            self.filled[found[0]] = value
         return literal(value)
 
     def read(self, name: str) -> str:

@@ -60,7 +60,7 @@ def _redirect(places: Places, file: HostFile, unit: str, use: Use) -> Move:
     command = [*_connect(places), unit]
     if needs_workspace(load_unit(places.units / f"{unit}.toml")[0]):
         command += _workspace(places, use.scope)
-    _set_launch(file, (*use.scope.path, use.name), entries.spelled(command, use.entry))
+    _set_launch(file, (*use.scope.path, use.name), use.entry, entries.spelled(command, use.entry))
     return Move(str(file.path), use.scope.path, use.name, use.entry, unit)
 
 
@@ -98,8 +98,8 @@ def _workspace(places: Places, scope: Scope) -> list[str]:
     return ["--workspace", str(scope.project)] if scope.workspace(places.user) else []
 
 
-def _set_launch(file: HostFile, place: tuple[str, ...], keys: Table) -> None:
-    for key in entries.LAUNCH_KEYS:
+def _set_launch(file: HostFile, place: tuple[str, ...], original: Table, keys: Table) -> None:
+    for key in entries.start_keys(original):
         file.assign((*place, key), keys.get(key))
 
 
@@ -156,7 +156,7 @@ def _put_back(file: HostFile, move: Move) -> bool:
     if now is None and move.shared:
         file.assign(place, move.entry)
     elif isinstance(now, dict) and entries.runs_mcpd(now):
-        _set_launch(file, place, move.entry)
+        _set_launch(file, place, move.entry, move.entry)
     else:
         return False
     return True

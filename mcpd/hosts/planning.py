@@ -10,11 +10,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mcpd.config.load import unit_files
+from mcpd.config.urls import is_loopback
+from mcpd.confine.survey import survey
 from mcpd.drafting import ready
 from mcpd.drafting.draft import Draft, Questions
 from mcpd.drafting.inferring import blank_for, infer
 from mcpd.drafting.launch import Launch, Origin, Unsuitable, plain
-from mcpd.hosts import entries
+from mcpd.drafting.remote import Remote, from_remote
+from mcpd.hosts import entries, remotes
 from mcpd.hosts.entries import Filter, Surroundings
 from mcpd.hosts.file import HostFile, Table, Unusable
 from mcpd.hosts.mentions import Mentions
@@ -79,7 +82,9 @@ class Planner:
         for scope, name, entry in entries.outside(found):
             try:
                 if not isinstance(entry, dict):
-                    raise Unsuitable("it is not an object with a command")
+                    raise Unsuitable("it is not an object with a command or a URL")
+                if entries.is_off(entry):
+                    raise Unsuitable("it is disabled")
                 tools = entries.tool_filter(entry)
                 server = self._server(scope, name, entry)
             except Unsuitable as why:
@@ -94,10 +99,13 @@ class Planner:
 
     def _server(self, scope: Scope, name: str, entry: Table) -> Server:
         origin = Origin(self._around.user, scope.project)
-        launch = plain(entries.launch_of(entry, scope, self._around), origin)
-        if (fingerprint := launch.fingerprint) not in self._plan.servers:
-            server = self._earlier(fingerprint) or self._new(scope, name, launch, origin)
-            self._plan.servers[fingerprint] = server
+        way = remotes.remote_of(entry, scope, self._around) or plain(
+            entries.launch_of(entry, scope, self._around), origin
+        )
+        if (fingerprint := way.fingerprint) not in self._plan.servers:
+            self._plan.servers[fingerprint] = self._earlier(fingerprint) or self._new(
+                scope, name, fingerprint, self._draft(name, way, origin)
+            )
         return self._plan.servers[fingerprint]
 
     def _earlier(self, fingerprint: str) -> Server | None:
@@ -105,27 +113,30 @@ class Planner:
         if made is None or made.unit not in unit_files(self._places):
             return None
         written = self._written(made.unit)
-        if written.get("command", made.command) != made.command:
+        if written and identity(written) != made.command:
             return None
         network = written.get("network", {}).get("allow")
         return Server(made.unit, fingerprint, None, made.undecided and network == made.network)
 
-    def _new(self, scope: Scope, name: str, launch: Launch, origin: Origin) -> Server:
-        infer(
-            draft := blank_for(launch),
-            launch,
-            origin,
-            self._questions.about(name),
-            self._around.environment,
-        )
+    def _draft(self, name: str, way: Launch | Remote, origin: Origin) -> Draft:
+        if isinstance(way, Remote):
+            target = way.target
+            if is_loopback(target.host) and target.port in survey(self._places).site.http_ports:
+                raise Unsuitable("it leads to mcpd already")
+            return from_remote(way)
+        draft = blank_for(way)
+        infer(draft, way, origin, self._questions.about(name), self._around.environment)
+        return draft
+
+    def _new(self, scope: Scope, name: str, fingerprint: str, draft: Draft) -> Server:
         taken = [*unit_files(self._places), *(each.unit for each in self._plan.servers.values())]
-        made = self._record.made.get(launch.fingerprint)
+        made = self._record.made.get(fingerprint)
         if made and made.unit not in taken:
             unit = made.unit
         else:  # the home that a removed unit left is no other server's to inherit
             taken += (home.name for home in self._places.state.glob("homes/*"))
             unit = free_name(name, scope.host.name, taken)
-        return Server(unit, launch.fingerprint, draft, undecided=draft.ready is None)
+        return Server(unit, fingerprint, draft, undecided=not (draft.ready or draft.is_remote))
 
     def _written(self, unit: str) -> Table:
         with contextlib.suppress(Unusable):  # trying the unit will report that
@@ -156,6 +167,11 @@ class Planner:
             for name, entry in table.items():
                 if isinstance(entry, dict) and entries.offers_every_unit(entry):
                     yield f'"{name}" in {scope.file} offers every unit, so also the new ones'
+
+
+def identity(keys: Table) -> list[str]:
+    """What tells a unit's server from another."""
+    return list(map(str, keys.get("command") or [keys.get("url")]))
 
 
 def free_name(wanted: str, qualifier: str, taken: Iterable[str]) -> str:

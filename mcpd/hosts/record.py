@@ -33,7 +33,7 @@ class Made(msgspec.Struct):
     unit: str
     undecided: bool  # nobody has chosen its network grant
     network: list[str] | None  # as it was written
-    command: list[str]  # likewise; a unit with another is not this server any more
+    command: list[str]  # or its url, likewise; a unit with another is not this server any more
 
 
 class Snapshot(msgspec.Struct, frozen=True):

@@ -15,7 +15,7 @@ def test_add_grants_what_the_command_names_and_remove_keeps_the_data(home):
     said = home.run("add", "p", "-e", "NOTES=./notes", "--", PYTHON, home.script, "{}", stdin="y\n")
 
     assert unit(home, "p")["files"] == {"read": [home.script], "write": [str(notes)]}
-    assert f"Writes: {notes}" in said and "Network: none" in said and "evaluate" in said
+    assert f"Writes: {notes}" in said and "Reaches: no network" in said and "evaluate" in said
     home.host("p").value("evaluate", code="open('/mcpd/home/kept', 'w').write('x')")
     assert "exists" in home.run("add", "p", "--", "true", status=1)
 

@@ -85,8 +85,7 @@ def test_each_hosts_file_is_found_and_read_in_its_own_dialect(tmp_path, name, co
     "entry, cause",
     [
         (standard("${env:UNSET}"), r"\$\{env:UNSET\} has no value"),
-        (standard("t", disabled=True), "disabled"),
-        ({"url": "https://example.org/mcp"}, "remote"),
+        ({"args": ["serve"]}, "no command"),
         ({"command": "cd x && serve"}, "shell script"),
         (standard(["t"]), '"TOKEN" holds something other than text'),
     ],

@@ -82,6 +82,7 @@ def test_three_hosts_move_in_keep_their_own_tools_and_move_out_again(home, start
 
     assert sorted(file.stem for file in home.mcpd.glob("units/*")) == ["memory", "time"]
     assert "docker runs it where mcpd cannot confine it; `mcpd add postgres`" in said
+    assert "it is disabled" in said
     assert servers_in(claude) | {"mcpd": None} == {"db": docker, "off": off, "mcpd": None}
     assert tools_of(started(servers_in(gemini)["mcpd"])) == {"time__convert_time"}
     assert tools_of(started(servers_in(codex)["mcpd"])) == {"time__get_current_time"}

@@ -1,0 +1,96 @@
+"""Drafts a unit for a server that is reached by URL."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import msgspec
+
+from mcpd.config.references import literal
+from mcpd.config.urls import target_of
+from mcpd.drafting import clues
+from mcpd.drafting.draft import Draft
+from mcpd.drafting.launch import Unsuitable
+from mcpd_sandbox.egress.rules import Target
+
+# Instructions often list these, and mcpd sends its own.
+_NEEDLESS_HEADERS = ("accept", "content-type")
+_URL = re.compile(r"(?P<origin>\w+://[^/?#]*)(?P<path>[^?#]*)(\?(?P<query>[^#]*))?")
+_SCHEME = re.compile(r"((?:Bearer|Basic|Token) +)?(.*)", re.IGNORECASE | re.DOTALL)
+_KEY = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w%+/=~.-]{20,}")
+
+
+class Remote(NamedTuple):
+    """Every value is plain text, with any token in it."""
+
+    url: str
+    headers: Mapping[str, str]
+    oauth: Mapping[str, Any] = {}  # by a unit's keys
+    deny: tuple[str, ...] = ()  # patterns of tools
+    secrets: tuple[str, ...] = ()  # the parts of all that which are known to be secret
+    filled: tuple[str, ...] = ()  # a host's references whose values are in it
+
+    @property
+    def target(self) -> Target:
+        """Raises Unsuitable."""
+        try:
+            return target_of(self.url)
+        except ValueError as error:
+            raise Unsuitable(f"its URL cannot be used: {error}") from error
+
+    @property
+    def fingerprint(self) -> str:
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        facts = msgspec.json.encode((self.url, headers, self.oauth, self.deny), order="sorted")
+        return hashlib.sha256(facts).hexdigest()
+
+
+def header_of(line: str) -> tuple[str, str]:
+    """Raises Unsuitable."""
+    name, colon, value = line.partition(":")
+    if not colon:
+        raise Unsuitable('a header has no colon; write it as "Name: value"')
+    return name.strip(), value.strip()
+
+
+def from_remote(remote: Remote, published: str = "") -> Draft:
+    """Whatever is known to be a secret, or looks like one, goes to the store. Raises Unsuitable.
+
+    What occurs in `published` is no secret by its look, and so stays where the user can see it.
+    """
+    draft, target = Draft(), remote.target
+
+    def stored(label: str, value: str) -> str:
+        name = clues.variable_name(label) or "TOKEN"
+        return draft.refer_to_secret(name, value)
+
+    def template(label: str, value: str, *, is_token: bool = False) -> str:
+        looks_so = is_token or _KEY.fullmatch(value) or clues.is_secret(label, value)
+        if any(each in value for each in remote.secrets) or (looks_so and value not in published):
+            return stored(label, value)
+        return literal(value)
+
+    if not (url := _URL.match(remote.url)) or any(each in target.host for each in remote.secrets):
+        raise Unsuitable("its URL cannot be used: a secret cannot be a part of a host's name")
+    path = "/".join(template("", step) for step in url["path"].split("/"))
+    pairs = (each.partition("=") for each in (url["query"] or "").split("&"))
+    query = "&".join(
+        f"{literal(name)}={template(name, value)}" if equals else template("", name)
+        for name, equals, value in pairs
+    )
+    draft.keys["url"] = url["origin"] + path + (f"?{query}" if query else "")
+    for name, value in remote.headers.items():
+        if not value.isprintable():
+            raise Unsuitable(f"its header {name} holds a control character")
+        if name.lower() not in _NEEDLESS_HEADERS:
+            scheme, rest = _SCHEME.findall(value)[0]
+            is_token = bool(scheme) or value in remote.secrets
+            draft.table("headers")[name] = scheme + template(name, rest, is_token=is_token)
+    for key, value in remote.oauth.items():
+        draft.table("oauth")[key] = stored(key, value) if key == "client_secret" else value
+    if remote.deny:
+        draft.extend("tools", "deny", *remote.deny)
+    if remote.filled:
+        draft.notes.append(f"{target.host} gets the values of {', '.join(remote.filled)}")
+    return draft
