@@ -35,7 +35,7 @@ class Blanks:
         if blank.value is None:
             return self._answer(label, blank)
         values: dict[str, Value] = {}
-        for name, variable in (blank.variables or {}).items():
+        for name, variable in blank.variables.items():
             if f"{{{name}}}" in blank.value:
                 is_required = variable.is_required or blank.is_required
                 inner = variable.value is not None and Value(variable.value)
@@ -80,7 +80,7 @@ class Blanks:
 
 
 def _question(label: str, blank: Input, is_required: bool) -> str:
-    remarks = [one_line(blank.description, 120), " or ".join(blank.choices or ())]
+    remarks = [one_line(blank.description, 120), " or ".join(blank.choices)]
     remarks.append("" if is_required else "optional")
     remarks.append(f"default {blank.default}" if blank.default and not blank.is_secret else "")
     return f"{label} ({'; '.join(filter(None, remarks))})" if any(remarks) else label

@@ -73,14 +73,14 @@ def _packaged(
     draft.notes += _remarks(package, command)
     grant(draft, wishes)
     reader = Reader(draft, origin, questions, None)
-    for argument in package.package_arguments or ():
+    for argument in package.package_arguments:
         label = argument.name.lstrip("-") or argument.value_hint or f"argument{len(command)}"
         if value := blanks.fill(label, argument):
             flag = [literal(legible(label, argument.name))] if argument.type == "named" else []
             is_switch = flag and not value.text
             command += flag if is_switch else [*flag, _word(label, value, draft, reader)]
     draft.keys["command"] = command
-    for variable in package.environment_variables or ():
+    for variable in package.environment_variables:
         name = variable.name
         if _NOT_THE_SERVERS.fullmatch(name) or not VARIABLE.fullmatch(name):
             draft.notes.append(f"its variable {name} is left out: an entry may not set that")
@@ -108,7 +108,7 @@ def _launcher(package: Package) -> list[str]:
 
 def _remarks(package: Package, command: list[str]) -> list[str]:
     remarks = []
-    flags = (word for each in package.runtime_arguments or () for word in (each.name, each.value))
+    flags = (word for each in package.runtime_arguments for word in (each.name, each.value))
     if flagged := [word for word in flags if word and word not in ("-y", "--yes")]:
         remarks.append(f"its arguments for {command[0]} are left out: {' '.join(flagged)}")
     if url := package.registry_base_url:
@@ -139,7 +139,9 @@ def _hosted(transport: Transport, blanks: Blanks, wishes: Wishes) -> Draft:
     url = Input(value=transport.url, variables=transport.variables, is_required=True)
     address = blanks.fill("its URL", url)
     assert address
-    values = {each.name: blanks.fill(each.name, each) for each in transport.headers or ()}
+    values = {
+        legible("a header", each.name): blanks.fill(each.name, each) for each in transport.headers
+    }
     if blanks.unused:
         raise Unsuitable(f"it has nothing called {min(blanks.unused)} for -e to set")
     headers = {name: value.text for name, value in values.items() if value}
@@ -150,7 +152,7 @@ def _hosted(transport: Transport, blanks: Blanks, wishes: Wishes) -> Draft:
     if is_local and str(target) not in wishes.hosts:
         cause = f"its URL leads to {target}, on this machine or its network"
         raise Unsuitable(f"{cause}; if you mean that, pass --host {target}")
-    stated = (each.value or each.default or "" for each in transport.headers or ())
+    stated = (each.value or each.default or "" for each in transport.headers)
     draft = from_remote(remote, "\n".join([transport.url, *stated]))
     draft.notes.append("its owner can change what runs there at any time; no version is pinned")
     return draft

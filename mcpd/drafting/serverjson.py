@@ -1,7 +1,8 @@
 """The parts of a server.json that mcpd reads. Anybody may have written them."""
 
+import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 
@@ -26,17 +27,17 @@ class Input(_Part, frozen=True):
     format: str = "string"
     value: _Text | None = None  # fixed, but for the {variables} in it
     default: _Text | None = None
-    choices: tuple[_Text, ...] | None = None
+    choices: tuple[_Text, ...] = ()
     is_required: bool = False
     is_secret: bool = False
-    variables: dict[str, "Input"] | None = None
+    variables: dict[str, "Input"] = {}
 
 
 class Transport(_Part, frozen=True):
     type: str
     url: _Text = ""
-    headers: tuple[Input, ...] | None = None
-    variables: dict[str, Input] | None = None
+    headers: tuple[Input, ...] = ()
+    variables: dict[str, Input] = {}
 
 
 class Package(_Part, frozen=True):
@@ -46,9 +47,9 @@ class Package(_Part, frozen=True):
     registry_base_url: str = ""
     file_sha256: str = ""
     transport: Transport = Transport("stdio")
-    runtime_arguments: tuple[Input, ...] | None = None
-    package_arguments: tuple[Input, ...] | None = None
-    environment_variables: tuple[Input, ...] | None = None
+    runtime_arguments: tuple[Input, ...] = ()
+    package_arguments: tuple[Input, ...] = ()
+    environment_variables: tuple[Input, ...] = ()
 
     @property
     def is_usable(self) -> bool:
@@ -64,33 +65,33 @@ class Server(_Part, frozen=True):
     name: _Text
     version: _Text = ""
     description: str = ""
-    packages: tuple[Package, ...] | None = None
-    remotes: tuple[Transport, ...] | None = None
+    packages: tuple[Package, ...] = ()
+    remotes: tuple[Transport, ...] = ()
 
     @property
     def package(self) -> Package | None:
-        return next((each for each in self.packages or () if each.is_usable), None)
+        return next((each for each in self.packages if each.is_usable), None)
 
     @property
     def remote(self) -> Transport | None:
         kinds = "streamable-http", "sse"
-        return next((r for kind in kinds for r in self.remotes or () if r.type == kind), None)
+        return next((r for kind in kinds for r in self.remotes if r.type == kind), None)
 
     @property
     def kinds(self) -> list[str]:
         """The forms in which it comes."""
-        packaged = dict.fromkeys(each.kind for each in self.packages or ())
+        packaged = dict.fromkeys(each.kind for each in self.packages)
         return [*packaged, *(["remote"] if self.remote else [])]
 
 
 class Standing(_Part, frozen=True):
     status: str = "active"  # or deprecated, or deleted
-    status_message: str | None = None
+    status_message: str = ""
 
 
 class _Meta(_Part, frozen=True):
-    official: Standing | None = msgspec.field(
-        name="io.modelcontextprotocol.registry/official", default=None
+    official: Standing = msgspec.field(
+        name="io.modelcontextprotocol.registry/official", default=Standing()
     )
 
 
@@ -98,11 +99,11 @@ class Entry(_Part, frozen=True):
     """A server.json with what a registry says of it."""
 
     server: Server
-    meta: _Meta | None = msgspec.field(name="_meta", default=None)
+    meta: _Meta = msgspec.field(name="_meta", default=_Meta())
 
     @property
     def standing(self) -> Standing:
-        return (self.meta and self.meta.official) or Standing()
+        return self.meta.official
 
 
 def decode(content: bytes, source: object) -> Entry:
@@ -110,13 +111,18 @@ def decode(content: bytes, source: object) -> Entry:
     if len(content) > MAX_SIZE:
         raise Unsuitable(f"{source} is over {MAX_SIZE >> 10} KiB, which no server.json needs")
     try:
-        data = msgspec.json.decode(content.decode("utf-8-sig"))
+        data = json.loads(content, object_hook=_without_nulls)
         if isinstance(data, dict) and "server" in data:
             return msgspec.convert(data, Entry)
         return Entry(msgspec.convert(data, Server))
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        fix = "it must be UTF-8 JSON, by the schema of 2025-09-16 or a later one"
+    except (ValueError, msgspec.ValidationError, RecursionError) as error:
+        fix = "it must be plain JSON, by the schema of 2025-09-16 or a later one"
         raise Unsuitable(f"{source} is not a server.json: {error}; {fix}") from error
+
+
+def _without_nulls(keys: dict[str, Any]) -> dict[str, Any]:
+    """Some registries write null for a key that is not set."""
+    return {key: value for key, value in keys.items() if value is not None}
 
 
 def read(file: Path) -> Entry:

@@ -27,8 +27,18 @@ _OAUTH_KEYS = {
     "callbackport": "port",
 }
 # The options of mcp-remote that concern only itself.
-_INERT_SWITCHES = ("--allow-http", "--debug", "--silent", "--enable-proxy")
-_INERT_OPTIONS = ("--transport", "--host", "--auth-timeout", "--callback-path")
+_INERT_SWITCHES = (
+    "--allow-http",
+    "--debug",
+    "--silent",
+    "--enable-proxy",
+    "--keep-alive",
+    "--no-oauth",
+)
+_INERT_OPTIONS = (
+    *("--transport", "--host", "--callback-path", "--ping-interval"),
+    *("--auth-timeout", "--connect-timeout", "--headers-timeout", "--body-timeout"),
+)
 _JSON_OPTIONS = ("--static-oauth-client-info", "--static-oauth-client-metadata")
 
 _Resolve = Callable[[Any, str], str]  # the text of a value, given its key

@@ -46,6 +46,15 @@ def test_the_first_usable_package_is_pinned_to_its_own_version():
     assert keys_of(draft_of(content, only_remote=True)) == {"url": remote()["url"]}
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_is_read_as_editors_and_other_registries_write_it(encoding):
+    content = packaged(packageArguments=None) | {"description": "Météo", "remotes": None}
+    text = json.dumps(content, indent="\t", ensure_ascii=False).replace("\n", "\r\n")
+
+    read = serverjson.decode(text.encode(encoding), "server.json").server
+    assert (read.description, read.kinds) == ("Météo", ["npm"])
+
+
 def test_arguments_and_variables_are_filled_in_as_the_schema_says():
     arguments = [
         {"type": "positional", "value": "serve"},
@@ -152,6 +161,7 @@ def test_an_entrys_text_reaches_the_server_as_it_was_written(text):
         ([], "is not a server.json"),
         ({"server": packaged(), "_meta": {OFFICIAL: {"status": "deleted"}}}, "as deleted"),
         (server(remotes=[remote("http://weather.example")]), "plain http"),
+        (server(remotes=[remote(headers=[{"name": "\ud800", "value": "b"}])]), "control"),
         (server(remotes=[remote("https://a.example@b.example")]), "user name"),
         (server(remotes=[remote(headers=[{"name": "A", "value": "b\r\nC: d"}])]), "control"),
     ],
