@@ -40,10 +40,15 @@ class Remote(NamedTuple):
             raise Unsuitable(f"its URL cannot be used: {error}") from error
 
     @property
+    def sign_in(self) -> Mapping[str, Any]:
+        """A token in the Authorization header takes its place."""
+        return {} if "authorization" in map(str.lower, self.headers) else self.oauth
+
+    @property
     def fingerprint(self) -> str:
         headers = {name.lower(): value for name, value in self.headers.items()}
-        facts = msgspec.json.encode((self.url, headers, self.oauth, self.deny), order="sorted")
-        return hashlib.sha256(facts).hexdigest()
+        facts = self.url, headers, self.sign_in, self.deny
+        return hashlib.sha256(msgspec.json.encode(facts, order="sorted")).hexdigest()
 
 
 def header_of(line: str) -> tuple[str, str]:
@@ -87,7 +92,7 @@ def from_remote(remote: Remote, published: str = "") -> Draft:
             scheme, rest = _SCHEME.findall(value)[0]
             is_token = bool(scheme) or value in remote.secrets
             draft.table("headers")[name] = scheme + template(name, rest, is_token=is_token)
-    for key, value in remote.oauth.items():
+    for key, value in remote.sign_in.items():
         draft.table("oauth")[key] = stored(key, value) if key == "client_secret" else value
     if remote.deny:
         draft.extend("tools", "deny", *remote.deny)

@@ -1,5 +1,6 @@
 """An MCP Registry on loopback, by version 0.1 of the API, and entries for it."""
 
+import contextlib
 import http.server
 import json
 import threading
@@ -25,6 +26,8 @@ class McpRegistry(http.server.ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
+        self.tls = None  # with a context, it is also a proxy whose tunnels lead to itself
+        self.tunnels = []
         self.entries = []
         self.requests = []
         self.faults = {}  # the status and body to answer with, by the number of the request
@@ -66,6 +69,15 @@ class McpRegistry(http.server.ThreadingHTTPServer):
 
 
 class _Handler(http.server.BaseHTTPRequestHandler):
+    def do_CONNECT(self):
+        self.server.tunnels.append((self.path, self.headers["Proxy-Authorization"]))
+        self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n")
+        with (
+            contextlib.suppress(OSError),
+            self.server.tls.wrap_socket(self.request.dup(), server_side=True) as inner,
+        ):
+            _Handler(inner, self.client_address, self.server)
+
     def do_GET(self):
         registry = self.server
         registry.requests.append(self.path)

@@ -23,12 +23,13 @@ def packages(home):
 
 
 def test_an_entry_runs_at_its_version_with_only_what_the_user_gave_it(home, registry, packages):
-    private = home.file("user/private.txt", "private")
+    private = home.file("user/private.js", "private")
     variables = [
         {"name": "API_KEY", "description": "From\x1b[2J you", "isRequired": True, "isSecret": True},
         {"name": "FILE", "format": "filepath", "default": str(private)},
     ]
-    listed = package(packageArguments=OPTIONS, environmentVariables=variables)
+    arguments = [*OPTIONS, {"type": "positional", "value": str(private)}]
+    listed = package(packageArguments=arguments, environmentVariables=variables)
     registry.publish(server(packages=[listed]))
     for version in "1.0.0", "2.0.0":
         packages.npm("@ada/weather", version)

@@ -2,8 +2,10 @@
 
 import json
 import socket
+import ssl
 
 import pytest
+import trustme
 
 from mcpd.confine.outside import UserNetwork
 from mcpd.drafting.launch import Unsuitable
@@ -124,6 +126,20 @@ def test_a_registry_is_reached_only_by_https(url):
     with pytest.raises(Unsuitable, match="URL cannot be used") as refusal:
         Registry(url, DIRECT)
     assert "hunter2" not in str(refusal.value)
+
+
+def test_a_registry_is_reached_through_the_users_proxy_and_its_certificate_is_checked(registry):
+    authority, registry.tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("registry.test").configure_cert(registry.tls)
+    registry.publish(server())
+    network = UserNetwork(registry.url.replace("//", "//me:pw@"), "", "")
+    trusting = network._replace(authorities=authority.cert_pem.bytes().decode())
+
+    assert Registry("https://registry.test", trusting).entry(NAME).server.name == NAME
+    assert registry.tunnels == [("registry.test:443", "Basic bWU6cHc=")]
+    for url, settings in ("https://registry.test", network), ("https://other.test", trusting):
+        with pytest.raises(Unsuitable, match="CERTIFICATE_VERIFY_FAILED"):
+            Registry(url, settings).entry(NAME)
 
 
 def test_search_lists_both_kinds_and_keeps_the_registrys_text_inert(home, registry):

@@ -44,7 +44,7 @@ DIALECTS = [
     (CURSOR, servers(bridge("--header", "Authorization: Bearer ${env:T}", "--transport", "x"))),
     (".config/Code/User/mcp.json", servers(bearer("${input:id}", type="http"), "servers")),
     (".copilot/mcp-config.json", servers(bearer("${T}", type="http"))),
-    (".gemini/settings.json", servers(bearer("$T", "httpUrl"))),
+    (".gemini/settings.json", servers(bearer("$T", "httpUrl", oauth={"clientId": "i"}))),
     (".codeium/windsurf/mcp_config.json", servers(bearer("${env:T}", "serverUrl"))),
     (".config/zed/settings.json", servers(bearer(TOKEN), "context_servers")),
     (".config/opencode/opencode.json", servers(bearer("{env:T}", type="remote"), "mcp")),
