@@ -125,8 +125,8 @@ def add(
     say(f"Added {places.units / name}.toml")
     if not entry:
         enrolment.show_reach(places, name, draft)
-    if tools is None:
-        say(f"It needs a sign-in: run `mcpd login {name}`.")
+    if isinstance(tools, enrolment.SignIn):
+        say(one_line(tools.advice))
     else:
         enrolment.say_fact("Tools", ", ".join(tools) or "none")
     _offer_to_hosts(places, name, profiles)

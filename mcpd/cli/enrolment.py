@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import click
 import trio
@@ -35,6 +36,12 @@ from mcpd.secrets.store import SecretError, Store
 from mcpd.supervisor.homes import workspace_label
 from mcpd.supervisor.installing import Installer
 from mcpd.text import one_line
+
+
+class SignIn(NamedTuple):
+    """A remote server lists nothing before one. Its unit is kept, since `mcpd login` needs it."""
+
+    advice: str
 
 
 class Prompts(Questions):
@@ -74,7 +81,8 @@ def show_reach(places: Places, name: str, draft: Draft) -> None:
         unit = amend.unit_of(name, draft.text.encode())
     except Invalid as invalid:
         raise Failure(f"{invalid.problems[0].cause}; fix: {invalid.problems[0].fix}") from invalid
-    say_fact(*("URL", unit.url) if unit.url else ("Runs", shlex.join(unit.command)))
+    if unit.command:
+        say_fact("Runs", shlex.join(unit.command))
     for variable, value in unit.env.items():
         say_fact("Variable", f"{variable}={value}")
     for header, value in unit.headers.items():
@@ -106,7 +114,7 @@ def installer(places: Places, unit: Unit, package: Package) -> Iterator[Installe
         say(one_line(f"Warning: {made.warning}"), err=True)
 
 
-def enrol(places: Places, name: str, draft: Draft, workspace: Path | None) -> list[str] | None:
+def enrol(places: Places, name: str, draft: Draft, workspace: Path | None) -> list[str] | SignIn:
     """Write the unit and try it. Raises Failure, having taken back all that it wrote."""
     file, store = places.units / f"{name}.toml", Store(places)
     with contextlib.ExitStack() as undo:
@@ -135,11 +143,8 @@ def enrol(places: Places, name: str, draft: Draft, workspace: Path | None) -> li
     return tools
 
 
-def trial(places: Places, name: str, workspace: Path | None) -> list[str] | None:
-    """Install the unit's package, and have the daemon list its tools. Raises Failure.
-
-    None for a remote server that wants a sign-in first.
-    """
+def trial(places: Places, name: str, workspace: Path | None) -> list[str] | SignIn:
+    """Install the unit's package, and have the daemon list its tools. Raises Failure."""
     try:
         unit, _ = load_unit(places.units / f"{name}.toml")
         invocation = invocation_of(unit.command)
@@ -160,7 +165,7 @@ def trial(places: Places, name: str, workspace: Path | None) -> list[str] | None
             if obstacle is None:
                 return [tool["name"] for tool in listed["tools"]]
             if unit.url and f"mcpd login {name}" in obstacle:
-                return None
+                return SignIn(obstacle)
             if obstacle != STILL_STARTING:
                 raise Failure(obstacle)
             time.sleep(0.1)

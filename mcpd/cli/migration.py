@@ -10,7 +10,7 @@ import click
 
 from mcpd.cli import enrolment
 from mcpd.cli.common import Failure, say
-from mcpd.cli.enrolment import Prompts
+from mcpd.cli.enrolment import Prompts, SignIn
 from mcpd.confine.workspace import guessed
 from mcpd.drafting import clues
 from mcpd.drafting.draft import NETWORK_QUESTION, Draft, Questions, chosen_hosts
@@ -109,8 +109,8 @@ class Migration:
             except Failure as failure:
                 left += (Left(use.scope, use.name, failure.message) for use in server.uses)
                 continue
-            if tools is None:
-                why = f"it needs a sign-in; run `mcpd login {server.unit}`, and import again"
+            if isinstance(tools, SignIn):
+                why = f"{tools.advice}, and import again"
                 left += (Left(use.scope, use.name, why) for use in server.uses)
                 continue
             say(f"{server.unit} starts, with {len(tools)} tools.")
@@ -134,7 +134,7 @@ class Migration:
             say("Restart those hosts. `mcpd import --undo` puts their entries back.")
         return problems
 
-    def _try(self, server: Server, done: Record) -> list[str] | None:
+    def _try(self, server: Server, done: Record) -> list[str] | SignIn:
         places, unit = self._places, server.unit
         workspace = next(filter(None, (u.scope.workspace(places.user) for u in server.uses)), None)
         if server.draft:

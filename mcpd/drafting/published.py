@@ -18,7 +18,7 @@ from mcpd.drafting.ready import recognise
 from mcpd.drafting.remote import Remote, from_remote
 from mcpd.drafting.serverjson import Entry, Input, Package, Transport
 from mcpd.text import one_line
-from mcpd_sandbox.egress.rules import LOCALHOST, address_of, is_public
+from mcpd_sandbox.egress.rules import LOCALHOST, Rule, Target, address_of, is_public
 
 # Nothing that npm or uv could take for a flag, a URL, a repository, an alias, a tag or a range.
 _NPM = re.compile(
@@ -149,13 +149,20 @@ def _hosted(transport: Transport, blanks: Blanks, wishes: Wishes) -> Draft:
     target = remote.target
     literal_address = address_of(target.host)
     is_local = not is_public(literal_address) if literal_address else _is_local(target.host)
-    if is_local and str(target) not in wishes.hosts:
+    if is_local and not _is_named(target, wishes):
         cause = f"its URL leads to {target}, on this machine or its network"
         raise Unsuitable(f"{cause}; if you mean that, pass --host {target}")
     stated = (each.value or each.default or "" for each in transport.headers)
     draft = from_remote(remote, "\n".join([transport.url, *stated]))
     draft.notes.append("its owner can change what runs there at any time; no version is pinned")
     return draft
+
+
+def _is_named(target: Target, wishes: Wishes) -> bool:
+    try:
+        return any(rule.is_exact and rule.covers(target) for rule in map(Rule.parse, wishes.hosts))
+    except ValueError as error:
+        raise Unsuitable(f"a --host is wrong: {error}") from error
 
 
 def _is_local(name: str) -> bool:
