@@ -110,7 +110,7 @@ class Migration:
                 left += (Left(use.scope, use.name, failure.message) for use in server.uses)
                 continue
             if isinstance(tools, SignIn):
-                why = f"{tools.advice}, and import again"
+                why = f"sign in, and import again. {tools.advice}"
                 left += (Left(use.scope, use.name, why) for use in server.uses)
                 continue
             say(f"{server.unit} starts, with {len(tools)} tools.")

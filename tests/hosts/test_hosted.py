@@ -11,7 +11,8 @@ from starlette.responses import Response
 
 from tests.drafting.mocks import remote, server
 from tests.hosts.test_import import host_file, servers_in, started  # noqa: F401
-from tests.support import text_of
+from tests.remote.mock import Mock, serving
+from tests.support import SERVERS, text_of
 
 TOKEN = "t0ken-of-the-users"
 
@@ -30,11 +31,11 @@ def url():
 
     web = uvicorn.Server(uvicorn.Config(guarded, log_config=None))
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        serving = threading.Thread(target=web.run, args=[[listener]], daemon=True)
-        serving.start()
+        thread = threading.Thread(target=web.run, args=[[listener]], daemon=True)
+        thread.start()
         yield f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
         web.should_exit = True
-        serving.join()
+        thread.join()
 
 
 def test_a_remote_server_moves_in_unless_it_needs_a_sign_in(home, url, started):  # noqa: F811
@@ -51,7 +52,7 @@ def test_a_remote_server_moves_in_unless_it_needs_a_sign_in(home, url, started):
 
     assert sorted(file.stem for file in home.mcpd.glob("units/*")) == ["closed", "hosted"]
     assert said.count(url) == 2
-    assert "run `mcpd login closed`, and import again" in said
+    assert "sign in, and import again" in said and "`mcpd login closed`" in said
     assert servers_in(claude)["closed"] == closed
     for file in claude, gemini:
         assert text_of(started(servers_in(file)["mcpd"]).call("hosted__greet")) == "hello"
@@ -60,6 +61,21 @@ def test_a_remote_server_moves_in_unless_it_needs_a_sign_in(home, url, started):
 
     home.run("import", "--undo")
     assert (claude.read_bytes(), gemini.read_bytes()) == before
+
+
+def test_an_entry_moves_once_the_user_has_signed_in(home, started):  # noqa: F811
+    home.environment["BROWSER"] = str(SERVERS / "browser.py")
+    with serving(Mock()) as mock:
+        mock.tokens = {}
+        file = host_file(home, "user/.gemini/settings.json", r={"httpUrl": mock.url})
+        home.run("import", "--yes")
+        assert list(servers_in(file)) == ["r"]
+
+        home.run("login", "r")
+        home.run("import", "--yes")
+
+        assert list(servers_in(file)) == ["mcpd"]
+        assert "authorization" in started(servers_in(file)["mcpd"]).value("r__echo")["headers"]
 
 
 def test_a_remote_server_is_added_by_its_url_or_its_entry(home, url):
