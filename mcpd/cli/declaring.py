@@ -65,15 +65,17 @@ def add(
       mcpd add weather --host api.weather.gov -- uvx weather-server
       mcpd add tracker --url https://example.org/mcp
     """
-    from mcpd.cli import enrolment
-    from mcpd.drafting import adding, published, ready
-    from mcpd.drafting.draft import Questions
-    from mcpd.drafting.launch import Origin, Unsuitable
+    from mcpd.drafting import ready
 
     if name is None:
         rows = [(each.name, each.description) for each in ready.ready_units().values()]
         say_table(("READY UNIT", "DESCRIPTION"), rows)
         return
+    from mcpd.cli import enrolment
+    from mcpd.drafting import adding, published
+    from mcpd.drafting.draft import Questions
+    from mcpd.drafting.launch import Origin, Unsuitable
+
     ways = [each for each in (command, source, url) if each not in (None, ())]
     source = source or ("" if ways else name)
     if adding.is_url(source) or (len(command) == 1 and adding.is_url(command[0])):

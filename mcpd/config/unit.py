@@ -127,6 +127,11 @@ class Unit(Section, frozen=True):
         """Whether mcpd holds the server's tokens, as it does unless the unit brings its own."""
         return bool(self.url) and "authorization" not in map(str.lower, self.headers)
 
+    @property
+    def is_pinned(self) -> bool:
+        """A server that is watched is being written, by the user."""
+        return self.tools.pin and not self.watch
+
     def hosts(self) -> Iterator[tuple[Key, str]]:
         """Every host that it may reach, with its place. Binding a secret to a host allows it."""
         if self.url:

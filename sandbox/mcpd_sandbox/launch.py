@@ -4,7 +4,7 @@ import contextlib
 import os
 import shutil
 import signal
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +13,7 @@ import trio
 from mcpd_sandbox import gate, mountinfo, mounts, seccomp
 from mcpd_sandbox.errors import SandboxError
 from mcpd_sandbox.spawn import Process, spawn
+from mcpd_sandbox.spec import Spec
 
 # The hard forms: --unshare-all would carry on without a user or cgroup namespace.
 _ISOLATION = (
@@ -26,17 +27,6 @@ _SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin"
 _APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 
 AtGate = Callable[[int], Awaitable[None]]
-
-
-@dataclass(frozen=True)
-class Spec:
-    """A program and everything that it can see. `mounts` must provide /bin/sh."""
-
-    command: Sequence[str]
-    environment: Mapping[str, str]
-    cwd: Path
-    mounts: Sequence[mounts.Mount]
-    unix_sockets: bool = False
 
 
 @dataclass(frozen=True)
