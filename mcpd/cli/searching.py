@@ -36,7 +36,12 @@ def registry_at(places: Places, url: str | None) -> "Registry":
 @json_option
 @with_places
 def search(places: Places, word: str, registry: str | None, as_json: bool) -> None:
-    """Look for a server among the ready units and in the MCP Registry."""
+    """Look for a server among the ready units and in the MCP Registry.
+
+    \b
+    Example:
+      mcpd search postgres
+    """
     from mcpd.drafting.launch import Unsuitable
     from mcpd.drafting.ready import ready_units
 
