@@ -12,6 +12,7 @@ from mcpd.cli.common import home_option
 # The function there has the command's name, with an underscore after a keyword.
 SECTIONS = {
     "Declare servers": {
+        "search": "searching",
         "add": "declaring",
         "remove": "declaring",
         "import": "importing",

@@ -10,9 +10,8 @@ from mcpd.config.unit import Unit
 from mcpd.confine import grants, known
 from mcpd.confine.paths import holder, real
 from mcpd.confine.plan import plan
-from mcpd.confine.runtime import Runtime, interpreter_for, invocation_of, locate, script_of
+from mcpd.confine.runtime import Runtime, interpreter_for, invocation_of, locate, lock_of, script_of
 from mcpd.confine.site import Site
-from mcpd.packages.store import Shelf
 
 _ANY_HOME = Path("/")
 
@@ -31,7 +30,7 @@ def code_version(unit: Unit, site: Site, workspace: Path | None) -> list[object]
     """Values that change when the program, script or package is replaced. Raises Refused."""
     command = _command(unit, site, workspace)
     if invocation := invocation_of(unit.command):
-        if lock := Shelf(site.places, invocation.package).read():
+        if lock := lock_of(invocation.package, site):
             # A first install is no change: the catalogue that it is made for stays good.
             return [lock.current.folder] if lock.previous else []
         interpreter_for(command, invocation.package, site)

@@ -14,7 +14,7 @@ from mcpd.confine.paths import follow, holder
 from mcpd.confine.site import Refused, Site
 from mcpd.packages import launchers
 from mcpd.packages.launchers import Invocation, Package
-from mcpd.packages.store import MOUNT, Shelf
+from mcpd.packages.store import MOUNT, BadLock, Lock, Shelf
 from mcpd_sandbox.mounts import Bind
 
 _INTERPRETER = re.compile(r"(python|pypy|node|nodejs|bun|deno|tsx|ruby|perl|php|bash|sh)[\d.]*")
@@ -48,6 +48,14 @@ def invocation_of(command: Sequence[str]) -> Invocation | None:
     except launchers.Unsupported as error:
         fix = "write it as npx PACKAGE or uvx PACKAGE, or install it and name its program"
         raise Refused(Fault(_FIRST_WORD, str(error), fix)) from error
+
+
+def lock_of(package: Package, site: Site) -> Lock | None:
+    """None if the package is not installed. Raises Refused."""
+    try:
+        return Shelf(site.places, package).read()
+    except BadLock as error:
+        raise Refused(Fault(_FIRST_WORD, error.cause, error.fix)) from error
 
 
 def interpreter_for(command: Sequence[str], package: Package, site: Site) -> Path:
@@ -102,7 +110,7 @@ class Runtime:
         """Nothing in the package is looked at: its links and #! lines could name any file."""
         package, self.arguments = invocation
         shelf = Shelf(self._site.places, package)
-        if lock := shelf.read():
+        if lock := lock_of(package, self._site):
             self.program = MOUNT / lock.current.program
             self.path.append(str(self.program.parent))
             self.mounts.append(Bind(MOUNT, shelf.path(lock.current)))
