@@ -10,7 +10,7 @@ _PORTS = {"https": 443, "http": 80}
 
 def target_of(url: str) -> Target:
     """The host and port of an https or loopback URL. Raises ValueError, without quoting it."""
-    if not re.fullmatch(r"https?://[^\x00-\x20\x7f\\]+", url, re.IGNORECASE):
+    if not re.fullmatch(r"https?://[^\x00-\x20\x7f\\\ud800-\udfff]+", url, re.IGNORECASE):
         raise ValueError("it is not an https URL")
     try:
         parts = urlsplit(url)

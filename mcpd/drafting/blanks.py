@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Mapping
 from typing import NamedTuple
+from urllib.parse import quote
 
 from mcpd.drafting.draft import Questions
 from mcpd.drafting.launch import Unsuitable
@@ -30,7 +31,7 @@ class Blanks:
         self._given = given
         self._questions = questions
 
-    def fill(self, label: str, blank: Input) -> Value | None:
+    def fill(self, label: str, blank: Input, *, is_url: bool = False) -> Value | None:
         """None for what is optional and has no value. Raises Unsuitable."""
         if blank.value is None:
             return self._answer(label, blank)
@@ -43,6 +44,9 @@ class Blanks:
                 found = inner or self._answer(name, variable, is_required, is_secret)
                 if found is None:
                     return None
+                # In a part of a URL, a & or a / would cut a secret in two.
+                if is_url and found.is_secret and blank.value != f"{{{name}}}":
+                    found = found._replace(text=quote(found.text, safe="", errors="replace"))
                 values[f"{{{name}}}"] = found
         if blank.value in values:
             value = values[blank.value]

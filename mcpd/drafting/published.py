@@ -137,7 +137,7 @@ def _hosted(transport: Transport, blanks: Blanks, wishes: Wishes) -> Draft:
     if wishes.read or wishes.write:
         raise Unsuitable("it is a remote server, which can be granted no files")
     url = Input(value=transport.url, variables=transport.variables, is_required=True)
-    address = blanks.fill("its URL", url)
+    address = blanks.fill("its URL", url, is_url=True)
     assert address
     values = {
         legible("a header", each.name): blanks.fill(each.name, each) for each in transport.headers
@@ -166,4 +166,5 @@ def _is_named(target: Target, wishes: Wishes) -> bool:
 
 
 def _is_local(name: str) -> bool:
-    return "." not in name or name.endswith((f".{LOCALHOST}", ".local", ".internal"))
+    endings = f".{LOCALHOST}", ".local", ".internal", ".home.arpa"
+    return "." not in name or name.endswith(endings)

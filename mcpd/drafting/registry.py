@@ -19,7 +19,7 @@ from mcpd.drafting.serverjson import Entry
 from mcpd.text import one_line
 
 OFFICIAL = "https://registry.modelcontextprotocol.io"
-_NAME = re.compile(r"(?P<name>[A-Za-z0-9][A-Za-z0-9.-]*/[\w.-]+)(@(?P<version>.+))?", re.ASCII)
+_NAME = re.compile(r"(?P<name>[A-Za-z0-9][A-Za-z0-9.-]*/[\w.-]+)(@(?P<version>[ -~]+))?", re.ASCII)
 _PAGE_SIZE = 100  # the most that the official registry gives
 _MAX_PAGES = 5
 _MAX_REPLY = 8 << 20

@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 import msgspec
 
@@ -70,18 +71,21 @@ def from_remote(remote: Remote, published: str = "") -> Draft:
         name = clues.variable_name(label) or "TOKEN"
         return draft.refer_to_secret(name, value)
 
-    def template(label: str, value: str, *, is_token: bool = False) -> str:
+    def is_secret(label: str, value: str, *, is_token: bool = False) -> bool:
         looks_so = is_token or _KEY.fullmatch(value) or clues.is_secret(label, value)
-        if any(each in value for each in remote.secrets) or (looks_so and value not in published):
-            return stored(label, value)
-        return literal(value)
+        is_known = any(each in value or each in unquote(value) for each in remote.secrets)
+        return is_known or bool(looks_so and value not in published)
+
+    def in_url(label: str, value: str) -> str:
+        """A secret is percent-encoded as it is sent, so it is stored without that."""
+        return stored(label, unquote(value)) if is_secret(label, value) else literal(value)
 
     if not (url := _URL.match(remote.url)) or any(each in target.host for each in remote.secrets):
         raise Unsuitable("its URL cannot be used: a secret cannot be a part of a host's name")
-    path = "/".join(template("", step) for step in url["path"].split("/"))
+    path = "/".join(in_url("", step) for step in url["path"].split("/"))
     pairs = (each.partition("=") for each in (url["query"] or "").split("&"))
     query = "&".join(
-        f"{literal(name)}={template(name, value)}" if equals else template("", name)
+        f"{literal(name)}={in_url(name, value)}" if equals else in_url("", name)
         for name, equals, value in pairs
     )
     draft.keys["url"] = url["origin"] + path + (f"?{query}" if query else "")
@@ -91,7 +95,9 @@ def from_remote(remote: Remote, published: str = "") -> Draft:
         if name.lower() not in _NEEDLESS_HEADERS:
             scheme, rest = _SCHEME.findall(value)[0]
             is_token = bool(scheme) or value in remote.secrets
-            draft.table("headers")[name] = scheme + template(name, rest, is_token=is_token)
+            is_kept = is_secret(name, rest, is_token=is_token)
+            template = stored(name, rest) if is_kept else literal(rest)
+            draft.table("headers")[name] = scheme + template
     for key, value in remote.sign_in.items():
         draft.table("oauth")[key] = stored(key, value) if key == "client_secret" else value
     if remote.deny:

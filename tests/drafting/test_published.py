@@ -191,7 +191,20 @@ def test_a_remote_entry_keeps_the_users_secrets_out_of_the_unit():
     assert draft.secrets == {"TOKEN": "1234", "AUTHORIZATION": "t0k"}
 
 
-@pytest.mark.parametrize("host", ["localhost", "127.0.0.1", "[::1]", "10.0.0.1", "a.local", "nas"])
+@pytest.mark.parametrize("rest", ["/{pin}", "/mcp?p={pin}"])
+def test_a_secret_in_a_url_stays_whole(rest):
+    hosted = remote(f"https://a.example{rest}", variables={"pin": SECRET})
+
+    draft = draft_of(server(remotes=[hosted]), pin="a/b&c#d%41")
+
+    [(name, value)] = draft.secrets.items()
+    assert value == "a/b&c#d%41"
+    assert keys_of(draft)["url"] == "https://a.example" + rest.format(pin=f"${{secret:{name}}}")
+
+
+@pytest.mark.parametrize(
+    "host", ["localhost", "127.0.0.1", "[::1]", "10.0.0.1", "a.local", "a.home.arpa", "nas"]
+)
 def test_a_remote_entry_leads_to_a_local_address_only_if_the_user_names_it(host):
     content = server(remotes=[remote(f"https://{host}:8443/mcp")])
 

@@ -166,3 +166,9 @@ def test_search_shows_ready_units_when_the_registry_is_unreachable(home):
         said = home.run("search", "postgres", "--registry", url)
 
     assert "ready unit" in said and f"Warning: the registry at {url} cannot be reached" in said
+
+
+@pytest.mark.parametrize("start", [f"{NAME}@", "http://127.0.0.1/"])
+def test_a_name_or_url_that_is_not_utf8_is_refused(home, registry, start):
+    said = home.run("add", start + "\udcff", status=1)
+    assert "added: " in said and "Traceback" not in said

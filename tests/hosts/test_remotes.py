@@ -109,7 +109,7 @@ def test_one_server_in_every_host_is_one_unit(places):
 def test_tokens_leave_the_url_and_the_headers_and_the_rest_stays(places):
     key = "0f8fad5b-d9cb-469f-a165-70867728950e"
     headers = {"X-Id": "${env:MY_PAT}", "X-Region": "${env:REGION}", "Accept": "text/plain"}
-    url = f"https://example.org/{key}/mcp?apiKey=k&tools=all"
+    url = f"https://example.org/{key}/mcp?apiKey=k%3D&tools=all"
 
     draft = draft_for(places, {"url": url, "headers": headers | {"X-Api-Key": "short"}})
 
@@ -122,7 +122,7 @@ def test_tokens_leave_the_url_and_the_headers_and_the_rest_stays(places):
         "X-Region": "eu",
         "X-Api-Key": "${secret:X_API_KEY}",
     }
-    assert draft.secrets == {"TOKEN": key, "API_KEY": "k", "X_ID": "1234", "X_API_KEY": "short"}
+    assert draft.secrets == {"TOKEN": key, "API_KEY": "k=", "X_ID": "1234", "X_API_KEY": "short"}
     assert draft.notes == ["example.org gets the values of ${env:MY_PAT}, ${env:REGION}"]
 
 
