@@ -10,7 +10,15 @@ from msgspec import UNSET
 from mcpd.protocol import parsing
 from mcpd.protocol.messages import Message, get
 from mcpd.remote.access import Access
-from mcpd.remote.errors import Denied, Expired, Interrupted, RemoteError, TooLarge, Unreachable
+from mcpd.remote.errors import (
+    Denied,
+    Expired,
+    Flooded,
+    Interrupted,
+    RemoteError,
+    TooLarge,
+    Unreachable,
+)
 from mcpd.remote.events import Pacing
 from mcpd.remote.link import Link
 from mcpd.remote.mirroring import Mirrors
@@ -153,6 +161,8 @@ class Courier:
         match error:
             case TooLarge():
                 instance.refuse_oversized()
+            case Flooded():
+                instance.close(Blame.SERVER, cause)
             case Expired():
                 instance.close(Blame.OUTAGE, cause)
             case Unreachable() if is_idle:

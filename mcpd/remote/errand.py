@@ -32,7 +32,7 @@ async def run_errand(
     redactor = Redactor()
     provision = Provision(name, unit, redactor, lambda _: None, _unrecorded)
     async with contextlib.aclosing(Web(Reach.of(name, unit), site, _unrecorded)) as web:
-        server = Server(name, unit, site.places.user, workspace, provision.values, web)
+        server = Server(name, unit, workspace, provision.values, web)
         try:
             await provision.fetch_all(site)
             server.check()

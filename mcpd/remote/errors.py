@@ -26,5 +26,10 @@ class TooLarge(RemoteError):
     pass
 
 
+class Flooded(RemoteError):
+    def __str__(self) -> str:
+        return "it flooded its event stream with lines that hold no message"
+
+
 class Withheld(RemoteError):
     """An issuer has refused, and would again."""

@@ -1,16 +1,20 @@
 """A stream of server-sent events, across the connections that carry it."""
 
-from collections.abc import Callable
+from collections.abc import AsyncIterable, AsyncIterator, Callable
 
 import httpx2
 import trio
 
-from mcpd.remote.errors import TooLarge
+from mcpd.remote.errors import Flooded, TooLarge
+from mcpd.remote.web import Body
+from mcpd.supervisor.conduct import Allowance
 
 _FIRST_DELAY = 0.1
 _MAX_DELAY = 30
 _STEADY = 5  # seconds; a connection that lasted this long was no failure
 _FRAMING = 4096  # what an event may hold beside its message
+_FILLER = 256 << 10  # bytes of comments and the like between two messages
+_FILLER_RATE = 1000  # and more for each second
 
 
 def has_events(response: httpx2.Response) -> bool:
@@ -44,6 +48,10 @@ class Events:
         self.pacing = Pacing()
         self._limit = limit
         self._take = take
+        self._until_message = self._allowance()
+
+    def _allowance(self) -> Allowance:
+        return Allowance(burst=2 * self._limit + _FILLER, rate=_FILLER_RATE)
 
     @property
     def headers(self) -> dict[str, str]:
@@ -54,13 +62,25 @@ class Events:
         """Raises RemoteError."""
         self.was_open = True
         response.encoding = "utf-8"  # whatever it claims
+        assert isinstance(response.stream, AsyncIterable)
+        response.stream = Body(self._metered(response.stream))
         try:
             async for event in httpx2.EventSource(response, self._limit + _FRAMING):
-                if event.id and event.id != self.last_id and event.id.isprintable():
+                is_new = event.id and event.id != self.last_id and event.id.isprintable()
+                if is_new:
                     self.last_id = event.id.strip()
-                    self.pacing.reset()
+                if event.event == "message" and event.data:
+                    self._until_message = self._allowance()
+                    if is_new:
+                        self.pacing.reset()
                 if event.retry is not None:
                     self.pacing.asked = min(max(0, event.retry), _MAX_DELAY * 1000) / 1000
                 self._take(event)
         except httpx2.SSEError:
             raise TooLarge from None
+
+    async def _metered(self, chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
+        async for chunk in chunks:
+            if not self._until_message.take(len(chunk), trio.current_time()):
+                raise Flooded
+            yield chunk

@@ -20,6 +20,7 @@ from mcpd.secrets.store import SIGN_IN, SecretError, Store
 
 _RENEW_AT = 0.9  # of a token's lifetime
 _LOCK_POLL = 0.02
+_PASSING = "temporarily_unavailable", "server_error", "slow_down"  # these cost nobody a sign-in
 
 
 class Client(msgspec.Struct, frozen=True):
@@ -101,7 +102,8 @@ async def obtain(web: Web, grant: Grant, client_secret: str | None, **form: str)
     response = await _post(web, grant.token_endpoint, grant.client, client_secret, form)
     # Some issuers refuse with a 200.
     if response.status_code in (200, 400, 401, 403) and (error := complaint(response)):
-        raise Withheld(f"{grant.issuer} refused to issue a token: {error}")
+        kind = Interrupted if error in _PASSING else Withheld
+        raise kind(f"{grant.issuer} refused to issue a token: {error}")
     try:
         tokens = msgspec.json.decode(response.content, type=_Tokens, strict=False)
     except (ValueError, RecursionError):
@@ -132,7 +134,9 @@ def complaint(response: httpx2.Response) -> str | None:
         error = response.json()["error"]
     except (ValueError, LookupError, TypeError, RecursionError):
         return None
-    return error if re.fullmatch(r"[a-z_]{1,40}", str(error)) else "it gave no reason"
+    if not error:  # some issuers send the key along with their tokens
+        return None
+    return str(error) if re.fullmatch(r"[a-z_]{1,40}", str(error)) else "it gave no reason"
 
 
 async def _post(

@@ -110,7 +110,7 @@ class Link:
 
     async def _check_session(self, refusal: httpx2.Response) -> bytes:
         """The refusal's body. Raises Expired if that is the reason for it."""
-        body = await web.read(refusal, self._limit)
+        body = await web.read_notice(refusal, self._limit)
         is_unknown = refusal.status_code == 400 and _NO_SESSION.search(body[:4096])
         if (self._session or self.postbox) and (refusal.status_code == 404 or is_unknown):
             raise Expired

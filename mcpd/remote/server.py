@@ -14,13 +14,13 @@ from mcpd.remote.grants import Client
 from mcpd.remote.web import Web
 
 _ACCEPT = "application/json, text/event-stream"
+_TILDE = Path("~")  # stays as it is: the user's home is no business of a remote server
 
 
 @dataclass(frozen=True)
 class Server:
     name: str
     unit: Unit
-    user: Path
     workspace: Path | None
     secrets: Mapping[str, str]  # those with a lifetime change in place
     web: Web
@@ -31,7 +31,7 @@ class Server:
         assert self.unit.url
         quoted = {name: quote(value, safe="") for name, value in self.secrets.items()}
         workspace = self.workspace and Path(quote(bytes(self.workspace)))
-        return httpx2.URL(expand(self.unit.url, self.user, workspace, quoted))
+        return httpx2.URL(expand(self.unit.url, _TILDE, workspace, quoted))
 
     def check(self) -> None:
         """Raises Denied if what is filled in cannot be sent."""
@@ -59,4 +59,4 @@ class Server:
         return self._expand(oauth.client_secret or "") if is_its else None
 
     def _expand(self, template: str) -> str:
-        return expand(template, self.user, self.workspace, self.secrets)
+        return expand(template, _TILDE, self.workspace, self.secrets)

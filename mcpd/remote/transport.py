@@ -54,7 +54,7 @@ class Remote:
             name, unit, redactor, lambda text: instance.note(redactor.text(text)), record
         )
         async with contextlib.aclosing(Web(self._reach, site, record)) as web:
-            server = Server(name, unit, site.places.user, self._workspace, provision.values, web)
+            server = Server(name, unit, self._workspace, provision.values, web)
             bearer = Bearer(server, Safe(site.places, name), redactor, record)
             try:
                 await provision.fetch_all(site)

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import re
 import socket
 import ssl
 from collections.abc import AsyncIterable, AsyncIterator, Iterator
@@ -53,6 +54,7 @@ class Web:
         url = request.url
         self.reach.rule_for(str(url))
         request.headers.setdefault("user-agent", f"mcpd/{__version__}")
+        request.headers["accept-encoding"] = "identity"
         for _ in range(_MAX_REDIRECTS):
             with _as_interruptions():
                 async with self._pool.stream(
@@ -63,17 +65,11 @@ class Web:
                     headers=request.headers.raw,
                     content=request.content,
                 ) as reply:
-                    assert isinstance(reply.stream, AsyncIterable)
-                    response = httpx2.Response(
-                        reply.status,
-                        headers=reply.headers,
-                        stream=_Body(reply.stream),
-                        request=request,
-                    )
+                    response = _response(request, reply)
                     if not _is_redirect(response):
                         yield response
                         return
-                    await read(response, _MAX_DOCUMENT)  # so that the connection can be used again
+                    await read_notice(response)  # so that the connection can be used again
             url = within_origin(url, response.headers["location"])
         raise Denied("it redirects in a circle; fix: correct the unit's url")
 
@@ -82,7 +78,6 @@ class Web:
         with trio.move_on_after(_PATIENCE):
             async with self.stream(request) as response:
                 content = await read(response, _MAX_DOCUMENT) if with_body else b""
-                response.headers.pop("content-encoding", None)
                 status, headers = response.status_code, response.headers
                 return httpx2.Response(status, headers=headers, content=content, request=request)
         raise Interrupted(f"{request.url.host} did not answer within {_PATIENCE} s")
@@ -95,6 +90,14 @@ async def read(response: httpx2.Response, limit: int) -> bytes:
         if len(content) > limit:
             raise TooLarge(f"{response.url.host} sent over {limit:,} bytes")
     return bytes(content)
+
+
+async def read_notice(response: httpx2.Response, limit: int = _MAX_DOCUMENT) -> bytes:
+    """The body of a refusal or a redirect. A gateway's long page is not the server's fault."""
+    try:
+        return await read(response, limit)
+    except TooLarge:
+        return b""
 
 
 def within_origin(base: httpx2.URL, reference: str) -> httpx2.URL:
@@ -111,6 +114,18 @@ def within_origin(base: httpx2.URL, reference: str) -> httpx2.URL:
     return url
 
 
+def _response(request: httpx2.Request, reply: httpcore2.Response) -> httpx2.Response:
+    """Never decompressed: a few bytes could then keep the whole daemon busy for hours."""
+    assert isinstance(reply.stream, AsyncIterable)
+    response = httpx2.Response(
+        reply.status, headers=reply.headers, stream=Body(reply.stream), request=request
+    )
+    encoding = response.headers.pop("content-encoding", "").lower()
+    if response.is_success and re.search(r"gzip|deflate|br|zstd", encoding):
+        raise Interrupted("it compressed its answer, although mcpd asked it not to")
+    return response
+
+
 def _is_redirect(response: httpx2.Response) -> bool:
     """After the other redirects of a POST, the server may have acted on it already."""
     keeps_method = response.request.method == "GET" or response.status_code in (307, 308)
@@ -123,8 +138,6 @@ def _as_interruptions() -> Iterator[None]:
         yield
     except (trio.BrokenResourceError, trio.ClosedResourceError, httpcore2.RemoteProtocolError):
         raise Interrupted("the connection broke") from None
-    except httpx2.DecodingError:
-        raise Interrupted("its answer cannot be decompressed") from None
     except httpcore2.LocalProtocolError:  # whose text quotes the header
         raise Denied("a header's value cannot be sent; fix: correct [headers]") from None
 
@@ -134,7 +147,7 @@ def _trusting(authorities: str) -> ssl.SSLContext:
     return ssl.create_default_context(cadata=system_authorities() + authorities or None)
 
 
-class _Body(httpx2.AsyncByteStream):
+class Body(httpx2.AsyncByteStream):
     def __init__(self, chunks: AsyncIterable[bytes]) -> None:
         self._chunks = chunks
 

@@ -8,7 +8,7 @@ import urllib.request
 
 import pytest
 
-from tests.support import SERVERS, failure_of, value_of
+from tests.support import SERVERS, eventually, failure_of, value_of
 
 
 @pytest.fixture(autouse=True)
@@ -82,6 +82,18 @@ def test_a_token_is_renewed_when_due_and_goes_to_no_other_url(home, mock, strang
     home.run("reload")
     assert "mcpd login r" in failure_of(host.call("echo"))
     assert not any("authorization" in each.headers for each in mock.asked("/another"))
+
+
+def test_an_issuers_outage_costs_no_sign_in(home, mock):
+    home.run("login", "r")
+    host = home.host("r")
+    mock.tokens.clear()
+    mock.routes["/token"] = lambda it: it.answer(400, {"error": "temporarily_unavailable"})
+    assert "temporarily_unavailable" in failure_of(host.call("echo"))
+
+    mock.tokens["fresh"] = []
+    mock.routes["/token"] = lambda it: it.answer(200, {"access_token": "fresh", "error": None})
+    eventually(lambda: not host.call("echo").get("isError"))
 
 
 def test_only_the_browser_that_was_sent_can_end_the_wait(home, mock):

@@ -1,10 +1,15 @@
 """What a unit with a url sends, and what becomes of a call when the server or the network fails."""
 
+import gzip
 import json
 import subprocess
 import sys
 
+import httpx2
+import trio
+
 from mcpd.config.unit import Restart
+from mcpd.remote.events import Events
 from mcpd.supervisor.machine import Lost, Ready, Signal, step
 from tests.support import MODERN, PREFIX, eventually, failure_of, text_of
 
@@ -39,11 +44,19 @@ def test_secrets_reach_the_server_and_nobody_else(home, mock):
 
 
 def test_no_failure_replays_a_call_or_ends_in_quarantine(home, mock):
-    home.unit("r", url=mock.url, restart={"burst": 0})
+    def compressed(it):
+        body = gzip.compress(gzip.compress(b"\n" * 1000))
+        kind = {"Content_Type": "text/event-stream", "Content_Encoding": "gzip, gzip"}
+        it.begin(200, Content_Length=len(body), **kind)
+        it.wfile.write(body)
+
+    home.unit("r", url=mock.url, restart={"burst": 0}, limits={"message": "4K"})
     host = home.host("r")
     failures = {
         "the connection broke": lambda it: it.hang_up(),
         "HTTP 503": lambda it: it.answer(503),
+        "HTTP 502": lambda it: it.answer(502, "a page over the message limit" * 200),
+        "it compressed its answer": compressed,
         "HTTP 303": lambda it: it.answer(303, Location="/mcp"),
         "ended without an answer": lambda it: it.events(": nothing\n\n"),
         "its session had ended": lambda it: it.answer(404),
@@ -56,6 +69,7 @@ def test_no_failure_replays_a_call_or_ends_in_quarantine(home, mock):
         del mock.routes["tools/call"]
         assert host.value("echo")
     assert len(mock.asked("tools/call")) == 2 * len(failures)
+    assert {each.headers["accept-encoding"] for each in mock.seen} == {"identity"}
     assert home.status("r")["state"] == "running"
 
 
@@ -102,6 +116,17 @@ def test_a_cut_stream_is_resumed_without_the_call(home, mock):
     assert text_of(home.host("r").call("echo")) == "resumed"
 
 
+async def test_a_stream_that_brings_only_ids_is_opened_ever_more_slowly(autojump_clock):
+    events, opened = Events(1000, lambda event: None), []
+    for data in ["", "", "", "", "{}", ""]:
+        opened.append(round(trio.current_time(), 1))
+        body = httpx2.ByteStream(f"id: {len(opened)}\ndata: {data}\n\n".encode())
+        kind, request = {"content-type": "text/event-stream"}, httpx2.Request("GET", "/")
+        await events.read(httpx2.Response(200, headers=kind, stream=body, request=request))
+        await events.pacing.pause()
+    assert opened == [0, 0.1, 0.3, 0.7, 1.5, 1.6]
+
+
 def test_a_modern_server_is_listened_to_again_and_its_unsound_tools_are_left_out(home, mock):
     def listen(it):
         meta = {PREFIX + "subscriptionId": it.fields["id"]}
@@ -137,7 +162,7 @@ def test_a_modern_server_is_listened_to_again_and_its_unsound_tools_are_left_out
 
 
 def test_the_limits_of_a_local_server_hold(home, mock):
-    home.unit("r", url=mock.url, limits={"message": "4K"})
+    home.unit("r", url=mock.url, limits={"message": "4K"}, restart={"delay": "10ms"})
     home.unit("slow", url=mock.url, limits={"call_timeout": "1s"})
     host = home.host()
     for route in (
@@ -146,6 +171,8 @@ def test_the_limits_of_a_local_server_hold(home, mock):
     ):
         mock.routes["tools/call"] = route
         assert "over its message limit" in failure_of(host.call("r__echo"))
+    mock.routes["tools/call"] = lambda it: it.events(":\n" * 500_000)
+    assert "flooded its event stream" in failure_of(host.call("r__echo"))
     mock.routes["tools/call"] = lambda it: it.hang()
     eventually(lambda: "slow__echo" in host.names())
     late = "did not complete tools/call: it did not answer within call_timeout"
@@ -167,9 +194,9 @@ def test_only_redirects_within_the_origin_are_followed(home, mock, stranger):
         ),
     }
     for name in "moved", "away", "sse":
-        home.unit(name, url=f"{mock.origin}/{name}", headers={"X-Key": "private"})
+        home.unit(name, url=f"{mock.origin}/{name}", headers={"X-Key": "~/private"})
     host = home.host()
-    assert host.value("moved__echo")["headers"]["X-Key"] == "private"
+    assert host.value("moved__echo")["headers"]["X-Key"] == "~/private"
     for name in "away", "sse":
         assert "points to another server" in failure_of(host.call(f"{name}__echo"))
 
