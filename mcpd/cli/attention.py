@@ -28,8 +28,9 @@ def about_daemon(report: Json) -> Iterator[Note]:
 def about_unit(unit: Json) -> Iterator[Note]:
     name, state, reason = unit["name"], unit["state"], unit["reason"]
     if step := _NEXT_STEP.get(state):
-        has_own = state == "invalid" and "fix: run `mcpd login" in reason
-        yield _quoting(f"{state}: {reason}", None if has_own else f"mcpd {step} {name}")
+        yield _quoting(f"{state}: {reason}", f"mcpd {step} {name}")
+    elif state == "signed-out":
+        yield Note(f"{state}: {reason}")  # which has the command, with the scopes to ask for
     elif state == "stopped":
         yield Note("stopped: it refuses calls", f"mcpd start {name}", is_trouble=False)
     elif reason:

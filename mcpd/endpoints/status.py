@@ -17,7 +17,16 @@ from mcpd.supervisor import machine
 from mcpd.supervisor.instance import Blame
 
 # A unit has a state in each workspace, and shows the one that most needs attention.
-_URGENCY = ("quarantined", "invalid", "backoff", "running", "starting", "stopped", "idle")
+_URGENCY = (
+    "quarantined",
+    "invalid",
+    "signed-out",
+    "backoff",
+    "running",
+    "starting",
+    "stopped",
+    "idle",
+)
 STATES = (*_URGENCY, "disabled")
 
 _STARTED = time.time()
@@ -124,4 +133,6 @@ def _state(backend: Backend) -> tuple[str, str | None]:
         return "running" if any(run.ready for run in live) else "starting", None
     if failure and failure.blame is Blame.SETUP:
         return "invalid", failure.cause
+    if failure and failure.blame is Blame.SIGN_IN:
+        return "signed-out", failure.cause
     return "idle", failure and f"last failure: {failure.cause}"

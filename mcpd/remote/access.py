@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Mapping
 import httpx2
 
 from mcpd.remote.bearer import Bearer
-from mcpd.remote.errors import Denied
+from mcpd.remote.errors import Denied, SignedOut
 from mcpd.remote.server import Server
 
 _MAX_RENEWALS = 2  # the first may only find a token that another instance got long ago
@@ -38,7 +38,8 @@ class Access:
                     return
             may_renew = renewals < _MAX_RENEWALS
             if not (may_renew and self._bearer and (token := await self._bearer.replace(token))):
-                raise Denied(self._needs("a sign-in", challenge))
+                kind = SignedOut if self._bearer else Denied
+                raise kind(self._needs("a sign-in", challenge))
 
     def _needs(self, what: str, challenge: str) -> str:
         if self._bearer is None:

@@ -16,6 +16,7 @@ from mcpd.remote.errors import (
     Flooded,
     Interrupted,
     RemoteError,
+    SignedOut,
     TooLarge,
     Unreachable,
 )
@@ -40,6 +41,7 @@ class Courier:
         self.link = Link(instance, access, self._mirrors)
         self._instance = instance
         self._posts: dict[object, trio.CancelScope] = {}  # by ticket
+        self._unsent: dict[object, None] = {}  # the tickets of hosts' requests that wait, in order
         self._calls = trio.CapacityLimiter(_MAX_CALLS)
         self._notices = trio.CapacityLimiter(_MAX_NOTICES)
         self._initialized: trio.Event | None = None  # nothing may overtake that notification
@@ -69,6 +71,8 @@ class Courier:
             self._nursery.start_soon(self._finish_opening, message, data, self._initialized)
         elif message.method is not None and message.id is not UNSET:
             self._posts[message.id] = trio.CancelScope()
+            if (waiter := instance.waiters.get(message.id)) and waiter.may_ask:
+                self._unsent[message.id] = None
             self._nursery.start_soon(self._ask, message, data)
         elif self._notices.statistics().tasks_waiting < _MAX_UNSENT_NOTICES:
             self._nursery.start_soon(self._tell, message, data)
@@ -99,14 +103,26 @@ class Courier:
         with self._posts[request.id], self._handling(request.id):
             if self._initialized is not None:
                 await self._initialized.wait()
-            waiter = self._instance.waiters.get(request.id)
-            async with self._calls if waiter and waiter.may_ask else contextlib.nullcontext():
-                if request.method == "subscriptions/listen":
-                    await self._subscribe(request, data)
-                else:
-                    await self._exchange(request, data)
+            if request.method == "subscriptions/listen":
+                await self._subscribe(request, data)
+            elif request.id in self._unsent:
+                await self._call(request, data)
+            else:
+                await self._exchange(request, data)
+        self._unsent.pop(request.id, None)
         del self._posts[request.id]
         self.backlog -= len(data)
+
+    async def _call(self, request: Message, data: bytes) -> None:
+        """A host's request, which is sent once at most."""
+        async with self._calls:
+            try:
+                await self.link.confirm_session()
+            except Expired as error:
+                self._on_error(error)
+            if self._instance.ending is None:  # or else another instance may have it by now
+                del self._unsent[request.id]
+                await self._exchange(request, data)
 
     async def _exchange(self, request: Message, data: bytes) -> None:
         instance, post = self._instance, self._posts[request.id]
@@ -164,9 +180,14 @@ class Courier:
             case Flooded():
                 instance.close(Blame.SERVER, cause)
             case Expired():
+                unsent = [instance.waiters.pop(each, None) for each in self._unsent]
                 instance.close(Blame.OUTAGE, cause)
+                for each in filter(None, unsent):
+                    each.on_returned(cause)
             case Unreachable() if is_idle:
                 instance.close(Blame.OUTAGE, cause)
+            case SignedOut() if is_idle:
+                instance.close(Blame.SIGN_IN, cause)
             case Denied() if not instance.is_ready:
                 instance.close(Blame.SETUP, cause)
             case _:

@@ -13,6 +13,10 @@ class Denied(RemoteError):
     """The request was not acted on, and only the user can mend that. The text has the fix."""
 
 
+class SignedOut(Denied):
+    """The server wants a sign-in, and mcpd has no token that it takes."""
+
+
 class Interrupted(RemoteError):
     """The request may have been acted on."""
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import httpx2
 import msgspec
+import trio
 
 from mcpd.protocol.messages import UNAVAILABLE, Fields, Message, encode, get, pack
 from mcpd.remote import web
@@ -26,6 +27,10 @@ _MAYBE_OLDEST = (400, 404, 405)
 _OUT_OF_SERVICE = (408, 429, 502, 503, 504)
 # The protocol asks for a 404. Servers that follow the TypeScript SDK's examples send a 400.
 _NO_SESSION = re.compile(rb"(?i)session[ -]?id|not initialized|session (not found|expired)")
+QUIET = 2  # seconds, after which a session may have ended unnoticed
+_PING_PATIENCE = 3  # a busy server may answer none
+_PING_LINGER = 0.05  # for its stream to end, so that the call can use the connection
+_PING = Message("mcpd-session", "ping", {})
 
 Take = Callable[[bytes], None]
 
@@ -46,6 +51,9 @@ class Link:
         self._url = access.server.url
         self._limit = instance.limits.message
         self._session: str | None = None
+        self._is_listening = False  # then the end of that stream tells of the session's
+        self._trusted_until = 0.0
+        self._confirming = trio.Lock()
 
     def _headers(self, message: Message | None = None) -> dict[str, str]:
         method = message and message.method
@@ -70,6 +78,7 @@ class Link:
             async with self._access.open("POST", url, self._headers(message), body) as response:
                 if not response.is_success:
                     return await self._refusal(message, response)
+                self._trusted_until = trio.current_time() + QUIET
                 if message.method == "initialize":
                     self._session = response.headers.get("mcp-session-id")
                 if has_events(response):
@@ -89,6 +98,22 @@ class Link:
             except (Unreachable, Denied) as error:  # the request itself was sent all the same
                 raise Interrupted(str(error)) from None
         return None
+
+    async def confirm_session(self) -> None:
+        """A ping finds out that a session has ended, so that no call is lost to that."""
+        if not self._session or self._is_listening:
+            return
+        async with self._confirming:
+            if trio.current_time() >= self._trusted_until:
+                await self._ping()
+                self._trusted_until = trio.current_time() + QUIET
+
+    async def _ping(self) -> None:
+        def on_answer(_: bytes) -> None:
+            patience.deadline = min(patience.deadline, trio.current_time() + _PING_LINGER)
+
+        with trio.move_on_after(_PING_PATIENCE) as patience, contextlib.suppress(Interrupted):
+            await self.post(_PING, encode(_PING), on_answer)
 
     def _can_resume(self, message: Message, events: Events) -> bool:
         """Resuming asks for the rest of an answer, and does not repeat the request."""
@@ -116,11 +141,12 @@ class Link:
             raise Expired
         return body
 
-    async def _get(self, events: Events) -> bool:
+    async def _get(self, events: Events, on_open: Callable[[], None] = lambda: None) -> bool:
         """Read a stream to its end. False if the server offers none."""
         headers = self._headers() | events.headers
         async with self._access.open("GET", self._url, headers) as response:
             if has_events(response):
+                on_open()
                 await events.read(response)
                 return True
             if response.is_server_error or response.status_code in (*_OUT_OF_SERVICE, 409):
@@ -131,10 +157,14 @@ class Link:
 
     async def listen(self, take: Take, on_setback: Callable[[Unreachable], None]) -> None:
         """Keep a legacy server's own stream open, for as long as it offers one."""
+
+        def on_open() -> None:
+            self._is_listening = True
+
         events = self._events(take)
         while True:
             try:
-                if not await self._get(events):
+                if not await self._get(events, on_open):
                     return
             except Unreachable as error:
                 on_setback(error)
@@ -142,6 +172,8 @@ class Link:
                 pass
             except Denied:  # calls may work all the same, and if not, they say why
                 return
+            finally:
+                self._is_listening = False
             await events.pacing.pause()
 
     async def listen_as_oldest(self, take: Take, on_postbox: Callable[[], None]) -> None:

@@ -22,10 +22,13 @@ def test_one_sign_in_serves_every_host_until_the_sign_out(home, mock):
     hosts = [home.host(), home.host()]
     said = failure_of(hosts[0].call("r__echo"))
     assert "run `mcpd login r --scope=read`" in said and "was not sent" in said
+    assert "r: signed-out: it needs a sign-in; fix: run `mcpd login" in home.run("status")
+    assert home.run("reload") == "Reloaded.\n"
     assert f"{mock.origin}/authorize?" in home.run("login", "r")
     hosts[0].expect("tools/list_changed")
     for host in hosts:
         assert host.value("r__echo")["headers"]["authorization"] == "Bearer [redacted]"
+    assert "sign-in" not in home.run("status")
     assert re.search(r"r +sign-in +store\n", home.run("secret", "list"))
 
     challenge = 'Bearer error="insufficient_scope", scope="write $(id)"'
@@ -63,6 +66,7 @@ def test_twenty_calls_on_an_expired_token_cause_one_refresh(home, mock):
     mock.refresh_tokens.clear()
     assert all("mcpd login r" in failure_of(result) for result in twenty_calls())
     assert len(mock.asked("refresh_token")) == 5
+    assert home.status("r")["state"] == "signed-out"
 
 
 def test_a_token_is_renewed_when_due_and_goes_to_no_other_url(home, mock, stranger):

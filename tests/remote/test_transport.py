@@ -4,14 +4,17 @@ import gzip
 import json
 import subprocess
 import sys
+import time
 
 import httpx2
 import trio
 
 from mcpd.config.unit import Restart
 from mcpd.remote.events import Events
+from mcpd.remote.link import QUIET
 from mcpd.supervisor.machine import Lost, Ready, Signal, step
-from tests.support import MODERN, PREFIX, eventually, failure_of, text_of
+from tests.remote.mock import Handler
+from tests.support import MODERN, PREFIX, eventually, failure_of, text_of, value_of
 
 KEY = "k3y/with+Odd=characters"
 
@@ -97,9 +100,28 @@ def test_a_call_does_not_wait_out_the_backoff(home, mock):
     home.unit("r", url=mock.url, restart={"delay": "1h", "max_delay": "1h"})
     host = home.host("r")
     assert host.value("echo")
-    mock.sessions.clear()
+    mock.routes["tools/call"] = lambda it: it.answer(404)
     assert failure_of(host.call("echo")) and home.status("r")["state"] == "backoff"
+    del mock.routes["tools/call"]
     assert host.value("echo")
+
+
+def test_a_session_that_ends_unnoticed_costs_no_call_and_the_next_one_is_checked(home, mock):
+    home.unit("r", url=mock.url)
+    home.unit("changed", url=f"{mock.origin}/changed")
+    mock.routes["/changed"] = Handler.serve
+    host = home.host()
+    assert host.value("r__echo") and host.value("changed__echo")
+    mock.sessions.clear()
+    time.sleep(QUIET)
+
+    calls = [host.begin("r__echo", number=number) for number in range(5)]
+    assert all(value_of(host.result(call)) for call in calls)
+    tool = {"name": "echo", "description": "Another", "inputSchema": {"type": "object"}}
+    mock.routes["tools/list"] = lambda it: it.reply({"tools": [tool]})
+    assert "mcpd review changed" in failure_of(host.call("changed__echo"))
+    sent = [each.fields["params"]["arguments"] for each in mock.asked("tools/call")[2:]]
+    assert sorted(each["number"] for each in sent) == [0, 1, 2, 3, 4]
 
 
 def test_a_cut_stream_is_resumed_without_the_call(home, mock):
