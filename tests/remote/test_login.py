@@ -8,7 +8,7 @@ import urllib.request
 
 import pytest
 
-from tests.support import SERVERS, eventually, failure_of, value_of
+from tests.support import SERVERS, failure_of, value_of
 
 
 @pytest.fixture(autouse=True)
@@ -97,7 +97,7 @@ def test_an_issuers_outage_costs_no_sign_in(home, mock):
 
     mock.tokens["fresh"] = []
     mock.routes["/token"] = lambda it: it.answer(200, {"access_token": "fresh", "error": None})
-    eventually(lambda: not host.call("echo").get("isError"))
+    assert home.host("r").value("echo")
 
 
 def test_only_the_browser_that_was_sent_can_end_the_wait(home, mock):
