@@ -15,7 +15,8 @@ import click
 import trio
 
 from mcpd import files
-from mcpd.cli.common import Failure, say, tell_daemon
+from mcpd.cli import reviewing
+from mcpd.cli.common import Failure, control, say, tell_daemon
 from mcpd.cli.trying import request
 from mcpd.config import amend
 from mcpd.config.document import Invalid
@@ -136,10 +137,15 @@ def enrol(places: Places, name: str, draft: Draft, workspace: Path | None) -> li
                 files.replace(copy, source.read_bytes())
         shutil.rmtree(places.cache / "catalogues" / name, ignore_errors=True)
         files.replace(file, draft.text.encode())
+        if not places.pins(name).exists():
+            undo.callback(places.pins(name).unlink, missing_ok=True)
         undo.callback(notify_daemon, places)
         undo.callback(file.unlink)
         tools = trial(places, name, workspace)
         undo.pop_all()
+    [status] = control(places, "status", unit=name)["units"]
+    if status["held"] or status["flagged"]:
+        reviewing.review_unit(places, name)
     return tools
 
 
@@ -184,7 +190,8 @@ def _empty_project(folder: Path) -> Path:
 
 
 def has_data(places: Places, name: str) -> bool:
-    return (places.state / "homes" / name).exists() or name in Store(places).all()
+    kept = places.state / "homes" / name, places.pins(name)
+    return any(each.exists() for each in kept) or name in Store(places).all()
 
 
 def dismiss(places: Places, name: str, *, purge: bool) -> None:
@@ -197,6 +204,7 @@ def dismiss(places: Places, name: str, *, purge: bool) -> None:
     if not purge:
         return
     shutil.rmtree(places.state / "homes" / name, ignore_errors=True)
+    places.pins(name).unlink(missing_ok=True)
     for log in places.logs.glob(f"{name}.log*"):
         log.unlink()
     if (package := packages.pop(name, None)) and package not in packages.values():

@@ -31,11 +31,19 @@ def review(places: Places, unit: str | None, as_json: bool) -> None:
         say_json(units)
         return
     for each in units:
-        _show(each)
-        if each["items"]:
-            say(f"To accept exactly this: mcpd approve {each['name']}\n")
+        _offer(each)
     if not any(each["items"] or each["problem"] for each in units):
         say("Nothing to review.")
+
+
+def review_unit(places: Places, unit: str) -> None:
+    _offer(*_review(places, unit, "person"))
+
+
+def _offer(unit: Json) -> None:
+    _show(unit)
+    if unit["items"]:
+        say(f"To accept exactly this: mcpd approve {unit['name']}\n")
 
 
 @click.command()

@@ -57,6 +57,7 @@ def update(places: Places, names: tuple[str, ...], rollback: bool, force: bool) 
         for name in users:
             enrolment.notify_daemon(places, "renew", unit=name)
         if old and not rollback:
+            say(f"  Tools that have changed are held for `mcpd review {users[0]}`.")
             say(f"  `mcpd update --rollback {users[0]}` goes back.")
     if failures:
         raise Failure("\n".join(failures))

@@ -51,7 +51,10 @@ class Web:
 
     def socket(self):
         host, _, port = self.address.partition(":")
-        return socket.create_connection((host, port), PATIENCE)
+        connection = socket.socket()
+        connection.settimeout(PATIENCE)
+        connection.connect((host, int(port)))  # getaddrinfo can wait for other tests' namespaces
+        return connection
 
 
 def events(response):
@@ -187,8 +190,8 @@ def test_idle_and_slow_connections_are_bounded(web):
     slow = web.socket()
     slow.sendall(b"POST /mcp HTTP/1.1\r\n")
     with contextlib.ExitStack() as stack:
-        idle = [stack.enter_context(web.socket()) for _ in range(700)]
+        idle = [stack.enter_context(web.socket()) for _ in range(512)]
         answers = [connection.recv(12) for connection in idle]
-    assert set(answers) == {b"", b"HTTP/1.1 503"} and answers.count(b"") >= 511
+    assert sorted(answers) == [b""] * 511 + [b"HTTP/1.1 503"]
     assert slow.recv(100).startswith(b"HTTP/1.1 408")
     assert value(web.modern("p__echo")) == {}

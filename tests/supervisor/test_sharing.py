@@ -59,17 +59,17 @@ def test_racing_first_calls_start_one_process(home):
 
 
 def test_an_edit_brings_a_fresh_catalogue(home):
-    home.puppet()
+    home.puppet(tools={"pin": False})
     earlier = home.host()
     earlier.names()
-    home.puppet(options={"tools": [{"name": "added"}]})
+    home.puppet(options={"tools": [{"name": "added"}]}, tools={"pin": False})
     assert "p__added" in home.host().names()
     earlier.expect("tools/list_changed")
 
 
 def test_the_catalogue_is_checked_at_every_start(home):
     offer = "OPTIONS['tools'] = [{'name': name} for name in os.listdir()]"
-    home.puppet(options={"at_start": offer})
+    home.puppet(options={"at_start": offer}, tools={"pin": False})
     first = home.host()
     first.call("p__evaluate", code="open('later', 'w').close()")
     second = home.host()

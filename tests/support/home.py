@@ -1,5 +1,6 @@
 """A scratch user, with a home folder, an mcpd home and a daemon of their own."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -87,7 +88,8 @@ class Home:
     def kill(self, daemon):
         self._was_killed = True
         daemon.kill()
-        eventually(lambda: not is_alive(daemon))
+        with contextlib.suppress(psutil.NoSuchProcess):  # its last thread keeps its sockets open
+            eventually(lambda: not is_alive(daemon) and daemon.num_threads() == 1)
 
     def close(self):
         for host in self._hosts:
