@@ -2,11 +2,16 @@
 
 import contextlib
 import functools
-import ipaddress
 import os
 import socket
-import sys
+import struct
 from pathlib import Path
+
+# sock_diag(7): a netlink header, then inet_diag_req_v2 or inet_diag_msg.
+_NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST = 4, 20, 1
+_QUERY = struct.Struct("=IHH8x BB6x 4s16s16sI8s")
+_ANSWER = struct.Struct("=4xH10x 4x 4s44x 12xII")
+_LOOPBACK, _ANY_COOKIE = 1, b"\xff" * 8
 
 
 class Neighbour:
@@ -40,24 +45,27 @@ def has_ended(process: str) -> bool:
         return True
 
 
-def _own_users_socket(connection: socket.socket) -> str | None:
-    """The inode of the other end, if that is a socket that this user holds open."""
+def _own_users_socket(connection: socket.socket) -> int | None:
+    """The inode of the other end, if that is a socket that this user holds open.
+
+    It asks for that one socket: reading /proc/net/tcp would stall the daemon for milliseconds.
+    """
     try:
-        ends = connection.getpeername()[:2], connection.getsockname()[:2]
-    except OSError:
+        (theirs, their_port, *_), (ours, our_port, *_) = (
+            connection.getpeername(),
+            connection.getsockname(),
+        )
+        ports = struct.pack("!HH", their_port, our_port)
+        addresses = (socket.inet_pton(connection.family, host) for host in (theirs, ours))
+        query = _QUERY.pack(
+            *(_QUERY.size, _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST),
+            *(connection.family, socket.IPPROTO_TCP, ports, *addresses, _LOOPBACK, _ANY_COOKIE),
+        )
+        with socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, _NETLINK_SOCK_DIAG) as kernel:
+            kernel.send(query)
+            kind, found, uid, inode = _ANSWER.unpack_from(kernel.recv(1024))
+    except (OSError, struct.error):
         return None
-    for table, mapped in ("tcp", ""), ("tcp6", "::ffff:"):
-        file = Path("/proc/net", table)
-        wanted = [_as_in_proc(host if ":" in host else mapped + host, port) for host, port in ends]
-        for line in file.read_text().splitlines() if file.exists() else ():
-            fields = line.split()
-            # A closed socket lingers with inode 0 and uid 0, whoever made it.
-            if fields[1:3] == wanted and fields[9] != "0":
-                return fields[9] if int(fields[7]) == os.getuid() else None
-    return None
-
-
-def _as_in_proc(host: str, port: int) -> str:
-    packed = ipaddress.ip_address(host).packed
-    words = (int.from_bytes(packed[at : at + 4], sys.byteorder) for at in range(0, len(packed), 4))
-    return "".join(f"{word:08X}" for word in words) + f":{port:04X}"
+    # Failing that socket, the kernel gives a listener. A closed one lingers with inode 0 and uid 0.
+    is_open = kind == _SOCK_DIAG_BY_FAMILY and found == ports and inode != 0
+    return inode if is_open and uid == os.getuid() else None
