@@ -8,9 +8,6 @@ from msgspec import UNSET, Raw, Struct, UnsetType
 MAX_ARGUMENTS = 16 << 10
 MAX_TEXT = 300
 
-# docs/audit.md says what each means.
-OUTCOMES = ("ok", "error", "failed", "refused", "cancelled", "asked", "open")
-
 Topic = Literal["egress", "secret", "state", "pin"]
 Recorder = Callable[[Topic, str, str], None]  # takes an event's topic, outcome and detail
 
@@ -25,7 +22,7 @@ class CallRecord(Struct, gc=False):
     sent: int
     received: int = 0
     microseconds: int = 0
-    outcome: str = ""
+    outcome: str = ""  # docs/audit.md lists them
     detail: str | UnsetType = UNSET
     arguments: Raw = UNSET  # type: ignore[assignment]  # Raw cannot be part of a union
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,6 +21,7 @@ from mcpd.router.call import Call, not_sent
 from mcpd.router.caller import Caller, View
 from mcpd.router.catalogue import Catalogue
 from mcpd.router.listing import Listing
+from mcpd.router.screen import Screen
 from mcpd.router.upstream import Upstream
 from mcpd.supervisor import machine, sharing
 from mcpd.supervisor.instance import Blame, Instance
@@ -52,7 +54,7 @@ class Backend:
         self.workspace = workspace
         self.catalogue = catalogue
         self.trail = (journal := entry.journal).trail
-        self.pins = entry.pins
+        self.screen = Screen(self, entry.pins)
         self.meter = entry.meter
         self.transport = transport
         self.predecessors: list[Backend] = []
@@ -67,7 +69,6 @@ class Backend:
         self.catalogue_due = 0.0
         self._entry = entry
         self._background = background
-        self._screened: dict[int, tuple[Listing, Listing]] = {}  # by the id of the first
         self._attempt: trio.Event | None = None
         self._waiting: dict[Caller, list[Call]] = {}
 
@@ -85,7 +86,7 @@ class Backend:
         self.parts = trifecta.parts(unit)
         self.transport.allow(unit.reach())
         self.service.signal(machine.Signal.RELEASE)
-        self._screen_afresh()
+        self.screen.reconsider()
 
     def declared(self, caller: Caller, client: Client, *, modern_server: bool) -> Json:
         """The client capabilities that a server hears on this host's behalf."""
@@ -110,48 +111,22 @@ class Backend:
     def listing_for(self, caller: Caller) -> Listing | None:
         """What this host may see."""
         if upstream := self.upstream_for(caller):
-            return self.shown(upstream.lists.listing)
+            return self.screen.shown(upstream.lists.listing)
         terms = sharing.settle(self.unit, self.service.speaks, self._terms(caller))
         listing = self.catalogue.listing(terms)
-        return listing and self.shown(listing)
-
-    def listings(self) -> list[Listing]:
-        """All that it is known to offer, to any host, before screening."""
-        live = [run.attendant.lists.listing for run in self.service.runs if run.ready]
-        return self.catalogue.variants + live
-
-    def shown(self, listing: Listing) -> Listing:
-        if not self.unit.is_pinned:
-            return listing
-        if id(listing) not in self._screened:
-            current = self._screened.keys() & map(id, self.listings())
-            self._screened = {key: self._screened[key] for key in current}
-            self._screened[id(listing)] = listing, self.pins.screen(listing, self.workspace)
-        return self._screened[id(listing)][1]
+        return listing and self.screen.shown(listing)
 
     def rescreen(self) -> None:
-        """More has been approved."""
-        self._screen_afresh()
+        self.screen.reconsider()
         self.on_change(self, None, None)
 
-    def _screen_afresh(self) -> None:
-        self._screened.clear()
-        for run in self.service.runs:
-            run.attendant.note_held()
-
-    async def sample(self) -> Listing | None:
-        """What one more instance, started for nothing else, lists to no host in particular."""
+    def unpinned_twin(self) -> Backend:
+        """The same server, in no view and with nothing known of its lists."""
         unit = msgspec.structs.replace(self.unit, tools=Tools(pin=False))
         facts = self._entry, unit, self.workspace, Catalogue(None), self.transport
         twin = Backend(*facts, self._background, lambda *change: None)
         twin.service.speaks = dict(self.service.speaks)
-        try:
-            await twin.service.acquire(Caller(View(self.name)), NEUTRAL)
-        except Unavailable:
-            return None
-        finally:
-            twin.service.signal(machine.Signal.STOP)
-        return twin.catalogue.listing(NEUTRAL)
+        return twin
 
     def cataloguing(self) -> trio.Event | None:
         """Start the unit once, if it was never catalogued. The event marks that attempt's end."""
@@ -168,7 +143,7 @@ class Backend:
         try:
             while not self.catalogue:
                 try:
-                    async with self._background.first_starts:
+                    async with nullcontext() if self.problem else self._background.first_starts:
                         await service.acquire(visitor, NEUTRAL)
                 except Unavailable as error:
                     self.problem = str(error)

@@ -31,8 +31,8 @@ def tool_owners(entries: Iterable[Entry]) -> Owners:
 
 
 def held(entry: Entry) -> list[Definition]:
-    listings = (b.shown(each) for b in entry.backends.values() for each in b.listings())
-    return list({(d.key, d.digest): d for each in listings for d in each.held.values()}.values())
+    every = (each for backend in entry.backends.values() for each in backend.screen.held())
+    return list({(each.key, each.digest): each for each in every}.values())
 
 
 def flagged(entry: Entry, owners: Owners) -> list[Item]:

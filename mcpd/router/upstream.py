@@ -12,7 +12,7 @@ import trio
 from mcpd.protocol.capabilities import ROOTS
 from mcpd.protocol.messages import UNAVAILABLE, Fields, Id, Message, RpcError, get, pack, raw
 from mcpd.protocol.revisions import LAST_LEGACY, LOG_LEVELS, MODERN
-from mcpd.router import questions, tasks, variants
+from mcpd.router import questions, tasks
 from mcpd.router.call import INTERACTIVE, Call
 from mcpd.router.caller import Caller
 from mcpd.router.lists import LiveLists
@@ -66,7 +66,7 @@ class Upstream:
         await self.lists.load(catalogue.listing(terms))
         if not self.instance.ending:
             speaks = self.backend.service.speaks
-            await variants.settle(self.backend, terms, self.lists.listing)
+            await self.backend.screen.meet(terms, self.lists.listing)
             self.lists.listing = catalogue.record(terms, self.lists.listing, speaks)
 
     def on_ready(self) -> None:
@@ -76,7 +76,7 @@ class Upstream:
 
     def note_held(self) -> None:
         if self.is_ready:
-            self.held = self.backend.shown(self.lists.listing).held
+            self.held = self.backend.screen.shown(self.lists.listing).held
 
     def on_listing_changed(self, announced: str | None) -> None:
         self.note_held()
