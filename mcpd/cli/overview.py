@@ -12,7 +12,7 @@ from mcpd.places import Places
 _STATE_COLOURS = {
     "running": "green",
     **dict.fromkeys(["starting", "stopped"], "yellow"),
-    **dict.fromkeys(["backoff", "quarantined", "invalid"], "red"),
+    **dict.fromkeys(["backoff", "quarantined", "invalid", "signed-out"], "red"),
 }
 _LIMITS = {
     "kernel": "enforced by the kernel",

@@ -38,7 +38,7 @@ def _troubles(reports: list[dict[str, Any]]) -> Iterator[Verdict]:
             cause = reason.partition("\n")[0]
             fix = "run `mcpd shutdown && mcpd status`, so that the daemon takes this shell's PATH"
             yield Verdict("failure", f"{name} is valid here, but not for the daemon: {cause}", fix)
-        elif report["state"] == "invalid":
+        elif report["state"] in ("invalid", "signed-out"):
             yield Verdict.of_error(reason, f"{name} did not start", f"read `mcpd logs {name}`")
 
 

@@ -149,7 +149,8 @@ class Backend:
                     self.problem = str(error)
                     attempt.set()
                     blame = service.last_failure and service.last_failure.blame
-                    if not isinstance(service.state, machine.Backoff) or blame is Blame.SETUP:
+                    needs_user = blame in (Blame.SETUP, Blame.SIGN_IN)
+                    if needs_user or not isinstance(service.state, machine.Backoff):
                         return
         finally:
             service.leave(visitor, linger=0)

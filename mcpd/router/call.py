@@ -132,11 +132,23 @@ class Call(Waiter):
             + (hint and f" {hint}")
         )
 
+    @property
+    def _has_begun(self) -> bool:
+        """An earlier part of it was sent."""
+        return bool(self.rounds) or "taskId" in self.params
+
     def on_unsent(self, cause: str) -> None:
-        if self.rounds or "taskId" in self.params:  # an earlier part of it was sent
+        if self._has_begun:
             self.on_failure(cause)
         else:
             self.request.fail(not_sent(self.backend.name, f"{cause}."))
+
+    def on_returned(self, cause: str) -> None:
+        if self._has_begun:
+            self.on_failure(cause)
+        else:
+            self.upstream = None
+            self.backend.deliver(self)
 
     def on_reply(self, reply: Message) -> None:
         upstream, request, result = self.upstream, self.request, reply.result

@@ -38,6 +38,7 @@ _serials = itertools.count(1)
 class Blame(enum.Enum):
     SERVER = "server"  # counts against the restart budget
     SETUP = "setup"  # nothing ran, and only the user can mend it
+    SIGN_IN = "sign-in"  # a remote server wants one, which only the user can give
     OUTAGE = "outage"  # a remote server is out of reach, which is not misbehaviour
     NOBODY = "nobody"
 

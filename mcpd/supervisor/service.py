@@ -346,8 +346,10 @@ class Service(Generic[User, A]):
             self.speaks[Era.MODERN] = False
         elif ending.blame is not Blame.NOBODY:
             log.warning("failed", unit=self.name, reason=ending.cause)
-            self._journal.incident(ending.cause)
-            run.failed = not run.ready
+            is_signed_out = ending.blame is Blame.SIGN_IN
+            if not is_signed_out:  # or status would still ask for a sign-in after one
+                self._journal.incident(ending.cause)
+            run.failed = is_signed_out or not run.ready
             self.last_failure = ending
             if ending.blame is Blame.SERVER:
                 self._step(machine.Crashed(ending.cause, ending.stderr, random.random()))

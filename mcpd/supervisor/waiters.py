@@ -28,6 +28,10 @@ class Waiter:
         """A failure that is known to have had no effect."""
         self.on_failure(cause)
 
+    def on_returned(self, cause: str) -> None:
+        """Its instance has ended before sending it, and another could take it."""
+        self.on_unsent(cause)
+
     def on_progress(self, params: Fields) -> None:
         pass
 
