@@ -1,0 +1,61 @@
+"""What was asked, what came back and what ran. Every call carries a mark that no other has."""
+
+import collections
+import json
+
+from tests.support import PATIENCE, text_of
+
+# Seconds for which each check waits before it fails.
+PATIENCE_FOR = collections.defaultdict(lambda: 3 * PATIENCE)
+
+
+class Violation(AssertionError):
+    """The text begins with the name of the check."""
+
+
+def require(condition, check, evidence):
+    if not condition:
+        raise Violation(f"{check}: {str(evidence)[:600]}")
+
+
+class Books:
+    def __init__(self):
+        self.tally = collections.Counter()
+        self._outcomes = []  # by mark
+        self._owners = {}  # of private instances
+
+    @property
+    def calls(self):
+        return len(self._outcomes)
+
+    def open(self):
+        """A new call's mark. It counts as abandoned until it is settled."""
+        self._outcomes.append("abandoned")
+        return self.calls - 1
+
+    def settle(self, arguments, response, unit, *, is_private):
+        """Check a call's answer. Returns whether the call succeeded."""
+        mark = arguments["mark"]
+        require("result" in response, "refused", response)
+        text = text_of(response["result"])
+        if response["result"].get("isError"):
+            self._outcomes[mark] = "not sent" if "was not sent" in text else "failed"
+            return False
+        said = json.loads(text)
+        require(said.items() >= (arguments | {"unit": unit}).items(), "crossed answer", said)
+        if said["reply"] and "content" in said["reply"]:
+            require(said["reply"]["content"] == {"mark": mark}, "crossed reply", said)
+        if is_private:
+            owner = self._owners.setdefault(said["instance"], arguments["owner"])
+            require(owner == arguments["owner"], "crossed instance", f"{owner} had it: {said}")
+        self._outcomes[mark] = "succeeded"
+        return True
+
+    def close(self, records):
+        """Hold the outcomes against the files in which the servers wrote what they ran."""
+        runs = collections.Counter(int(mark) for f in records for mark in f.read_bytes().split())
+        for mark, outcome in enumerate(self._outcomes):
+            evidence = f"call {mark} ({outcome}) ran {runs[mark]} times"
+            require(runs[mark] <= (outcome != "not sent"), "replayed", evidence)
+            require(runs[mark] or outcome != "succeeded", "invented", evidence)
+        self.tally.update(self._outcomes)
