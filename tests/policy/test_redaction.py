@@ -1,10 +1,13 @@
 import base64
 import json
+import types
+from urllib.parse import quote, quote_plus
 
 from hypothesis import given
 from hypothesis import strategies as st
 
 from mcpd.policy.redaction import Redactor
+from mcpd.supervisor.journal import StreamLog
 from mcpd_sandbox.egress.credentials import Credential, Swapper
 
 strong = st.text('aZ9/+"\\<é-', min_size=4, max_size=20).map("Kq7w-X{}".format)
@@ -72,3 +75,24 @@ def test_the_parts_of_a_compound_secret_go_and_its_structure_stays():
     assert json.loads(knowing(document)(document.encode())) == {"key": "[redacted]"}
     assert knowing("host=db password=Xk29dLq81zPw")(b"Xk29dLq81zPw") == b"[redacted]"
     assert knowing("myapp_dev")(b"myapp_development.users") == b"myapp_development.users"
+
+
+@given(strong, st.sampled_from([quote_plus, lambda text: quote(text, safe="")]))
+def test_a_value_goes_from_a_url(value, encode):
+    assert knowing(value).text(f"/?key={encode(value)}&a=b") == "/?key=[redacted]&a=b"
+
+
+@given(strong, st.binary())
+def test_other_text_is_left_as_it_is(value, text):
+    assert knowing(value)(text) is text
+
+
+@given(strong, st.integers(0, 70_000), st.integers(1, 20))
+def test_a_value_stays_out_of_the_log_wherever_a_long_line_is_cut(value, before, cut):
+    written, stream = [], b"." * before + value.encode() + b"." * 40_000
+    journal = types.SimpleNamespace(write=lambda source, text: written.append(text))
+    log = StreamLog(journal, "stderr", [], knowing(value))
+    log.feed(stream[: before + cut])
+    log.feed(stream[before + cut :])
+    log.finish()
+    assert "".join(written).strip(".") == "[redacted]"

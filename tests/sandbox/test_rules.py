@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcpd_sandbox.egress.rules import Rule, Target, address_of, best_rule, is_public
+from mcpd_sandbox.egress.rules import Rule, Target, address_of, best_rule, canonical, is_public
 
 RESERVED = [
     *("0.0.0.0/8", "10.0.0.0/8", "100.64.0.0/10", "127.0.0.0/8", "169.254.0.0/16"),
@@ -72,3 +72,33 @@ def test_an_exact_entry_wins():
 def test_a_bad_entry_is_refused(entry):
     with pytest.raises(ValueError, match=r"entry|host|ports"):
         Rule.parse(entry)
+
+
+labels = st.lists(st.text("ab", min_size=1, max_size=2), min_size=2, max_size=4)
+
+
+@given(labels, labels)
+def test_a_wildcard_covers_the_names_below_it_and_no_other(stem, name):
+    is_below = len(name) > len(stem) and name[-len(stem) :] == stem
+    assert Rule.parse(".".join(["*", *stem])).covers(Target(".".join(name), 443)) == is_below
+
+
+@given(st.ip_addresses(), st.integers(1, 65535))
+def test_the_entry_that_a_hint_offers_allows_what_was_refused(address, port):
+    refused = Target(canonical(str(address)), port)
+    rule = Rule.parse(str(refused))
+    assert rule.covers(refused) and rule.is_exact
+
+
+@given(st.integers(2, 64_000))
+def test_a_range_holds_1024_ports_and_no_more(low):
+    rule = Rule.parse(f"a.org:{low}-{low + 1023}")
+    ports = low - 1, low, low + 1023, low + 1024
+    assert [rule.covers(Target("a.org", port)) for port in ports] == [False, True, True, False]
+    with pytest.raises(ValueError, match="at most 1024"):
+        Rule.parse(f"a.org:{low}-{low + 1024}")
+
+
+def test_an_address_in_unusual_digits_is_the_same_address():
+    assert Rule.parse("[::ffff:1.2.²3.4]:5") == Rule.parse("1.2.23.4:5")
+    assert Rule.parse("¹27.0.0.1:5") == Rule.parse("localhost:5")
