@@ -246,7 +246,9 @@ class Chaos:
 
         _require_soon("left over", left_over)
         _require_soon("growth", growth)
-        return daemon.holdings(shims)
+        # A server that is half started or half ended escapes the census, and would raise the bar.
+        looks = [time.sleep(0.03) or daemon.holdings(shims) for _ in range(10)]
+        return Holdings(*map(min, *looks))
 
 
 def _require_soon(check, find_evidence):
