@@ -71,7 +71,7 @@ def leak():
     roots = []
 
     def waste(*_):
-        hoard.append((b"x" * (2 << 20), subprocess.Popen("cat", stdin=subprocess.PIPE)))
+        hoard.append((b"x" * (4 << 20), subprocess.Popen("cat", stdin=subprocess.PIPE)))
         for root in filter(None, roots):
             (root / f"leak-{len(hoard)}").mkdir()
 

@@ -99,6 +99,6 @@ def test_a_range_holds_1024_ports_and_no_more(low):
         Rule.parse(f"a.org:{low}-{low + 1024}")
 
 
-def test_an_address_in_unusual_digits_is_the_same_address():
+def test_an_address_in_an_unusual_spelling_is_the_same_address():
     assert Rule.parse("[::ffff:1.2.²3.4]:5") == Rule.parse("1.2.23.4:5")
-    assert Rule.parse("¹27.0.0.1:5") == Rule.parse("localhost:5")
+    assert Rule.parse("¹27.0.0.1:5") == Rule.parse("127.0.0.1.:5") == Rule.parse("localhost:5")
