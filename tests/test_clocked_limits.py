@@ -62,14 +62,14 @@ async def test_progress_extends_a_call_for_a_day_and_no_longer(tmp_path, nursery
     [(HEAD[:20], 10, b"408"), (HEAD, 60, b"408"), (HEAD + b"x", 300, b"200")],
     ids=["head", "body", "idle"],
 )
-async def test_an_http_connection_waits_as_long_as_it_says(mock_clock, sent, seconds, last_answer):
+async def test_an_http_connection_waits_as_long_as_it_says(sent, seconds, last_answer):
     def admit(exchange):
         exchange.handle = lambda: exchange.respond(200)
 
-    async def tick_after(pause):
+    async def let_pass(seconds):
         await trio.testing.wait_all_tasks_blocked()
-        mock_clock.jump(pause)
-        connection.tick()
+        for _ in range(seconds):
+            connection.tick()
         await trio.testing.wait_all_tasks_blocked()
 
     ours, theirs = socket.socketpair()
@@ -78,10 +78,8 @@ async def test_an_http_connection_waits_as_long_as_it_says(mock_clock, sent, sec
         theirs.sendall(sent)
         async with trio.open_nursery() as nursery:
             nursery.start_soon((connection := Connection(ours, admit)).run)
-            await tick_after(seconds - 0.1)
-            await tick_after(0)
+            await let_pass(seconds - 1)
             assert nursery.child_tasks
-            await tick_after(0.2)
-            await tick_after(0)
+            await let_pass(3)
             assert not nursery.child_tasks
         assert theirs.recv(999).split()[1] == last_answer

@@ -196,6 +196,29 @@ def test_a_hundred_rounds_of_questions(home):
     assert len(asked) == 100 and value_of(result)
 
 
+def test_arguments_in_a_question_and_in_the_audit_trail(home, capped):
+    home.puppet(tools={"ask": ["echo"]}, audit={"arguments": True})
+    host = home.host(capabilities={"elicitation": {}})
+    capped(250)
+
+    def shown(**arguments):
+        [question], _ = host.converse("p__echo", {"action": "accept", "content": {}}, **arguments)
+        return question["params"]["message"]
+
+    fitting = {f"a{n}": "~" * 3990 for n in range(4)} | {f"b{n}": "~" for n in range(30)}
+    assert shown(**fitting).count("~") == 4 * 3990 + 30
+    assert shown(**{f"a{n}": "~" for n in range(100)}).count("~") == 100
+    assert len(shown(a="~" * 10 * MIB)) < 5000
+    assert "99,900 more arguments" in shown(**{f"a{n}": "~" for n in range(100_000)})
+
+    def recorded():
+        records = home.run("audit", "--topic", "call", "--json").splitlines()
+        return len(records) == 4 and [json.loads(each)["arguments"] for each in records]
+
+    whole, _, *cut = eventually(recorded)
+    assert whole == fitting and all(len(each) == (16 << 10) + 1 for each in cut)
+
+
 def test_an_http_head_and_body(home, host, capped):
     capped(500)
     web = Web(home)

@@ -41,6 +41,13 @@ def test_a_units_name_and_file(home):
     assert "at most 256 KiB" in said and "at most 32 letters" in said
 
 
+def test_a_rate(home):
+    home.puppet(tools={"rate": "100000/d"})
+    check(home, 0)
+    home.puppet(tools={"rate": "999999999/d"})
+    assert "100,000" in check(home, 1)
+
+
 def test_the_path_of_the_services_socket():
     def render(length):
         return unit_files.render(Places.find("/".ljust(length - len("/mcpd.sock"), "x")), PYTHON)

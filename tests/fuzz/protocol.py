@@ -65,7 +65,8 @@ def messages(data):
             with contextlib.suppress(RecursionError):
                 assert _loads(line).get("method") == message.method
                 if b"\\ud" not in text.lower():
-                    assert _loads(line).get("params") == _loads(text).get("params")
+                    meant = _loads(text.replace(b"\r", b" "))
+                    assert _loads(line).get("params") == meant.get("params")
 
 
 @target(

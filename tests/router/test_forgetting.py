@@ -12,19 +12,24 @@ from mcpd.router.caller import Caller, View
 from mcpd.router.upstream import Upstream
 
 
-async def test_a_host_that_stays_does_not_keep_every_edition_of_a_unit():
+def backend(name, parts):
+    service = mock.Mock(acquire=mock.AsyncMock())
+    made = mock.Mock(service=service, parts=parts, retired=trio.Event())
+    made.name = name
+    return made
+
+
+async def test_a_host_forgets_a_retired_edition_unless_the_trifecta_needs_it():
     caller = Caller(View())
-    *retired, draining, current = editions = [
-        mock.Mock(service=mock.Mock(acquire=mock.AsyncMock()), retired=trio.Event())
-        for _ in range(5)
-    ]
-    for edition in editions:
-        await Backend.acquire(edition, caller)
-        if edition in retired:
-            edition.retired.set()
-    assert caller.backends == {draining, current}
-    for edition in retired:
-        edition.service.leave.assert_called_once_with(caller)
+    replaced, *needed = backend("p", "same"), backend("p", "more"), backend("deleted", "same")
+    draining, current = backend("p", "same"), backend("p", "same")
+    for each in replaced, *needed, draining:
+        await Backend.acquire(each, caller)
+    for each in replaced, *needed:
+        each.retired.set()
+    await Backend.acquire(current, caller)
+    assert caller.backends == {*needed, draining, current}
+    replaced.service.leave.assert_called_once_with(caller)
 
 
 async def test_a_call_that_is_never_answered_does_not_keep_its_host():
