@@ -12,6 +12,7 @@ from mcpd.cli.common import home_option
 # The function there has the command's name, with an underscore after a keyword.
 SECTIONS = {
     "Declare servers": {
+        "search": "searching",
         "add": "declaring",
         "remove": "declaring",
         "import": "importing",
@@ -24,7 +25,8 @@ SECTIONS = {
         "secret": "secrets",
         "review": "reviewing",
         "approve": "reviewing",
-        "login": "entering",
+        "login": "login",
+        "logout": "login",
         "token": "tokens",
     },
     "See": {

@@ -12,7 +12,7 @@ from mcpd.config.unit import Unit
 from mcpd.confine import preflight
 from mcpd.confine.site import Refused, Site
 from mcpd.places import Places
-from mcpd.secrets.store import Kept, SecretError, Store
+from mcpd.secrets.store import SIGN_IN, Kept, SecretError, Store
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,8 @@ def survey(places: Places, last: Survey | None = None) -> Survey:
 def _stamps(unit: Unit, stored: dict[str, Kept], places: Places) -> dict[str, object]:
     stamps: dict[str, object] = {name: kept.changed for name, kept in stored.items()}
     stamps |= {name: _stamp(file) for name, file in _secret_files(unit, places).items()}
-    return {name: stamps[name] for name in unit.secrets if stamps.get(name)}
+    stamps[SIGN_IN] = SIGN_IN in stored  # a renewed token is no reason for a restart
+    return {name: stamps[name] for name in (*unit.secrets, SIGN_IN) if stamps.get(name)}
 
 
 def _secret_files(unit: Unit, places: Places) -> dict[str, Path]:
@@ -107,14 +108,14 @@ def _declared(file: Path) -> Declared:
     return Declared(file, unit, (), document)
 
 
-def sources(places: Places, surveyed: Survey) -> list[Path]:
+def sources(places: Places, surveyed: Survey | None) -> list[Path]:
     """The files that a survey rests on."""
-    units = filter(None, (declared.unit for declared in surveyed.units.values()))
+    units = filter(None, (each.unit for each in surveyed.units.values())) if surveyed else ()
     secrets = [file for unit in units for file in _secret_files(unit, places).values()]
     return [places.settings, places.secrets, *unit_files(places).values(), *secrets]
 
 
-def stamp(places: Places, surveyed: Survey) -> object:
+def stamp(places: Places, surveyed: Survey | None) -> object:
     """A value that changes when one of those is edited, added or removed."""
     return {file: _stamp(file) for file in sources(places, surveyed)}
 

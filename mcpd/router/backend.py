@@ -168,7 +168,8 @@ class Backend:
         try:
             while not self.catalogue:
                 try:
-                    await service.acquire(visitor, NEUTRAL)
+                    async with self._background.first_starts:
+                        await service.acquire(visitor, NEUTRAL)
                 except Unavailable as error:
                     self.problem = str(error)
                     attempt.set()
@@ -185,7 +186,7 @@ class Backend:
         if caller.gone:
             raise Unavailable("its host has gone.")
         caller.backends.add(self)
-        return await self.service.acquire(caller, self._terms(caller))
+        return await self.service.acquire(caller, self._terms(caller), is_urgent=True)
 
     def deliver(self, call: Call) -> None:
         """Send a call now, or in its turn once the host's instance is up."""

@@ -44,7 +44,7 @@ class Call(Waiter):
     __slots__ = (
         "_detour",
         "backend",
-        "has_consent",
+        "is_admitted",
         "params",
         "parking",
         "request",
@@ -62,7 +62,7 @@ class Call(Waiter):
         self.request = request
         self.upstream: Upstream | None = None
         self.ticket = self.rounds = 0
-        self.has_consent = False
+        self.is_admitted = False
         self.parking: Parking | None = None
         self._detour: trio.CancelScope | None = None
         request.on_cancel = self._cancel
@@ -131,6 +131,12 @@ class Call(Waiter):
             f"{effect if self.request.method == 'tools/call' else ''} See `mcpd logs {name}`."
             + (hint and f" {hint}")
         )
+
+    def on_unsent(self, cause: str) -> None:
+        if self.rounds or "taskId" in self.params:  # an earlier part of it was sent
+            self.on_failure(cause)
+        else:
+            self.request.fail(not_sent(self.backend.name, f"{cause}."))
 
     def on_reply(self, reply: Message) -> None:
         upstream, request, result = self.upstream, self.request, reply.result

@@ -2,6 +2,7 @@
 
 import array
 import contextlib
+import hashlib
 import os
 import socket
 import sys
@@ -10,15 +11,52 @@ from pathlib import Path
 
 import trio
 
+from mcpd_sandbox.egress import RESOLVER
 from mcpd_sandbox.errors import SandboxError
 
-_HELPER = (sys.executable, "-I", "-m", "mcpd_sandbox.egress.helper")
+_HELPER = (sys.executable, "-I", "-S", str(Path(__file__).with_name("helper.py")))
+_ROUTES = Path(__file__).with_name("routes.py")
+
+_compiling = trio.Lock()
+
+
+async def _routes(cache: Path) -> list[str]:
+    """What routes.py prints. A copy in `cache` serves unless it is damaged or out of date."""
+    file = cache / "routes"
+    async with _compiling:
+        with contextlib.suppress(OSError, ValueError):
+            seal, *routes = file.read_text().split()
+            if seal == _seal(routes):
+                return routes
+        routes = (await _run([sys.executable, "-I", str(_ROUTES)])).split()
+        with contextlib.suppress(OSError):
+            file.write_text("\n".join([_seal(routes), *routes]))
+        return routes
+
+
+def _seal(routes: list[str]) -> str:
+    facts = routes, _ROUTES.read_bytes(), os.uname().machine, socket.has_dualstack_ipv6()
+    return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+
+async def _run(command: Sequence[str], descriptors: Sequence[int] = ()) -> str:
+    ended = await trio.run_process(
+        command, pass_fds=descriptors, env={}, capture_stdout=True, capture_stderr=True, check=False
+    )
+    if ended.returncode:
+        said = ended.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise SandboxError(f"its network cannot be set up: {said}", "run `mcpd doctor`")
+    return ended.stdout.decode()
 
 
 class Namespace:
-    def __init__(self, pid: int) -> None:
-        """Make it while `pid` waits at the gate: a program can close its /proc entry."""
+    def __init__(self, pid: int, cache: Path) -> None:
+        """Make it while `pid` waits at the gate: a program can close its /proc entry.
+
+        `cache` is a folder that no sandbox can write to.
+        """
         self._pid = pid
+        self._cache = cache
         self._handle = os.open(f"/proc/{pid}/ns/net", os.O_RDONLY)
 
     def close(self) -> None:
@@ -37,6 +75,10 @@ class Namespace:
             int(counters.get(name, 0)) for name in ("OutNoRoutes", "NoPorts", "AttemptFails")
         )
 
+    async def resolver_order(self) -> str:
+        """For the socket that answers lookups, and the routes to it. Raises SandboxError."""
+        return " ".join(["resolver", RESOLVER, *await _routes(self._cache)])
+
     async def sockets(self, orders: Sequence[str]) -> list[socket.socket | None]:
         """One for each order that the helper can fill. Raises SandboxError."""
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -51,18 +93,10 @@ class Namespace:
                 )
 
         with trio.socket.from_stdlib_socket(ours) as channel, theirs:
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(collect)
-                helper = await trio.run_process(
-                    [*_HELPER, *map(str, descriptors), *orders],
-                    pass_fds=descriptors,
-                    env={},
-                    capture_stderr=True,
-                    check=False,
-                )
-                if helper.returncode:
-                    nursery.cancel_scope.cancel()
-        if helper.returncode:
-            said = helper.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-            raise SandboxError(f"its network cannot be set up: {said}", "run `mcpd doctor`")
+            try:
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(collect)
+                    await _run([*_HELPER, *map(str, descriptors), *orders], descriptors)
+            except* SandboxError as failed:
+                raise failed.exceptions[0] from None
         return made
