@@ -2,11 +2,13 @@
 
 import contextlib
 import json
+import threading
 
 import pytest
 
 from mcpd import address
 from tests.endpoints.test_http import HELLO, Web, events, value
+from tests.remote.mock import Mock, serving
 from tests.support import MODERN, PATIENCE, envelope, eventually, failure_of, value_of
 
 MIB = 1 << 20
@@ -271,3 +273,25 @@ def test_messages_that_wait_for_a_sessions_stream(home, capped, sent):
     value(web.legacy("p__evaluate", arguments={"code": f"for n in range({sent}): {log}\n0"}))
     stream = events(web.open("GET", headers={"accept": "text/event-stream"}).getresponse())
     assert [next(stream)["params"]["data"] for _ in range(256)] == [*range(sent - 256, sent)]
+
+
+def test_calls_in_flight_to_a_remote_server(home, capped):
+    in_flight, counts, released = set(), [0], threading.Event()
+
+    def hold(handler):
+        in_flight.add(handler)
+        counts.append(len(in_flight))
+        released.wait(3 * PATIENCE)
+        in_flight.remove(handler)
+        handler.reply({"content": []})
+
+    with serving(Mock()) as remote:
+        remote.routes["tools/call"] = hold
+        home.unit("r", url=remote.url)
+        host = home.host("r")
+        capped(150)
+        calls = [host.begin("echo") for _ in range(500)]
+        eventually(lambda: len(in_flight) >= 128)
+        released.set()
+        assert all(host.result(call) == {"content": []} for call in calls)
+    assert max(counts) == 128

@@ -5,10 +5,10 @@ import json
 from pathlib import Path
 
 from mcpd import shim
-from mcpd.config import load
+from mcpd.config import load, urls
 from mcpd.config import references as templates
 from mcpd.config.document import Invalid
-from mcpd.drafting import clues, launch
+from mcpd.drafting import clues, launch, serverjson
 from mcpd.drafting.launch import Unsuitable
 from mcpd.hosts import dialects, entries, scopes
 from mcpd.hosts.file import HostFile, Unusable
@@ -142,3 +142,20 @@ def environment_clues(data):
     for name, value in env.items():
         clues.is_secret(name, value), clues.is_connection(value), clues.host_in(value)
         clues.variable_name(name)
+
+
+PACKAGE = {"registryType": "npm", "identifier": "a", "transport": {"type": "stdio"}}
+PACKAGE |= {"packageArguments": [{"type": "named", "name": "-b", "variables": {"c": {}}}]}
+
+
+@target(json.dumps({"server": {"name": "a.b/c", "version": "1", "packages": [PACKAGE]}}))
+def server_json(data):
+    with contextlib.suppress(Unsuitable):
+        serverjson.decode(data, "the input")
+
+
+@target("https://bücher.example:1/a?b#c", "http://[::1]:2", "http://127.0.0.2./@a")
+def remote_urls(data):
+    with contextlib.suppress(ValueError):
+        found = urls.target_of(url := text_of(data))
+        assert url.lower().startswith("https:") or urls.is_loopback(found.host)
