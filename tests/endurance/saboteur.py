@@ -13,10 +13,11 @@ def tamper(marker, change):
     """Have the daemon send `change(line)` in place of each line that holds `marker`."""
     from mcpd.wire import Wire
 
-    send = Wire.send
-    Wire.send = lambda wire, data: send(
-        wire, change(data) if data[:1] == b"{" and marker in data else data
-    )
+    def send(wire, data, send=Wire.send):
+        is_line = data[:1] == b"{" and data[-1:] == b"\n"  # neither HTTP nor a piece of one
+        send(wire, change(data) if is_line and marker in data else data)
+
+    Wire.send = send
 
 
 def replay():
@@ -28,7 +29,7 @@ def repeat_answers():
 
 
 def lose_answers():
-    tamper(rb"\"mark\"", lambda line: b"\n")
+    tamper(rb"\"mark\"", lambda line: b"")
 
 
 def mix_up_answers():

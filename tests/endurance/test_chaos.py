@@ -38,7 +38,7 @@ def violations(home, monkeypatch):
         program.chmod(0o700)
         home.program = str(program)
         home.environment["PYTHONPATH"] = str(ROOT)
-        monkeypatch.setitem(PATIENCE_FOR, check, 1)
+        monkeypatch.setitem(PATIENCE_FOR, check, 5 if check == "unanswered" else 1)
         chaos, found = Chaos(home, seed=1, calls=calls, rounds=rounds), []
         home.run("serve", "--detach")
         try:
