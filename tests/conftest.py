@@ -7,7 +7,13 @@ pytest.register_assert_rewrite("tests.support")
 
 from tests.support.home import Home  # noqa: E402
 
-hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],  # the machine may be busy
+)
 hypothesis.settings.load_profile("seeded")
 
 

@@ -13,7 +13,7 @@ from mcpd.config.settings import Settings, loopback_address
 from mcpd.config.unit import NAME, NAME_RULE, VARIABLE, Secret, Unit
 from mcpd.config.values import Key
 from mcpd.places import Places
-from mcpd_sandbox.egress.rules import PUBLIC, Rule
+from mcpd_sandbox.egress.rules import MAX_LISTENERS, PUBLIC, Rule
 
 _PATHS = ("files", "cwd", "watch")
 
@@ -63,13 +63,19 @@ def _unit_faults(unit: Unit) -> Iterator[Fault]:
             yield Fault((table, name), f'"{name}" cannot name a variable', "use A-Z, 0-9 and _")
     for name, declared in unit.secrets.items():
         yield from _secret_faults(("secrets", name), declared, is_remote=bool(unit.url))
+    listeners: dict[str, int] = {}
     for key, host in unit.hosts():
         try:
-            if Rule.parse(host).host == PUBLIC and key[0] == "secrets":
+            rule = Rule.parse(host)
+            listeners[host] = rule.listeners
+            if rule.host == PUBLIC and key[0] == "secrets":
                 raise ValueError("the server could send the secret anywhere")
         except ValueError as error:
             fix = 'write, for example, "api.example.org" or "localhost:5432"'
             yield Fault(key, f'bad host "{host}": {error}', fix)
+    if sum(listeners.values()) > MAX_LISTENERS:
+        cause = f"its hosts and ports would take over {MAX_LISTENERS:,} listeners"
+        yield Fault(next(unit.hosts())[0][:2], cause, "allow fewer ports")
     if unit.start == "always" and needs_workspace(unit):
         cause = "a unit that needs a workspace cannot start before a host names one"
         yield Fault(("start",), cause, "remove this line")

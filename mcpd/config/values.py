@@ -59,9 +59,9 @@ class Rate:
 
     @classmethod
     def parse(cls, value: object) -> Self:
-        if found := re.fullmatch(r"\s*([1-9]\d{0,8}) ?/ ?([smhd])\s*", str(value)):
+        if found := re.fullmatch(r"\s*([1-9]\d{0,4}|100000) ?/ ?([smhd])\s*", str(value)):
             return cls(int(found[1]), found[2])
-        raise ValueError("expected a number above zero followed by /s, /m, /h or /d")
+        raise ValueError("expected a number from 1 to 100,000 followed by /s, /m, /h or /d")
 
 
 def _quantity(value: object, suffix: str, scales: dict[str, float], suffixes: str) -> float:

@@ -161,6 +161,11 @@ class Backend:
         """Raises Unavailable."""
         if caller.gone:
             raise Unavailable("its host has gone.")
+        # A host may outlast any number of edits. Only the trifecta cares what it used before.
+        for old in [each for each in caller.backends if each.retired.is_set()]:
+            if (old.name, old.parts) == (self.name, self.parts):
+                caller.backends.remove(old)
+                old.service.leave(caller)
         caller.backends.add(self)
         return await self.service.acquire(caller, self._terms(caller), is_urgent=True)
 

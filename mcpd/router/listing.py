@@ -106,13 +106,16 @@ async def fetch(instance: Instance, kind: Kind) -> Fetched:
         return Fetched(items, lifetime)
     cursors: set[str] = set()
     params: Fields = {}
-    while len(cursors) < MAX_PAGES and len(items) <= MAX_ITEMS:
+    while len(cursors) < MAX_PAGES:
         reply = await instance.ask(kind.method, params, EVERYTHING)
         if reply.result is None:
             if get(reply.error, "code", int) == METHOD_NOT_FOUND:
                 return Fetched(items, lifetime)
             raise NoReply(f"it refused {kind.method}: {error_text(reply.error)}")
-        for entry in get(reply.result, kind.field, list[Raw]) or ():
+        entries = get(reply.result, kind.field, list[Raw]) or []
+        if len(items) + len(entries) > MAX_ITEMS:
+            break
+        for entry in entries:
             try:
                 item = _checked(kind, entry)
             except (msgspec.DecodeError, RecursionError) as error:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import secrets
+import weakref
 from collections.abc import Container
 from typing import TYPE_CHECKING
 
@@ -41,7 +42,8 @@ class Upstream:
         self._levels_heard: set[str | None] = set()
         self._sole_caller: Caller | None = None  # while no other has ever called
         self._is_mixed = False  # several hosts have had calls open since there was last none
-        self._abandoned: dict[object, tuple[Caller, float]] = {}  # calls that it may still work on
+        # Calls that it may still work on. Their hosts have often gone, and need not be kept.
+        self._abandoned: dict[object, tuple[weakref.ref[Caller], float]] = {}
         self._questions: dict[object, trio.CancelScope] = {}
         self._visits: dict[str, Caller] = {}  # by elicitationId
 
@@ -124,7 +126,7 @@ class Upstream:
     def on_abandoned(self, call: Call) -> None:
         if not self._run.private:
             until = trio.current_time() + self.instance.limits.call_timeout
-            self._abandoned[call.ticket] = call.request.caller, until
+            self._abandoned[call.ticket] = weakref.ref(call.request.caller), until
             self._forget_abandoned()
 
     def on_late_reply(self, ticket: object) -> None:
@@ -142,7 +144,7 @@ class Upstream:
             return task.caller
         self._forget_abandoned()
         active = {call.request.caller for call in self.open_calls()}
-        possible = active | {caller for caller, _ in self._abandoned.values()}
+        possible = active | {caller() for caller, _ in self._abandoned.values()}
         possible |= {task.caller for task in self.tasks.values()}
         return active.pop() if active and len(possible) == 1 else None
 

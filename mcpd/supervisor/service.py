@@ -326,9 +326,9 @@ class Service(Generic[User, A]):
         run.private = sharing.is_private(self.unit, era)
         if run.private:
             del run.users[1:]
-        elif any(
-            other.ready and not (other.private or other.instance.ending) for other in self.runs
-        ):
+            if not run.users and not self._keep_warm:  # its host went before that was known
+                run.idle.deadline = trio.current_time()
+        elif any(not (r is run or r.private or r.instance.ending) for r in self.runs):
             run.instance.close(Blame.NOBODY, "a shared instance serves its hosts")
 
     def _ended(self, run: Run[User, A]) -> None:

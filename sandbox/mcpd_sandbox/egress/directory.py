@@ -59,7 +59,10 @@ class Query:
 
     def __init__(self, packet: bytes) -> None:
         try:
-            self._record = dnslib.DNSRecord.parse(packet)
+            # The records after the question are of no use, and dnslib trips over some.
+            buffer = dnslib.DNSBuffer(packet)
+            header = dnslib.DNSHeader.parse(buffer)
+            self._record = dnslib.DNSRecord(header, q=dnslib.DNSQuestion.parse(buffer))
             self._record.pack()  # an answer repeats the question, which may be too long for that
         except (dnslib.DNSError, dnslib.DNSLabelError, RecursionError) as error:
             raise ValueError(error) from None

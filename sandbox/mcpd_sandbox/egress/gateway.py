@@ -16,14 +16,13 @@ from mcpd_sandbox.egress.credentials import Credential
 from mcpd_sandbox.egress.directory import Directory, Place, Query
 from mcpd_sandbox.egress.namespace import Namespace
 from mcpd_sandbox.egress.outbound import Blocked, Outside
-from mcpd_sandbox.egress.rules import Rule, Target, best_rule, is_name
+from mcpd_sandbox.egress.rules import MAX_LISTENERS, Rule, Target, best_rule, is_name
 from mcpd_sandbox.errors import SandboxError
 
 if TYPE_CHECKING:
     from mcpd_sandbox.egress.tls import Authority
 
 MAX_CONNECTIONS = 1024
-MAX_LISTENERS = 8192
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 _BROKEN = (OSError, trio.BrokenResourceError, trio.ClosedResourceError)
 

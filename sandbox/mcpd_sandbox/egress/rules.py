@@ -11,6 +11,7 @@ PUBLIC = "public"
 LOCALHOST = "localhost"
 WEB_PORTS = frozenset((80, 443))
 MAX_RANGE = 1024  # each port takes a listener
+MAX_LISTENERS = 8192
 
 _NAME = re.compile(r"(?=.{1,253}$)([a-z0-9_][a-z0-9_-]{0,62}\.)*[a-z_][a-z0-9_-]{0,62}")
 _ENTRY = re.compile(r"(\[(?P<v6>.+)\]|(?P<host>[^:]+))(:(?P<low>\d{1,5})(-(?P<high>\d{1,5}))?)?")
@@ -59,6 +60,11 @@ class Rule(NamedTuple):
     def is_exact(self) -> bool:
         return self.host != PUBLIC and not self.host.startswith("*")
 
+    @property
+    def listeners(self) -> int:
+        """How many it takes; a wildcard takes that many for each name that is looked up."""
+        return len(self.ports) * (2 if self.host in (PUBLIC, LOCALHOST) else 1)
+
     def covers(self, target: Target) -> bool:
         if target.port is not None and target.port not in self.ports:
             return False
@@ -87,10 +93,10 @@ def address_of(host: str) -> Address | None:
 
 def canonical(host: str) -> str:
     """One spelling for each host. The loopback addresses are LOCALHOST."""
-    if address := address_of(host):
+    name = (host if host.isascii() else host.encode("idna").decode()).lower().removesuffix(".")
+    if address := address_of(name):
         return LOCALHOST if str(address) in ("127.0.0.1", "::1") else str(address)
-    name = host.lower().removesuffix(".")
-    return name if name.isascii() else name.encode("idna").decode()
+    return name
 
 
 def is_public(address: Address) -> bool:
