@@ -3,10 +3,12 @@
 import re
 from urllib.parse import unquote
 
+from mcpd.policy.sieve import Sieve
 from mcpd_sandbox import spellings
 
 MARK = b"[redacted]"
 _MAX_REMEMBERED = 16  # values of one secret; those before have long expired
+_WORTH_A_SIEVE = 64 << 10  # bytes of text; loading its library takes 5 MB
 
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/\s]+)@")
 _NAMED_PASSWORD = re.compile(r"""(?i)\b(?:password|pwd)"?\s*[=:]\s*["']?([^\s;&"']+)""")
@@ -18,6 +20,8 @@ class Redactor:
         self._known: dict[str, list[str]] = {}
         self._plain: list[tuple[bytes, bytes]] = []
         self._in_context: list[tuple[bytes, re.Pattern[bytes]]] = []
+        self._forms: set[bytes] = set()
+        self._sieve: Sieve | None = None
 
     def __bool__(self) -> bool:
         return bool(self._known)
@@ -37,16 +41,26 @@ class Redactor:
                 else:
                     self._in_context += [(form, _context(known_as, form)) for form in forms]
         self._plain = sorted(plain.items(), key=lambda each: -len(each[0]))
+        self._forms = {form for form, _ in (*self._plain, *self._in_context)}
+        self._sieve = None
 
     def __call__(self, text: bytes) -> bytes:
         """The same object if there is nothing to take out."""
-        for form, mask in self._plain:
-            if form in text:
-                text = text.replace(form, mask)
-        for form, pattern in self._in_context:
-            if form in text:
-                text = pattern.sub(lambda found: found["before"] + MARK, text)
+        if present := self._forms_in(text):
+            for form, mask in self._plain:
+                if form in present:
+                    text = text.replace(form, mask)
+            for form, pattern in self._in_context:
+                if form in present:
+                    text = pattern.sub(lambda found: found["before"] + MARK, text)
         return text
+
+    def _forms_in(self, text: bytes) -> set[bytes]:
+        suspects = self._forms
+        if suspects and len(text) > _WORTH_A_SIEVE:
+            self._sieve = self._sieve or Sieve(suspects)
+            suspects = self._sieve.suspects(text)
+        return {form for form in suspects if text.find(form) >= 0}  # `in` takes twice as long
 
     def text(self, text: str) -> str:
         return self(text.encode(errors="replace")).decode(errors="replace")
