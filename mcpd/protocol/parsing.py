@@ -1,5 +1,6 @@
 """From a line to messages, such that mcpd and the next reader cannot see different ones."""
 
+import codecs
 import contextlib
 import json
 import re
@@ -21,6 +22,7 @@ from mcpd.protocol.messages import (
 
 MAX_BATCH = 1000
 
+_LONG = 64 << 10  # bytes
 _CAUSES: dict[type, str] = {
     UnicodeDecodeError: "it is not UTF-8",
     RecursionError: "it is nested too deeply",
@@ -52,7 +54,7 @@ def from_server(line: bytes) -> Message:
     """Raises RpcError."""
     try:
         if not line.isascii():
-            line.decode()  # msgspec does not check the text that it skips
+            _check_utf8(line)  # msgspec does not check the text that it skips
         # No string can hold a CR. Elsewhere it is blank space to JSON, but a line end to some.
         message = _message(line.replace(b"\r", b" "))
     except _UNREADABLE as error:
@@ -67,6 +69,10 @@ def from_server(line: bytes) -> Message:
 
 def from_host(text: bytes) -> Message:
     """Stricter than `from_server`: it also refuses repeated keys. Raises RpcError."""
+    if len(text) > _LONG and _seems_compact(text):  # as the SDKs write; it saves a pass and a copy
+        with contextlib.suppress(RpcError):
+            if len(encode(message := from_server(text))) == len(text):
+                return message
     try:
         line = _format(text, indent=-1)  # drops all blank space, CR and LF included
     except _UNREADABLE as error:
@@ -75,6 +81,18 @@ def from_host(text: bytes) -> Message:
     if len(encode(message)) != len(line):  # something was lost, so look closer
         _check_keys(line)
     return message
+
+
+def _seems_compact(text: bytes) -> bool:
+    return b" " not in text[:16] and b"\n" not in text and b"\r" not in text
+
+
+def _check_utf8(line: bytes) -> None:
+    """A piece at a time, because one emoji makes a string take four bytes a character."""
+    done = 0
+    while len(line) - done > _LONG:
+        done += codecs.utf_8_decode(line[done : done + _LONG])[1]
+    line[done:].decode()
 
 
 def _check_keys(line: bytes) -> None:
