@@ -12,10 +12,11 @@ import socket
 import sys
 
 from mcpd import address
-from mcpd.protocol.framing import MAX_HOST_MESSAGE, TOO_LARGE, LineSplitter, Oversized, guess_id
+from mcpd.protocol.framing import EDGE, MAX_HOST_MESSAGE, TOO_LARGE, guess_id
 
 TYPE_CHECKING = False  # importing typing would add a tenth to the start
 if TYPE_CHECKING:
+    import mmap
     from typing import Any, NoReturn
 
     from mcpd.ledger import Ledger
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 _STDIN, _STDOUT = 0, 1
 _CHUNK = 1 << 16
 _FIRST_SPOOL = 16 << 20  # of address space
+_SHORT_LINE = 1 << 20  # not worth the huge page that a view of it would keep
 _NEWLINE = ord("\n")
 _FIRST_READING = 256 << 10  # bytes of traffic that are worth loading the ledger for
 _LATER_READINGS = 1500  # few enough that reading them holds no call up
@@ -118,23 +120,48 @@ class _Outlet:
 
 
 class _Spool:
-    """Holds a line until it is whole, since half of one cannot be taken back from the host."""
+    """Holds a line until it is whole, since half of one cannot be taken back."""
 
-    def __init__(self) -> None:
-        import mmap
+    def __init__(self, limit: int = sys.maxsize) -> None:
+        self._limit = limit
+        self._pages: mmap.mmap | None = None
 
-        # Touching fresh small pages would take longer than all else that a large result needs.
-        self._pages = mmap.mmap(-1, _FIRST_SPOOL, flags=mmap.MAP_PRIVATE)
-        with contextlib.suppress(OSError):
-            self._pages.madvise(mmap.MADV_HUGEPAGE)
+    def feed(self, chunk: bytes) -> list[bytes | memoryview]:
+        """Runs of whole lines. A view is of one line, which lacks its middle past the limit."""
+        if self._pages is None and chunk[-1] == _NEWLINE:
+            return [chunk]
+        runs: list[bytes | memoryview] = []
+        start, end = 0, chunk.rfind(b"\n") + 1
+        if self._pages is not None and end:
+            start = chunk.find(b"\n") + 1
+            runs.append(self._add(chunk[:start]))
+            self._pages = None
+        if start < end:
+            runs.append(chunk[start:end])
+        if end < len(chunk):
+            self._add(chunk[end:])
+        return runs
 
-    def add(self, piece: bytes) -> None:
-        if self._pages.tell() + len(piece) > len(self._pages):
-            self._pages.resize(2 * len(self._pages))
-        self._pages.write(piece)
+    def _add(self, piece: bytes) -> memoryview:
+        """Returns the line so far."""
+        pages = self._pages = self._pages or _huge_pages()
+        if (held := pages.tell()) > self._limit + EDGE:
+            pages.move(self._limit, held - EDGE, EDGE)
+            pages.seek(self._limit + EDGE)
+        if pages.tell() + len(piece) > len(pages):
+            pages.resize(2 * len(pages))
+        pages.write(piece)
+        return memoryview(pages)[: pages.tell()]
 
-    def line(self) -> memoryview:
-        return memoryview(self._pages)[: self._pages.tell()]
+
+def _huge_pages() -> "mmap.mmap":
+    """Touching fresh small pages would take longer than all else that a large message needs."""
+    import mmap
+
+    pages = mmap.mmap(-1, _FIRST_SPOOL, flags=mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError):
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return pages
 
 
 class _Shim:
@@ -143,10 +170,10 @@ class _Shim:
     def __init__(self, home: str | None, params: "dict[str, Any]") -> None:
         self._home = home
         self._params = params
-        self._unread: list[tuple[bool, bytes]] = []  # whole lines, and whether the host sent them
+        self._unread: list[tuple[bool, bytes | memoryview]] = []  # True for the host's lines
         self._unread_size = 0
         self._ledger: Ledger | None = None
-        self._from_host = LineSplitter(MAX_HOST_MESSAGE)
+        self._from_host = _Spool(MAX_HOST_MESSAGE)
         self._to_host = _Outlet(_STDOUT)
         self._input_ended = False
         self._connect(params)
@@ -155,7 +182,7 @@ class _Shim:
         connection = attach(self._home, params)
         connection.setblocking(False)
         self._daemon: socket.socket | None = connection
-        self._spool: _Spool | None = None
+        self._from_daemon = _Spool()
         self._to_daemon = _Outlet(connection.fileno())
 
     def relay(self) -> None:
@@ -184,7 +211,8 @@ class _Shim:
                     self._to_daemon.flush()
                 else:
                     self._read_daemon()
-            if self._unread_size > (_LATER_READINGS if self._ledger else _FIRST_READING):
+            is_due = self._unread_size > (_LATER_READINGS if self._ledger else _FIRST_READING)
+            if is_due and not self._to_daemon.unsent:
                 self._caught_up()
 
     def _poller(self) -> "select.poll":
@@ -208,14 +236,11 @@ class _Shim:
         if not chunk:  # in a pipeline, the host still wants its answers
             self._input_ended = True
             chunk = b"\n"
-        elif chunk[-1] == _NEWLINE and not self._from_host.unfinished:
-            self._forward(chunk)
-            return
-        lines = self._from_host.feed(chunk)
-        if lines and isinstance(lines[0], Oversized):  # only the first can be longer than a chunk
-            self._to_host.send(_error(guess_id(lines.pop(0)), -32600, TOO_LARGE))
-        if any(lines):
-            self._forward(b"\n".join([*lines, b""]))
+        for lines in self._from_host.feed(chunk):
+            if len(lines) > MAX_HOST_MESSAGE + 1:
+                self._to_host.send(_error(guess_id(lines), -32600, TOO_LARGE))
+            elif lines != b"\n":
+                self._forward(lines)
 
     def _rejoin(self) -> None:
         """Join a daemon that someone else has started. Only a message from the host starts one."""
@@ -227,7 +252,7 @@ class _Shim:
     def _reconnect(self) -> None:
         self._connect(self._params | {"resume": self._caught_up().setup()})
 
-    def _forward(self, lines: bytes) -> None:
+    def _forward(self, lines: bytes | memoryview) -> None:
         try:
             if self._daemon is None:
                 self._reconnect()
@@ -246,32 +271,13 @@ class _Shim:
             self._daemon.close()
             self._daemon, self._to_daemon.unsent = None, b""
             self._to_host.send(self._caught_up().fail_open(_LOST))
-        elif chunk[-1] == _NEWLINE and not self._spool:
-            self._pass_on(chunk)
-        else:
-            self._reassemble(chunk)
+            return
+        for lines in self._from_daemon.feed(chunk):
+            self._to_host.send(lines)
+            self._note(lines if isinstance(lines, bytes) else _abridged(lines), from_host=False)
 
-    def _pass_on(self, lines: bytes) -> None:
-        self._to_host.send(lines)
-        self._note(lines, from_host=False)
-
-    def _reassemble(self, chunk: bytes) -> None:
-        end = chunk.rfind(b"\n") + 1
-        lines, rest = chunk[:end], chunk[end:]
-        if self._spool and lines:
-            tail, newline, lines = lines.partition(b"\n")
-            self._spool.add(tail + newline)
-            line, self._spool = self._spool.line(), None
-            self._to_host.send(line)
-            self._note(_abridged(line), from_host=False)
-        if lines:
-            self._pass_on(lines)
-        if rest:
-            self._spool = self._spool or _Spool()
-            self._spool.add(rest)
-
-    def _note(self, lines: bytes, *, from_host: bool) -> None:
-        self._unread.append((from_host, lines))
+    def _note(self, lines: bytes | memoryview, *, from_host: bool) -> None:
+        self._unread.append((from_host, lines if len(lines) > _SHORT_LINE else bytes(lines)))
         self._unread_size += len(lines)
 
     def _caught_up(self) -> "Ledger":
@@ -285,10 +291,10 @@ class _Shim:
         return ledger
 
 
-def _abridged(line: memoryview) -> bytes:
+def _abridged(line: memoryview) -> bytes | memoryview:
     """The ledger needs no result, and the daemon writes that last."""
     head, result, _ = bytes(line[:1024]).partition(b',"result":{')
-    return head + result + b"}}\n" if result and head.rfind(b"{") == 0 else bytes(line)
+    return head + result + b"}}\n" if result and head.rfind(b"{") == 0 else line
 
 
 def _read(descriptor: int) -> bytes | None:

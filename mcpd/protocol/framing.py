@@ -6,8 +6,8 @@ import re
 
 MAX_HOST_MESSAGE = 64 << 20
 TOO_LARGE = f"the message is over mcpd's limit of {MAX_HOST_MESSAGE >> 20} MiB"
+EDGE = 1024  # bytes at each end of a line in which its id is looked for
 
-_EDGE = 1024
 _ID = rb'"id"\s*:\s*(-?(?:0|[1-9]\d{0,18})(?![\d.eE])|"[ !#-\[\]-~]{0,200}")'
 _ID_FIRST = rb'\s*\{(?:\s*"(?:jsonrpc|method)"\s*:\s*"[^"\\]*"\s*,)*\s*' + _ID
 _ID_LAST = _ID + rb'(?:\s*,\s*"jsonrpc"\s*:\s*"2.0")?\s*\}\s*$'
@@ -42,17 +42,17 @@ class LineSplitter:
         self.unfinished += self._line.write(piece)
         if self.unfinished > self.limit:
             held, self._line = self._line.getvalue(), io.BytesIO()
-            self._line.writelines((held[:_EDGE], held[-_EDGE:]))
+            self._line.writelines((held[:EDGE], held[-EDGE:]))
 
     def _finish(self, end: bytes) -> bytes:
         self._extend(end)
         line, self._line = self._line.getvalue(), io.BytesIO()
         overflowed, self.unfinished = self.unfinished > self.limit, 0
-        return Oversized(line[:_EDGE] + b"\0" + line[-_EDGE:]) if overflowed else line
+        return Oversized(line[:EDGE] + b"\0" + line[-EDGE:]) if overflowed else line
 
 
-def guess_id(line: bytes) -> int | str | None:
+def guess_id(line: bytes | memoryview) -> int | str | None:
     """The id at either end of a line that cannot be parsed, so that its request can be answered."""
-    found = re.match(_ID_FIRST, line[:_EDGE]) or re.search(_ID_LAST, line[-_EDGE:])
+    found = re.match(_ID_FIRST, line[:EDGE]) or re.search(_ID_LAST, line[-EDGE:])
     ident: int | str | None = json.loads(found[1]) if found else None
     return ident
