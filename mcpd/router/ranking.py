@@ -84,8 +84,8 @@ class Ranking:
 
     def _scores_with_synonyms(self, word: str) -> dict[int, float]:
         scores = self._scores(word)
-        for (group,) in self._match("text", "synonyms", word):
-            for synonym in group.split():
+        for (group,) in self._match("highlight(synonyms, 0, '*', '')", "synonyms", word):
+            for synonym in filter(str.isalpha, group.split()):  # all but the word itself
                 for row, score in self._scores(synonym).items():
                     scores[row] = max(scores[row], _SYNONYM_WEIGHT * score)
         return scores
