@@ -1,6 +1,7 @@
 """Relays HTTP/1.1, checking every request's host and, with a swapper, handling secrets."""
 
 import contextlib
+import weakref
 import zlib
 from collections.abc import Awaitable, Callable, Iterator
 from urllib.parse import urlsplit
@@ -14,10 +15,14 @@ from mcpd_sandbox.egress.rules import canonical
 from mcpd_sandbox.egress.streams import CHUNK, finish, pump
 
 _MAX_HEAD = 256 << 10
+_BULK = 1 << 20  # h11 takes half the time over a body that comes in reads this large
+_FEW_SIDES = 16  # with more than these, stalled readers could tie up much memory in such reads
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 _QUIET = 0.1  # after this, a WebSocket's last bytes are taken to be no secret's start
 
 Headers = list[tuple[bytes, bytes]]
+
+_sides = weakref.WeakSet["_Side"]()
 
 
 class _Side:
@@ -25,6 +30,11 @@ class _Side:
         self.http = h11.Connection(role, _MAX_HEAD)
         self.stream = stream
         self.unsent: list[bytes] = []
+        _sides.add(self)
+
+    async def receive(self) -> None:
+        is_bulk = self.http.their_state is h11.SEND_BODY and len(_sides) <= _FEW_SIDES
+        self.http.receive_data(bytes(await self.stream.receive_some(_BULK if is_bulk else CHUNK)))
 
     def put(self, event: h11.Event) -> None:
         self.unsent += self.http.send_with_data_passthrough(event) or ()
@@ -81,7 +91,7 @@ class HttpRelay:
             elif event is h11.PAUSED:
                 await self._moved_on.park()
             else:
-                source.http.receive_data(bytes(await source.stream.receive_some(CHUNK)))
+                await source.receive()
         await sink.flush()
 
     def _next_cycle(self) -> None:
