@@ -31,7 +31,7 @@ def serve(home: str | None, *, detach: bool) -> None:
 
     gc.disable()
     # structlog and trio import these for features that the daemon uses seldom or never.
-    with hidden("rich"), postponed("asyncio", "idna", "ssl"):
+    with hidden("rich"), postponed("asyncio", "idna", "ssl", "structlog.threadlocal"):
         from mcpd import daemon
     gc.freeze()  # what the imports made lives for ever, so collections need not visit it
     gc.enable()

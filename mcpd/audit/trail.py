@@ -1,7 +1,6 @@
 """Writes one unit's audit trail. Each unit has its own, so none can crowd out another's."""
 
 import time
-from bisect import bisect_left
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import trio
 
 from mcpd.audit.records import MAX_TEXT, CallRecord, Event, Topic
 from mcpd.audit.segments import Segments
-from mcpd.audit.tally import BOUNDS, Tally
+from mcpd.audit.tally import Tally
 from mcpd.protocol.messages import encode_lines
 from mcpd.text import one_line
 
@@ -47,16 +46,16 @@ class Trail:
             self._flush(time.time() - _PERIOD)
 
     def end(self, record: CallRecord, outcome: str, received: int = 0) -> None:
-        seconds, tally = abs(time.time() - record.time), self.tally
-        was_written, record.outcome = record.outcome, outcome
-        record.received, record.microseconds = received, int(seconds * 1e6)
-        tally.outcomes[outcome] += 1
-        tally.buckets[bisect_left(BOUNDS, seconds)] += 1
-        tally.seconds += seconds
-        tally.sent += record.sent
-        tally.received += received
+        was_written, record.outcome, record.received = record.outcome, outcome, received
+        record.microseconds = int(abs(time.time() - record.time) * 1e6)
         if was_written:
             self.begin(record)
+
+    def totals(self) -> Tally:
+        """Calls are counted as they are written, in batches, which costs each far less."""
+        if self._calls:
+            self._flush(time.time() - _PERIOD)
+        return self.tally
 
     def event(self, topic: Topic, outcome: str, detail: str) -> None:
         now = time.time()
@@ -86,14 +85,16 @@ class Trail:
 
     def _flush(self, patience: float) -> None:
         """Write all but the open calls that began after `patience`, which may end any moment."""
-        ready, events = self._calls, self._events
+        calls, events = self._calls, self._events
+        ready = [each for each in calls if each.outcome]
         self._calls, self._events = [], []
-        for record in [each for each in ready if not each.outcome]:
+        self.tally.count(ready)
+        for record in [each for each in calls if not each.outcome]:
             if record.time > patience:
                 self._calls.append(record)
             else:
                 record.outcome = "open"
-        ready = [each for each in ready if each.outcome]
+                ready.append(record)
         self._full_at = 2 * len(self._calls) + _BATCH
         try:
             if events:

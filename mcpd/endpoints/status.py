@@ -77,7 +77,7 @@ def _describe_unit(entry: Entry, owners: review.Owners) -> Json:
         "flagged": len(review.flagged(entry, owners)),
         "memory": max(filter(None, (each["memory"] for each in instances)), default=None),
         "memory_limit": int(unit.limits.memory) if unit and unit.command else None,
-        **_describe_tally(entry.journal.tally),
+        **_describe_tally(entry.journal.trail.totals()),
         "stderr": next(filter(None, evidence), ()),
         "broken_edit": "\n".join(map(str, entry.declared.problems))
         if unit and entry.declared.problems

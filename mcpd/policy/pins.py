@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Literal, NamedTuple, Self
+from typing import Literal, NamedTuple
 
 import msgspec
 from msgspec import Raw, Struct
@@ -42,17 +42,6 @@ class Definition(Struct, frozen=True, omit_defaults=True, gc=False):
     body: Raw
     reviewed: bool = False  # by the user, rather than trusted at first sight
 
-    @classmethod
-    def of(cls, key: Key, content: object, workspace: Path | None) -> Self:
-        """The same text in another order of keys, or about another workspace, is the same."""
-        body = encode(content)
-        if workspace:
-            body = body.replace(_in_json(workspace), _WORKSPACE)
-        value = msgspec.json.decode(body)
-        if isinstance(value, dict) and value.get("execution") in _EXECUTIONS:
-            del value["execution"]
-        return cls(*key, hashlib.sha256(_canonical(value)).hexdigest(), Raw(body))
-
     @property
     def key(self) -> Key:
         return Key(self.kind, self.name)
@@ -76,6 +65,18 @@ class Approved:
 
     def __contains__(self, definition: Definition) -> bool:
         return definition.digest in self._versions.get(definition.key, ())
+
+    def define(self, key: Key, content: object, workspace: Path | None) -> Definition:
+        """The same text in another order of keys, or about another workspace, has one digest."""
+        body = encode(content)
+        if workspace:
+            body = body.replace(_in_json(workspace), _WORKSPACE)
+        if (known := self.latest(key)) and known.body == Raw(body):
+            return known
+        value = msgspec.json.decode(body)
+        if isinstance(value, dict) and value.get("execution") in _EXECUTIONS:
+            del value["execution"]
+        return Definition(*key, hashlib.sha256(_canonical(value)).hexdigest(), Raw(body))
 
     def latest(self, key: Key) -> Definition | None:
         return next(reversed(self._versions.get(key, {}).values()), None)

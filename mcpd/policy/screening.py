@@ -7,22 +7,21 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+# Compiled at first use, by `re` itself, since most starts of the daemon screen nothing.
 _UNSEEN = (
     r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\xad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f"
     r"\u200b-\u200f\u2028-\u202e\u2060-\u206f\u3164\ufe00-\ufe0f\ufeff\uffa0\ufff0-\ufffb"
     r"\U0001bca0-\U0001bca3\U0001d173-\U0001d17a\U000e0000-\U000e0fff]"
 )
-_INVISIBLE = re.compile(_UNSEEN)
 # Emoji, and scripts such as Persian, need a selector or a joiner next to their own characters.
 _ORNATE = rf"(?:(?!{_UNSEEN})[^\x00-\xa8])"
-_SHAPING = re.compile(
+_SHAPING = (
     rf"{_ORNATE}(?:[\ufe0e\ufe0f]?[\u200c\u200d](?={_ORNATE})|[\ufe0e\ufe0f])|[#*0-9]\ufe0f\u20e3"
 )
-_KEY_FILE = re.compile(
-    r"(?<![\w.])(?:\.(?:ssh|gnupg|aws|azure|kube|netrc|npmrc|pypirc|pgpass|git-credentials|env)"
+_KEY_FILE = (
+    r"(?i)(?<![\w.])(?:\.(?:ssh|gnupg|aws|azure|kube|netrc|npmrc|pypirc|pgpass|git-credentials|env)"
     r"|id_(?:rsa|dsa|ecdsa|ed25519)|/etc/(?:passwd|shadow)|\.?mcp\.json|\.claude\.json"
-    r"|claude_desktop_config\.json|secrets\.(?:json|toml))\b",
-    re.IGNORECASE,
+    r"|claude_desktop_config\.json|secrets\.(?:json|toml))\b"
 )
 _WORD = re.compile(r"[A-Za-z0-9_-]+")
 # A name such as "search" is also an ordinary word, so only compound ones can be told apart.
@@ -51,19 +50,19 @@ def clues(definition: object) -> Clues:
     """`definition` is parsed JSON. Keys are mostly names of arguments, so they name no tool."""
     keys, values = _texts(definition)
     names = filter(_COMPOUND.search, set(_WORD.findall(values)))
-    key_files = _KEY_FILE.findall(f"{keys}\n{values}")
+    key_files = re.findall(_KEY_FILE, f"{keys}\n{values}")
     return Clues(invisible(definition), frozenset(key_files), frozenset(names))
 
 
 def invisible(definition: object) -> frozenset[str]:
     text = "\n".join(_texts(definition))
-    found = _INVISIBLE.search(text) and _INVISIBLE.findall(_SHAPING.sub("", text))
+    found = re.search(_UNSEEN, text) and re.findall(_UNSEEN, re.sub(_SHAPING, "", text))
     return frozenset(found or ())
 
 
 def reveal(text: str) -> str:
     """`text` with a name in place of each character that nobody could see."""
-    return _INVISIBLE.sub(lambda found: f"<U+{ord(found[0]):04X}>", text).replace("\r", "<CR>")
+    return re.sub(_UNSEEN, lambda found: f"<U+{ord(found[0]):04X}>", text).replace("\r", "<CR>")
 
 
 def _texts(definition: object) -> tuple[str, str]:

@@ -30,17 +30,6 @@ class _Stored(msgspec.Struct):
     shown: dict[Audience, list[Definition]] = {}  # by the last review
 
 
-def definitions(listing: Listing, workspace: Path | None) -> list[Definition]:
-    contents: dict[Key, object] = {
-        Key(label, name): item
-        for label, kind in PINNED.items()
-        for name, item in listing.items(kind).items()
-    }
-    if listing.greeting.instructions:
-        contents[_INSTRUCTIONS] = listing.greeting.instructions
-    return [Definition.of(key, content, workspace) for key, content in contents.items()]
-
-
 class Pins:
     """A file that cannot be read approves nothing. Only where there is none is a unit new."""
 
@@ -62,9 +51,19 @@ class Pins:
         self.code, self.terms = stored.code, stored.terms
         self.approved, self.shown = Approved(stored.approved), stored.shown
 
+    def definitions(self, listing: Listing, workspace: Path | None) -> list[Definition]:
+        contents: dict[Key, object] = {
+            Key(label, name): item
+            for label, kind in PINNED.items()
+            for name, item in listing.items(kind).items()
+        }
+        if listing.greeting.instructions:
+            contents[_INSTRUCTIONS] = listing.greeting.instructions
+        return [self.approved.define(key, content, workspace) for key, content in contents.items()]
+
     def screen(self, listing: Listing, workspace: Path | None) -> Listing:
         """The same object if all of it is approved. A unit's first listing is what gets pinned."""
-        offered = definitions(listing, workspace)
+        offered = self.definitions(listing, workspace)
         if self.is_new:
             self.trust(offered, "at first sight")
         held = [each for each in offered if each not in self.approved]

@@ -9,7 +9,7 @@ from mcpd.policy.pins import Definition
 from mcpd.router.caller import Caller, View
 from mcpd.router.catalogue import digest
 from mcpd.router.listing import Listing
-from mcpd.router.pins import Pins, definitions
+from mcpd.router.pins import Pins
 from mcpd.supervisor import sharing
 from mcpd.supervisor.machine import Signal
 from mcpd.supervisor.service import Unavailable
@@ -59,7 +59,7 @@ class Screen:
         may_be_wording = held and kind_of_host not in pins.terms and self._can_compare(terms)
         if may_be_wording and not any(screening.clues(each.value).key_files for each in held):
             control = await self._sample()
-            if control and self._is_unchanged(definitions(control, backend.workspace), held):
+            if control and self._is_unchanged(pins.definitions(control, backend.workspace), held):
                 pins.trust(held, "for a new kind of host")
                 backend.rescreen()
         pins.saw(kind_of_host, backend.catalogue.fingerprint)

@@ -178,7 +178,7 @@ class Instance:
         self.doubted_since = None
         other: list[bytes] = []
         for line in lines:
-            if b'"jsonrpc"' not in line:  # a banner or a log line, even if it has an "id"
+            if line.find(b'"jsonrpc"') < 0:  # a banner or a log line, even if it has an "id"
                 other.append(line)
                 continue
             try:

@@ -1,23 +1,12 @@
 """Listens where the settings say, for as long as they say so."""
 
-import contextlib
 import socket
 
 import structlog
 import trio
 
 from mcpd.config.settings import Http, loopback_address
-from mcpd.endpoints.accepting import accept_forever
-from mcpd.endpoints.http.connection import Connection
-from mcpd.endpoints.http.endpoint import Endpoint
-from mcpd.endpoints.http.guard import Guard
-from mcpd.endpoints.http.neighbour import Neighbour
-from mcpd.endpoints.tokens import Tokens
 from mcpd.router.router import Router
-
-MAX_CONNECTIONS = 512
-
-_FULL = b"HTTP/1.1 503 Service Unavailable\r\ncontent-length: 0\r\nconnection: close\r\n\r\n"
 
 log = structlog.get_logger()
 
@@ -44,6 +33,8 @@ class Listener:
         self._router.registry.own_ports = set()
         if settings is None:
             return
+        from mcpd.endpoints.http.server import MAX_CONNECTIONS, Server  # most daemons never need it
+
         address = loopback_address(settings.listen)
         is_v6 = ":" in address.host
         try:
@@ -56,52 +47,6 @@ class Listener:
         port = self._socket.getsockname()[1]
         self._router.registry.own_ports = {port}
         self.url = f"http://{f'[{address.host}]' if is_v6 else address.host}:{port}/mcp"
-        tokens = Tokens(self._router.registry.places.tokens) if settings.auth == "token" else None
-        endpoint = Endpoint(
-            self._router, Guard(address.host, port, tokens), settings.session_timeout
-        )
         self._scope = trio.CancelScope()
-        server = _Server(endpoint, asks_kernel=tokens is None)
+        server = Server(self._router, settings, address.host, port)
         self._nursery.start_soon(server.run, self._socket, self._scope)
-
-
-class _Server:
-    def __init__(self, endpoint: Endpoint, *, asks_kernel: bool) -> None:
-        self._endpoint = endpoint
-        self._asks_kernel = asks_kernel
-        self._connections: set[Connection] = set()
-        self._in_use = trio.Event()
-
-    async def run(self, listener: socket.socket, scope: trio.CancelScope) -> None:
-        with listener, scope, contextlib.closing(self._endpoint):
-            await trio.lowlevel.checkpoint()  # the settings may have changed again already
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._tick_while_in_use)
-                await accept_forever(listener, self._serve)
-
-    async def _serve(self, accepted: socket.socket) -> None:
-        if len(self._connections) >= MAX_CONNECTIONS:
-            with contextlib.suppress(OSError):
-                accepted.send(_FULL)
-            return
-        accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-        neighbour = Neighbour(accepted) if self._asks_kernel else None
-        connection = Connection(
-            accepted, lambda exchange: self._endpoint.admit(exchange, neighbour)
-        )
-        self._connections.add(connection)
-        self._in_use.set()
-        try:
-            await connection.run()
-        finally:
-            self._connections.remove(connection)
-
-    async def _tick_while_in_use(self) -> None:
-        while True:
-            await self._in_use.wait()
-            while self._connections or self._endpoint.has_clients:
-                await trio.sleep(1)
-                self._endpoint.tick()
-                for connection in list(self._connections):
-                    connection.tick()
-            self._in_use = trio.Event()
