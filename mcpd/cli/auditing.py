@@ -11,7 +11,7 @@ import msgspec
 from mcpd.audit.reading import Reader, Record
 from mcpd.audit.records import CallRecord
 from mcpd.cli import screen
-from mcpd.cli.common import Failure, Json, json_option, say, say_json, with_places
+from mcpd.cli.common import Json, NoUnit, json_option, say, say_json, with_places
 from mcpd.config.values import Seconds
 from mcpd.places import Places
 from mcpd.text import one_line
@@ -54,7 +54,7 @@ def audit(
     """
     unit = unit or named
     if unit and not ((places.audit / unit).exists() or (places.units / f"{unit}.toml").exists()):
-        raise Failure(f'there is no unit "{unit}"')
+        raise NoUnit(places, unit)
     start = _moment(since) if since else 0
     given = {key: pattern for key, pattern in patterns.items() if pattern}
 

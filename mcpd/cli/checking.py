@@ -4,7 +4,7 @@ import dataclasses
 
 import click
 
-from mcpd.cli.common import Failure, json_option, say, say_json, with_places
+from mcpd.cli.common import NoUnit, json_option, say, say_json, tell, with_places
 from mcpd.places import Places
 
 
@@ -18,7 +18,7 @@ def check(places: Places, names: tuple[str, ...], as_json: bool) -> None:
 
     findings = review(places)
     if unknown := set(names) - findings.units.keys():
-        raise Failure(f"there is no {places.units / min(unknown)}.toml")
+        raise NoUnit(places, min(unknown))
     units = {name: found for name, found in findings.units.items() if name in names or not names}
     everything = [(None, findings.settings), *units.items()]
     errors = [(name, each) for name, found in everything for each in found.errors]
@@ -35,9 +35,9 @@ def check(places: Places, names: tuple[str, ...], as_json: bool) -> None:
         )
     else:
         for _, problem in errors:
-            say(str(problem))
+            tell(str(problem))
         for _, problem in warnings:
-            say(str(dataclasses.replace(problem, cause=f"warning: {problem.cause}")))
+            tell(str(dataclasses.replace(problem, cause=f"warning: {problem.cause}")))
         valid = sum(not found.errors for found in units.values())
         say(f"Valid units: {valid} of {len(units)} in {places.units}")
     if errors:

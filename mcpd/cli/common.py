@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import socket
+import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -34,7 +35,15 @@ workspace_option = click.option(
 
 class Failure(click.ClickException):
     def show(self, file: object = None) -> None:
-        say(f"mcpd: {self.message.removeprefix('mcpd: ')}", err=True)
+        tell(f"mcpd: {self.message.removeprefix('mcpd: ')}", err=True)
+
+
+class NoUnit(Failure):
+    def __init__(self, places: Places, name: str) -> None:
+        from mcpd.config.load import unit_files
+
+        known = ", ".join(unit_files(places)) or "none"
+        super().__init__(f'there is no unit "{name}" (known: {known})')
 
 
 class Stuck(Failure):
@@ -76,6 +85,13 @@ def say(text: str, *, err: bool = False) -> None:
     click.echo(inert(text), err=err)
 
 
+def tell(prose: str, *, err: bool = False) -> None:
+    """As `say`, but a terminal gets it wrapped between words."""
+    is_wrapped = (sys.stderr if err else sys.stdout).isatty()
+    for line in prose.split("\n"):
+        say("\n".join(screen.folded(line)) if is_wrapped else line, err=err)
+
+
 def say_json(value: object, indent: int | None = 2) -> None:
     say(json.dumps(value, indent=indent, ensure_ascii=False))
 
@@ -114,7 +130,7 @@ def unit_named(places: Places, name: str) -> "Unit":
 
     files = unit_files(places)
     if name not in files:
-        raise Failure(f'there is no unit "{name}" (known: {", ".join(files) or "none"})')
+        raise NoUnit(places, name)
     try:
         return load_unit(files[name])[0]
     except Invalid as invalid:

@@ -1,17 +1,19 @@
 """add and remove."""
 
 import shlex
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from mcpd.cli.common import Failure, say, say_table, with_places
+from mcpd.cli.common import Failure, NoUnit, say_table, tell, with_places
 from mcpd.cli.searching import NOT_VETTED, registry_at, registry_option
 from mcpd.places import Places
 from mcpd.text import one_line
 
 if TYPE_CHECKING:
+    from mcpd.drafting.draft import Questions
     from mcpd.drafting.serverjson import Entry
 
 
@@ -105,8 +107,8 @@ def add(
     questions = Questions() if yes else enrolment.Prompts(name)
     try:
         if entry:
-            say(one_line(f"{name} ({entry.server.name} {entry.server.version})"))
-            say(NOT_VETTED)
+            tell(one_line(f"{name} ({entry.server.name} {entry.server.version})"))
+            tell(NOT_VETTED)
             draft = published.from_entry(entry, wishes, origin, questions, only_remote=remote)
             if enrolment.has_data(places, name):
                 draft.notes.append(f"it gets the data that an earlier unit called {name} has left")
@@ -124,14 +126,15 @@ def add(
         raise Failure(one_line(f"{name} was not added: {error}")) from error
     except Failure as failure:
         raise Failure(f"{name} was not added: {failure.message}") from failure
-    say(f"Added {places.units / name}.toml")
+    tell(f"Added {places.units / name}.toml")
     if not entry:
         enrolment.show_reach(places, name, draft)
     if isinstance(tools, enrolment.SignIn):
-        say(one_line(tools.advice))
+        tell(one_line(tools.advice))
     else:
         enrolment.say_fact("Tools", ", ".join(tools) or "none")
-    _offer_to_hosts(places, name, profiles)
+    may_ask = sys.stdin.isatty() and not profiles
+    _offer_to_hosts(places, name, profiles, questions if may_ask else Questions())
 
 
 def _entry(places: Places, source: str, registry: str | None) -> "Entry":
@@ -170,27 +173,36 @@ def _check_new(places: Places, name: str, profiles: tuple[str, ...]) -> None:
         raise Failure(f'there is no valid profile "{min(unknown)}" in {places.settings}')
 
 
-def _offer_to_hosts(places: Places, name: str, chosen: tuple[str, ...]) -> None:
+def _offer_to_hosts(
+    places: Places, name: str, named: tuple[str, ...], questions: "Questions"
+) -> None:
+    """An imported host sees only its profile's units."""
     from mcpd.hosts import profiles
     from mcpd.hosts.file import HostFile, Unusable
 
     try:
         settings = HostFile(places.settings, may_be_absent=True)
-        others = [each for each in settings.table(("profiles",)) if each not in chosen]
+        lacking = [
+            each
+            for each in settings.table(("profiles",))
+            if name not in settings.table(("profiles", each)).get("units", ())
+        ]
+        agreed = (each for each in lacking if questions.confirm(f"add it to the profile {each}?"))
+        chosen = [*named, *agreed]
         for profile in chosen:
             profiles.join(settings, profile, name)
         if chosen:
             settings.save()
     except Unusable as error:
         raise Failure(str(error)) from error
-    if others:
-        where = f"their `units` in {places.settings}"
-        say(f"Hosts on these profiles see it once it is among {where}: {', '.join(others)}.")
+    if others := [each for each in lacking if each not in chosen]:
+        fix = f"add it to their `units` in {places.settings}"
+        tell(f"Hosts on these profiles do not see it: {', '.join(others)}. To change that, {fix}.")
 
 
 @click.command()
 @click.argument("unit")
-@click.option("--purge", is_flag=True, help="Also delete its home, secrets, log and package.")
+@click.option("--purge", is_flag=True, help="Also delete its home, secrets, pins, log and package.")
 @with_places
 def remove(places: Places, unit: str, purge: bool) -> None:
     """Remove a unit. Its data and secrets stay, for a unit that gets the same name."""
@@ -202,13 +214,13 @@ def remove(places: Places, unit: str, purge: bool) -> None:
 
     has_remains = purge and NAME.fullmatch(unit) and enrolment.has_data(places, unit)
     if unit not in unit_files(places) and not has_remains:
-        raise Failure(f'there is no unit "{unit}" in {places.units}')
+        raise NoUnit(places, unit)
     enrolment.dismiss(places, unit, purge=purge)
     kept = f"`mcpd remove --purge {unit}` deletes its data and secrets too."
-    say(f"Removed {unit}, with its data." if purge else f"Removed {unit}. {kept}")
+    tell(f"Removed {unit}, with its data." if purge else f"Removed {unit}. {kept}")
     try:
         imported = [move.file for move in record.read(places).moves if move.unit == unit]
     except Unusable as error:
         raise Failure(str(error)) from error
     if imported:
-        say(f"It came from {', '.join(imported)}; `mcpd eject {unit}` puts it back there.")
+        tell(f"It came from {', '.join(imported)}; `mcpd eject {unit}` puts it back there.")

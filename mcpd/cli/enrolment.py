@@ -15,8 +15,8 @@ import click
 import trio
 
 from mcpd import files
-from mcpd.cli import reviewing
-from mcpd.cli.common import Failure, control, say, tell_daemon
+from mcpd.cli import reviewing, screen
+from mcpd.cli.common import Failure, control, say, tell, tell_daemon
 from mcpd.cli.trying import request
 from mcpd.config import amend
 from mcpd.config.document import Invalid
@@ -73,7 +73,7 @@ class Prompts(Questions):
 
 def say_fact(label: str, value: str) -> None:
     """Never cut short: the user may be about to agree to it."""
-    say(f"{label:>9}: {one_line(value, len(value) * 6)}")
+    screen.show(screen.folded(f"{label:>9}: {one_line(value, len(value) * 6)}", onward=" " * 11))
 
 
 def show_reach(places: Places, name: str, draft: Draft) -> None:
@@ -112,7 +112,7 @@ def installer(places: Places, unit: Unit, package: Package) -> Iterator[Installe
         if sys.stderr.isatty():
             click.echo("\r\x1b[K", nl=False, err=True)
     if made.warning:
-        say(one_line(f"Warning: {made.warning}"), err=True)
+        tell(one_line(f"Warning: {made.warning}"), err=True)
 
 
 def enrol(places: Places, name: str, draft: Draft, workspace: Path | None) -> list[str] | SignIn:

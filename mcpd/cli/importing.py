@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from mcpd import shim
-from mcpd.cli.common import Failure, say, with_places
+from mcpd.cli.common import Failure, tell, with_places
 from mcpd.places import Places
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def import_(
             raise click.UsageError("--undo has no dry run")
         named = set(map(os.path.realpath, files))
         if not put_back(places, lambda move: not named or os.path.realpath(move.file) in named):
-            say("Nothing to undo.")
+            tell("Nothing to undo.")
         return
     if not all("=" in each for each in networks):
         raise click.UsageError("write --network UNIT=none, UNIT=public or UNIT=HOST,HOST")
@@ -77,17 +77,17 @@ def put_back(places: Places, wanted: Callable[["Move"], bool]) -> bool:
         raise Failure(str(error)) from error
     moves = [each for each in outcomes if isinstance(each, record.Move)]
     for move in moves:
-        say(f'Put "{move.name}" back in {move.file}.')
+        tell(f'Put "{move.name}" back in {move.file}.')
     for (move,) in (each for each in outcomes if isinstance(each, moving.Superseded)):
-        say(
+        tell(
             f'"{move.name}" in {move.file} has since been changed or deleted, and stays so.'
             f" The earlier file is in {record.backups(places)}."
         )
     for unit in sorted({move.unit for move in moves}):
         if any(places.state.glob(f"homes/{unit}/*/[!.]*")):
-            say(f"What {unit} stored under mcpd is in {places.state / 'homes' / unit}.")
+            tell(f"What {unit} stored under mcpd is in {places.state / 'homes' / unit}.")
     if moves:
-        say("Restart those hosts. The units stay until you run `mcpd remove UNIT`.")
+        tell("Restart those hosts. The units stay until you run `mcpd remove UNIT`.")
     if problems := [str(each) for each in outcomes if isinstance(each, Unusable)]:
         raise Failure("\n".join(problems))
     return bool(outcomes)
@@ -106,7 +106,7 @@ def offer_undo(places: Places) -> None:
     if count and os.isatty(0) and click.confirm(question):
         put_back(places, lambda move: True)
     elif count:
-        say("Your hosts still lead to mcpd; `mcpd import --undo` puts their entries back.")
+        tell("Your hosts still lead to mcpd; `mcpd import --undo` puts their entries back.")
 
 
 def unconfined(places: Places) -> list[dict[str, str]]:

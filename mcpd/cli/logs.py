@@ -13,7 +13,7 @@ from typing import BinaryIO
 import click
 
 from mcpd.cli import screen
-from mcpd.cli.common import Failure, json_option, say_json, with_places
+from mcpd.cli.common import NoUnit, json_option, say_json, with_places
 from mcpd.places import Places
 
 
@@ -26,7 +26,7 @@ from mcpd.places import Places
 def logs(places: Places, unit: str | None, follow: bool, lines: int, as_json: bool) -> None:
     """Print UNIT's log, or all logs merged."""
     if unit and not (places.log(unit).exists() or (places.units / f"{unit}.toml").exists()):
-        raise Failure(f'there is no unit "{unit}"')
+        raise NoUnit(places, unit)
     tails: dict[Path, _Tail] = {}
     for turn in itertools.count():
         files = [places.log(unit)] if unit else [places.daemon_log, *places.logs.glob("*.log")]

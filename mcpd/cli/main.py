@@ -60,6 +60,8 @@ SECTIONS = {
     },
 }
 _MODULES = {name: module for section in SECTIONS.values() for name, module in section.items()}
+# What other programs call these.
+_LOOKALIKES = {"help": "--help", "list": "status", "ls": "status", "ps": "status", "rm": "remove"}
 
 
 class _Commands(click.Group):
@@ -70,9 +72,10 @@ class _Commands(click.Group):
         if cmd_name not in _MODULES:
             import difflib
 
-            nearest = difflib.get_close_matches(cmd_name, _MODULES, 1)
+            nearest = difflib.get_close_matches(cmd_name, [*_MODULES, *_LOOKALIKES], 1)
             if nearest and not ctx.resilient_parsing:
-                ctx.fail(f'there is no command "{cmd_name}"; did you mean "{nearest[0]}"?')
+                meant = _LOOKALIKES.get(nearest[0], nearest[0])
+                ctx.fail(f'there is no command "{cmd_name}"; did you mean "{meant}"?')
             return None
         module = vars(importlib.import_module(f"mcpd.cli.{_MODULES[cmd_name]}"))
         command: click.Command = module.get(f"{cmd_name}_") or module[cmd_name]

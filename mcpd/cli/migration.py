@@ -9,8 +9,9 @@ from pathlib import Path
 import click
 
 from mcpd.cli import enrolment
-from mcpd.cli.common import Failure, say
+from mcpd.cli.common import Failure, tell
 from mcpd.cli.enrolment import Prompts, SignIn
+from mcpd.cli.figures import counted
 from mcpd.confine.workspace import guessed
 from mcpd.drafting import clues
 from mcpd.drafting.draft import NETWORK_QUESTION, Draft, Questions, chosen_hosts
@@ -58,9 +59,12 @@ class Migration:
     def _choose_networks(self, plan: Plan) -> None:
         undecided = {server.unit: server for server in plan.servers.values() if server.undecided}
         for unit in sorted(self._networks.keys() - undecided.keys()):
-            say(f'No unknown server is called "{unit}", so its --network has no effect.', err=True)
+            tell(f'No unknown server is called "{unit}", so its --network has no effect.', err=True)
         for unit, server in undecided.items():
             shown = server.draft.listed("network", "allow") if server.draft else []
+            if unit not in self._networks and isinstance(self._questions, Prompts):
+                use = server.uses[0]
+                tell(one_line(f'mcpd does not know the server "{use.name}" in {use.scope.file}.'))
             answer = self._networks.get(unit) or self._questions.about(unit).text(NETWORK_QUESTION)
             if answer:
                 self._chosen[unit], server.undecided = chosen_hosts(answer, shown), False
@@ -70,7 +74,7 @@ class Migration:
     def _show(self, plan: Plan) -> None:
         for server in plan.servers.values():
             draft = server.draft
-            say(f"{server.unit} ({_kind(draft)})")
+            tell(f"{server.unit} ({_kind(draft)})")
             for use in server.uses:
                 own = f"; keeps its entry, as {use.keeps_name}" if use.keeps_name else ""
                 enrolment.say_fact("From", f'"{use.name}" in {use.scope.file}{own}')
@@ -84,14 +88,14 @@ class Migration:
                 enrolment.say_fact("Note", f"a host's sign-in does not carry over; {sign_in}")
             if server.undecided:
                 enrolment.say_fact("Note", _why_undecided(server))
-            say("")
+            tell("")
         _show_left(plan.left)
         for warning in plan.warnings:
-            say(one_line(f"Warning: {warning}."))
+            tell(one_line(f"Warning: {warning}."))
 
     def _may_proceed(self, plan: Plan) -> bool:
         if all(server.undecided and not server.draft for server in plan.servers.values()):
-            say("Nothing to import.")
+            tell("Nothing to import.")
             return False
         if self._yes or self._dry_run:
             return not self._dry_run
@@ -113,7 +117,7 @@ class Migration:
                 why = f"sign in, and import again. {tools.advice}"
                 left += (Left(use.scope, use.name, why) for use in server.uses)
                 continue
-            say(f"{server.unit} starts, with {len(tools)} tools.")
+            tell(f"{server.unit} starts, with {counted(len(tools), 'tool')}.")
             for use in server.uses:
                 if server.undecided:
                     left.append(Left(use.scope, use.name, _why_undecided(server)))
@@ -124,14 +128,14 @@ class Migration:
         for file, uses in by_file.items():
             try:
                 moving.move_in(self._places, done, file, uses)
-                say(one_line(f"{file} now reaches through mcpd: {', '.join(u for u, _ in uses)}."))
+                tell(one_line(f"{file} now reaches through mcpd: {', '.join(u for u, _ in uses)}."))
             except Unusable as error:
                 problems.append(str(error))
             else:
                 _warn_of_tokens(file, plan)
         _show_left(left)
         if len(problems) < len(by_file):
-            say("Restart those hosts. `mcpd import --undo` puts their entries back.")
+            tell("Restart those hosts. `mcpd import --undo` puts their entries back.")
         return problems
 
     def _try(self, server: Server, done: Record) -> list[str] | SignIn:
@@ -161,7 +165,8 @@ def _warn_of_tokens(file: Path, plan: Plan) -> None:
         str(n) for n, line in lines if clues.TOKEN.search(line) or any(v in line for v in moved)
     ]
     if holding:
-        say(one_line(f"Warning: {file} still seems to hold a token, on line {', '.join(holding)}."))
+        where = ", ".join(holding)
+        tell(one_line(f"Warning: {file} still seems to hold a token, on line {where}."))
 
 
 def _kind(draft: Draft | None) -> str:
@@ -198,4 +203,4 @@ def _why_undecided(server: Server) -> str:
 
 def _show_left(left: list[Left]) -> None:
     for each in left:
-        say(one_line(f'Left "{each.name}" in {each.scope.file}: {each.reason}'))
+        tell(one_line(f'Left "{each.name}" in {each.scope.file}: {each.reason}'))

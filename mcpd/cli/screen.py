@@ -19,7 +19,6 @@ from mcpd.text import inert, one_line
 
 _NARROWEST = 24  # text that is cut or wrapped keeps this many columns
 _LONGEST = 20_000  # wrapping takes quadratic time in the length of a word
-_ONWARD = "    "
 _GAP = 2
 _FILLER = "\0"  # stands for the first column of a wide character; inert text has none
 
@@ -64,13 +63,13 @@ def hanging(lead: str, text: str, colour: str | None = None, most: int | None = 
     return [lead + first, *(" " * indent + line for line in rest)]
 
 
-def folded(line: str, colour: str | None = None) -> list[str]:
-    """A line of a log, with its spacing. On a terminal, what does not fit goes on indented."""
+def folded(line: str, colour: str | None = None, onward: str = "    ") -> list[str]:
+    """A whole line, with its spacing. On a terminal, what does not fit goes on after `onward`."""
     line = inert(line).replace("\n", " ")
     step = _LONGEST if is_terminal() else len(line) + 1
     first, *rest = [line[n : n + step] for n in range(0, len(line), step)] or [""]
-    pieces = first, *(_ONWARD + each for each in rest)
-    parts = [part for piece in pieces for part in _wrap(piece, 0, onward=_ONWARD)]
+    pieces = first, *(onward + each for each in rest)
+    parts = [part for piece in pieces for part in _wrap(piece, 0, onward=onward)]
     return [_tint(part, colour) for part in parts]
 
 

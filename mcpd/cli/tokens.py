@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from mcpd.cli import common
-from mcpd.cli.common import Failure, say, with_places
+from mcpd.cli.common import Failure, NoUnit, say, tell, with_places
 from mcpd.places import Places
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ def create(
     if unit and profile:
         raise click.UsageError("give a unit or a profile, not both")
     if unit and unit not in surveyed.units:
-        raise Failure(f'there is no unit "{unit}" in {places.units}')
+        raise NoUnit(places, unit)
     if profile and profile not in surveyed.settings.profiles:
         raise Failure(f'there is no valid profile "{profile}" in {places.settings}')
     try:
@@ -73,8 +73,13 @@ def create(
         common.say_json({"name": name, "token": secret, "path": path})
         return
     say(secret)
-    where = f"http://{http.listen}{path}" if http else f"{path}, once mcpd.toml has an [http] table"
-    say(f'Send it as "Authorization: Bearer TOKEN" to {where}.', err=True)
+    if not http:
+        where = f"{path}, once mcpd.toml has an [http] table"
+    elif http.listen.endswith(":0"):
+        where = f"{path}, at the port that `mcpd status` shows; it changes with each daemon"
+    else:
+        where = f"http://{http.listen}{path}"
+    tell(f'Send it as "Authorization: Bearer TOKEN" to {where}.', err=True)
 
 
 @token.command("list")

@@ -8,14 +8,16 @@ import click
 
 from mcpd import __version__, shim
 from mcpd.cli import common
-from mcpd.cli.common import Failure, Json, Line, say, say_json, with_places
+from mcpd.cli.common import Failure, Json, Line, say, say_json, tell, with_places
 from mcpd.places import Places
+from mcpd.text import one_line
 
 _ENVELOPE = {
     "io.modelcontextprotocol/protocolVersion": "2026-07-28",
     "io.modelcontextprotocol/clientCapabilities": {},
     "io.modelcontextprotocol/clientInfo": {"name": "mcpd", "version": __version__},
 }
+_FORM = """mcpd call UNIT__TOOL '{"key": "value"}'"""
 _TOOL_LIMITS = {"Windsurf": 100, "VS Code": 128}
 _BYTES_PER_TOKEN = 4  # a rule of thumb: each model counts in its own way
 
@@ -54,7 +56,7 @@ def tools(
     else:
         say("No tools.")
     for name, why in listed.get("_meta", {}).get("mcpd/unlisted", {}).items():
-        say(f"{name} is not listed: {why}", err=True)
+        tell(f"{name} is not listed: {why}", err=True)
 
 
 def _show_costs(listed: list[Json], instructions: str | None, unit: str | None) -> None:
@@ -124,17 +126,31 @@ def call(
     try:
         parsed = json.loads(sys.stdin.read() if arguments == "-" else arguments)
     except (ValueError, RecursionError) as error:
-        raise Failure(f"the arguments are not JSON: {error}; quote them for the shell") from error
+        raise Failure(f"the arguments are not JSON: {error}\n  fix: write {_FORM}") from error
     if not isinstance(parsed, dict):
-        raise Failure("""the arguments must be an object, such as '{"key": "value"}'""")
+        raise Failure(f"the arguments must be an object\n  fix: write {_FORM}")
     view = {"unit": unit, "profile": profile}
-    result = request(places, view, workspace, "tools/call", name=tool, arguments=parsed)
+    try:
+        result = request(places, view, workspace, "tools/call", name=tool, arguments=parsed)
+    except Failure as failure:
+        if failure.message.lower().startswith("unknown tool"):
+            listed = request(places, view, workspace, "tools/list")["tools"]
+            failure.message += f"; {_nearest(tool, [each['name'] for each in listed])}"
+        raise
     if as_json:
         say_json(result)
     else:
         _show(result)
     if result.get("isError"):
         raise SystemExit(1)
+
+
+def _nearest(tool: str, names: list[str]) -> str:
+    import difflib
+
+    unprefixed = [name for name in names if name.endswith(f"__{tool}")]
+    near = unprefixed or difflib.get_close_matches(tool, names, 1, cutoff=0.8)
+    return f'did you mean "{one_line(near[0])}"?' if near else "`mcpd tools` lists them"
 
 
 def _show(result: Json) -> None:

@@ -8,7 +8,7 @@ import tomlkit
 
 from mcpd.drafting.ready import Ready
 
-NETWORK_QUESTION = "mcpd does not know it. What may it reach? none, public, or hosts with commas"
+NETWORK_QUESTION = "what may it reach? none, public, or hosts with commas"
 
 
 def chosen_hosts(answer: str, shown: list[str]) -> list[str]:

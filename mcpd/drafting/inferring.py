@@ -15,6 +15,7 @@ from mcpd.drafting.launch import Launch, Origin, Unsuitable, option_and_value
 from mcpd.drafting.ready import recognise
 
 _NEEDS_NO_GRANT = (*known.SYSTEM, *known.RESERVED, *known.ETC)
+_DATABASES = (".db", ".sqlite", ".sqlite3")
 
 
 def blank_for(launch: Launch) -> Draft:
@@ -110,6 +111,8 @@ class Reader:
                 return False
             if holder(real(path), _NEEDS_NO_GRANT):
                 return True
+            if self._grant_database(value, path):
+                return True
             if not os.path.exists(path):
                 if is_likely := path.parent != Path("/"):
                     draft.notes.append(f"{path} does not exist, so it is not granted")
@@ -124,3 +127,16 @@ class Reader:
             may_write = self._questions.confirm(f"may it write to {value}?")
             draft.grant("write" if may_write else "read", value)
         return True
+
+    def _grant_database(self, value: str, path: Path) -> bool:
+        """SQLite makes its journal beside the file, so a grant of the file lets it only read."""
+        folder = os.path.dirname(value)
+        if self._draft.ready or path.suffix not in _DATABASES or path.is_dir():
+            return False
+        if path.parent in (self._origin.user, *self._origin.user.parents):
+            self._draft.notes.append(f"SQLite can change {value} only in a folder of its own")
+        elif self._questions.confirm(f"may it write to {folder}, to change {path.name}?"):
+            self._draft.grant("write", folder)
+        else:
+            self._draft.notes.append(f"SQLite can change {value} only with a grant of its folder")
+        return folder in self._draft.listed("files", "write")

@@ -44,13 +44,26 @@ def test_call_takes_arguments_and_reports_failure(home):
     assert home.run("call", "--unit", "p", "echo", "-", stdin='{"é": 1}') == '{"\\u00e9": 1}\n'
     assert json.loads(home.run("call", "p__crash", "--json", status=1))["isError"]
     assert "not JSON" in home.run("call", "p__echo", "{a: 1}", status=1)
-    assert "unknown tool" in home.run("call", "p__nothing", status=1)
+    assert "`mcpd tools` lists them" in home.run("call", "p__nothing", status=1)
+    for slip in "echo", "p__ecko":
+        assert 'did you mean "p__echo"?' in home.run("call", slip, status=1)
 
 
 def test_an_unknown_name_lists_the_known_ones(home):
     home.puppet()
-    for command in "status", "start", "stop", "restart", "release", "tools", "connect":
+    through_the_daemon = "status", "start", "stop", "restart", "release", "tools", "connect"
+    for command in *through_the_daemon, "logs", "audit", "check", "remove":
         assert 'no unit "q" (known: p)' in home.run(command, "q", status=1)
+
+
+def test_another_programs_word_leads_to_ours(home):
+    assert 'did you mean "status"?' in home.run("ls", status=2)
+
+
+def test_a_token_is_not_sent_to_port_zero(home):
+    home.settings(http={"listen": "127.0.0.1:0"})
+    with home.spawn("token", "create", "t", stderr=subprocess.PIPE) as command:
+        assert b"the port that `mcpd status` shows" in command.communicate()[1]
 
 
 def test_logs_follow(home):

@@ -7,11 +7,12 @@ import re
 import select
 import struct
 import termios
+import tomllib
 
 import pytest
 
 from mcpd.cli import attention, figures, live, overview, screen
-from tests.support import eventually
+from tests.support import PYTHON, eventually
 
 COLOUR = re.compile(r"\x1b\[\d+m")
 HOSTILE = (
@@ -47,6 +48,19 @@ class Terminal:
 
 def row(text, name):
     return next(line.split() for line in text.splitlines() if line.startswith(f"{name} "))
+
+
+def test_add_fits_the_terminal_and_offers_the_unit_to_each_profile(home):
+    home.settings(profiles={"cursor": {"units": []}, "zed": {"units": []}})
+    terminal = Terminal(home, "add", "p", "--", PYTHON, home.script, "{}")
+    for profile, answer in ("cursor", b"y\n"), ("zed", b"\n"):
+        eventually(lambda profile=profile: f"profile {profile}?" in terminal.text())
+        os.write(terminal.master, answer)
+    shown = terminal.finish()
+
+    assert "do not see it: zed." in shown and max(map(len, shown.splitlines())) <= 80
+    profiles = tomllib.loads((home.mcpd / "mcpd.toml").read_text())["profiles"]
+    assert profiles == {"cursor": {"units": ["p"]}, "zed": {"units": []}}
 
 
 def test_status_shows_the_figures_and_the_next_step(home):

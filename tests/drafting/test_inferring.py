@@ -18,10 +18,10 @@ TOKEN = "ghp_0123456789abcdefghijklmnopqrstuvwxyz"
 def drafted(tmp_path):
     (tmp_path / "project").mkdir()
 
-    def draft(line, **env):
+    def draft(line, questions=None, **env):
         origin = Origin(tmp_path, tmp_path / "project")
         launch = plain(Launch(tuple(shlex.split(line)), env), origin)
-        infer(made := blank_for(launch), launch, origin, Questions(), {})
+        infer(made := blank_for(launch), launch, origin, questions or Questions(), {})
         (tmp_path / "unit.toml").write_text(made.text)
         load_unit(tmp_path / "unit.toml")
         return tomllib.loads(made.text), made.secrets
@@ -39,6 +39,19 @@ def test_named_paths_are_granted_for_reading_and_nothing_else_is(drafted, tmp_pa
         "files": {"read": [str(script), str(notes)]},
         "env": {"A": "/api"},
     }
+
+
+def test_a_database_gets_its_folder_only_by_consent_and_never_the_home(drafted, tmp_path):
+    class Agreeing(Questions):
+        def confirm(self, question):
+            return True
+
+    for database in (inner := tmp_path / "project/app.db"), (outer := tmp_path / "app.db"):
+        database.touch()
+
+    assert drafted(f"uvx tool {inner}")[0]["files"] == {"read": [str(inner)]}
+    assert drafted(f"uvx tool {inner}", Agreeing())[0]["files"] == {"write": [str(inner.parent)]}
+    assert drafted(f"uvx tool {outer}", Agreeing())[0]["files"] == {"write": [str(outer)]}
 
 
 def test_tokens_leave_arguments_and_variables(drafted):
