@@ -68,11 +68,12 @@ def eject(places: Places, unit: str) -> None:
 def put_back(places: Places, wanted: Callable[["Move"], bool]) -> bool:
     """Returns whether there was anything to put back. Raises Failure."""
     from mcpd.hosts import moving, record
-    from mcpd.hosts.file import Unusable
+    from mcpd.hosts.file import HostFile, Unusable
 
     try:
         with record.held(places) as done:
             outcomes = list(moving.move_out(places, done, wanted))
+        profiles = HostFile(places.settings, may_be_absent=True).table(("profiles",))
     except Unusable as error:
         raise Failure(str(error)) from error
     moves = [each for each in outcomes if isinstance(each, record.Move)]
@@ -83,6 +84,10 @@ def put_back(places: Places, wanted: Callable[["Move"], bool]) -> bool:
             f'"{move.name}" in {move.file} has since been changed or deleted, and stays so.'
             f" The earlier file is in {record.backups(places)}."
         )
+    added_to = profiles.keys() - {move.profile for move in done.moves}
+    for move in {move.profile: move for move in moves if move.profile in added_to}.values():
+        reason = f"the profile {move.profile} has units that were added later"
+        tell(f'"{move.shared}" stays in {move.file}, as {reason}.')
     for unit in sorted({move.unit for move in moves}):
         if any(places.state.glob(f"homes/{unit}/*/[!.]*")):
             tell(f"What {unit} stored under mcpd is in {places.state / 'homes' / unit}.")

@@ -133,10 +133,10 @@ def call(
     try:
         result = request(places, view, workspace, "tools/call", name=tool, arguments=parsed)
     except Failure as failure:
-        if failure.message.lower().startswith("unknown tool"):
-            listed = request(places, view, workspace, "tools/list")["tools"]
-            failure.message += f"; {_nearest(tool, [each['name'] for each in listed])}"
-        raise
+        if not failure.message.lower().startswith("unknown tool"):
+            raise
+        names = [each["name"] for each in request(places, view, workspace, "tools/list")["tools"]]
+        raise Failure(f"{failure.message}; {_nearest(tool, names)}") from failure
     if as_json:
         say_json(result)
     else:

@@ -202,6 +202,15 @@ def test_undo_says_which_entries_it_did_not_put_back(home):
     assert "Nothing to undo" in home.run("import", "--undo")
 
 
+def test_undoing_names_an_entry_that_stays_for_an_added_unit(home):
+    file = host_file(home, "user/.cursor/mcp.json", time=TIME)
+    home.run("import", "--yes")
+    home.run("add", "p", "--profile", "cursor", "--yes", "--", PYTHON, home.script, "{}")
+
+    assert f'"mcpd" stays in {file}' in home.run("import", "--undo")
+    assert servers_in(file).keys() == {"time", "mcpd"}
+
+
 def test_removing_a_unit_leaves_its_hosts_their_other_servers(home, started):
     file = host_file(home, "user/.claude.json", time=TIME, memory=node("memory"))
     home.run("import", "--yes")
