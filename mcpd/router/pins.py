@@ -95,7 +95,7 @@ class Pins:
     def trust(self, offered: list[Definition], when: str) -> None:
         self.approved.trust(offered)
         self.is_new, self._clues = False, None
-        self._journal.record("pin", "pinned", f"{len(offered)} definitions, {when}")
+        self._journal.record("pin", "pinned", f"{when}: {len(offered)} in all")
         self._try_to_save()
 
     def saw(self, terms: str, code: str) -> None:
