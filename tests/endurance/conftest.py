@@ -20,5 +20,5 @@ def capped(home):
     yield cap
     for pid, mebibytes in caps.items():
         peak = int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) >> 10
-        print(f"peak of {pid}: {peak} MiB")
+        print(f"peak: {peak} of {mebibytes} MiB")
         assert peak <= mebibytes

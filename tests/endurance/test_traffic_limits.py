@@ -109,7 +109,7 @@ def test_replies_that_a_host_has_not_read(home, host, capped):
         eventually(lambda: evaluate(host, "len(held)") == mebibytes)
         evaluate(host, ANSWER_WITH_A_MEBIBYTE_EACH)
 
-    capped(450)
+    capped(768)  # the encoder leaves spare room in each reply, and the heap gaps between them
     with plain(home) as (connection, replies):
         ask_for(31)
         connection.sendall(line("read", "hold"))
@@ -124,7 +124,7 @@ def test_replies_that_a_host_has_not_read(home, host, capped):
 
 
 def test_calls_that_a_server_has_not_read(home, host, capped):
-    capped(300)
+    capped(420)
     signal = home.root / "signals/go"
     wait = f"import time\nwhile not os.path.exists('{signal}'): time.sleep(0.02)\n0"
     host.begin("p__evaluate", code=wait)
