@@ -5,6 +5,7 @@ outlives the message can keep tens of megabytes from the system for good.
 """
 
 import ctypes
+import gc
 import time
 
 import trio
@@ -25,6 +26,8 @@ async def trim_at_lulls() -> None:
         work = _Work()
         await trio.sleep(_LULL)
         if not work.has_happened():
+            if gc.get_count()[2]:  # left alone, Python keeps old cycles until there are many
+                gc.collect()
             libc.malloc_trim(0)
             await work.wait()
 

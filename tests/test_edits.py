@@ -4,7 +4,7 @@ import json
 import signal
 import socket
 
-from tests.support import eventually, failure_of, value_of
+from tests.support import MODERN, eventually, failure_of, value_of
 
 
 def test_a_saved_unit_appears_and_a_deleted_one_goes(home):
@@ -137,3 +137,15 @@ def test_a_display_is_a_grant_of_its_own(home, monkeypatch):
         host = home.host()
         assert host.value("p__evaluate", code=code) == {"value": None}
         assert host.value("other__evaluate", code=code) == {"errno": "ENOENT"}
+
+
+def test_a_call_that_waits_for_a_first_start_outlasts_an_edit(home):
+    go = home.folder("signals") / "go"
+    wait = f"import time\nwhile not os.path.exists('{go}'): time.sleep(0.02)"
+    home.puppet(options={"at_start": wait}, files={"read": [go.parent]})
+    host = home.connect(revision=MODERN)
+    call = host.begin("p__echo", a=1)
+    eventually(lambda: home.pids("p"))
+    home.puppet()
+    home.run("reload")
+    assert value_of(host.result(call)) == {"a": 1}

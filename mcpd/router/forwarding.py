@@ -145,10 +145,13 @@ async def _resolve_slowly(
     if entry and (backend := router.index(caller).backends.get(entry.name)):
         if (attempt := backend.cataloguing()) is not None:
             await attempt.wait()
+        await router.await_fresh(caller, kind, [backend])
+        if request.is_open and backend not in router.index(caller).listings:  # edited meanwhile
+            await _resolve_slowly(router, request, kind, name, unit, proceed)
+            return
         if not backend.catalogue:
             fail(entry, backend.problem or "it did not start.")
             return
-        await router.await_fresh(caller, kind, [backend])
     elif unit is None:
         await router.await_catalogues(caller)
         await router.await_fresh(caller, kind, list(router.index(caller).listings))
