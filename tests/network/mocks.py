@@ -14,22 +14,16 @@ from urllib.parse import urlsplit
 
 import trustme
 
+from tests.support.sockets import MaybeTls, tunnel
+
 PUBLIC, PUBLIC_V6 = "93.184.200.1", "2a00:1450:7777::1"
 OWN, OWN_V6 = "93.184.200.99", "2a00:1450:7777::99"
 PRIVATE, LINK_LOCAL = "10.9.8.7", "169.254.7.7"
 
 
-class Server(socketserver.ThreadingTCPServer):
+class Server(MaybeTls, socketserver.ThreadingTCPServer):
     address_family = socket.AF_INET6
     allow_reuse_address = daemon_threads = True
-    tls = None
-
-    def finish_request(self, request, address):
-        request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-        with contextlib.suppress(OSError):
-            stream = self.tls.wrap_socket(request, server_side=True) if self.tls else request
-            with stream:
-                super().finish_request(stream, address)
 
 
 @contextlib.contextmanager
@@ -134,13 +128,4 @@ class Proxy(socketserver.StreamRequestHandler):
 
     def handle(self):
         self.server.heads.append(b"".join(iter(self.rfile.readline, b"\r\n")).decode())
-        self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
-        with socket.create_connection((PUBLIC, 443)) as site:
-            threading.Thread(target=_copy, args=[site, self.request], daemon=True).start()
-            _copy(self.request, site)
-
-
-def _copy(source, sink):
-    with contextlib.suppress(OSError):
-        while data := source.recv(65536):
-            sink.sendall(data)
+        tunnel(self.request, (PUBLIC, 443))

@@ -6,12 +6,12 @@ import hashlib
 import http.server
 import json
 import secrets
-import socket
 import threading
 from typing import NamedTuple
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from tests.support import LEGACY, PATIENCE
+from tests.support.sockets import MaybeTls
 
 
 class Seen(NamedTuple):
@@ -21,7 +21,7 @@ class Seen(NamedTuple):
     fields: dict  # of the query, the form or the JSON body
 
 
-class Mock(http.server.ThreadingHTTPServer):
+class Mock(MaybeTls, http.server.ThreadingHTTPServer):
     request_queue_size = 128
 
     def __init__(self, tls=None):
@@ -54,13 +54,6 @@ class Mock(http.server.ThreadingHTTPServer):
     def shutdown(self):
         self.over.set()
         super().shutdown()
-
-    def finish_request(self, request, address):
-        request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-        with contextlib.suppress(OSError):
-            stream = self.tls.wrap_socket(request, server_side=True) if self.tls else request
-            with stream:
-                super().finish_request(stream, address)
 
 
 @contextlib.contextmanager

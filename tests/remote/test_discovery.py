@@ -1,10 +1,7 @@
 """Where a server's documents can lead a sign-in. The public server is a mock behind a proxy."""
 
-import contextlib
-import socket
 import socketserver
 import ssl
-import threading
 
 import pytest
 import trustme
@@ -17,6 +14,7 @@ from mcpd.remote.errors import Denied
 from mcpd.remote.grants import Safe
 from mcpd.remote.login import sign_in
 from tests.remote.mock import Mock, serving
+from tests.support.sockets import tunnel
 
 NAME = "mcp.example.test"
 
@@ -25,16 +23,7 @@ class Tunnel(socketserver.StreamRequestHandler):
     def handle(self):
         self.server.targets.append(self.rfile.readline().split()[1].decode())
         list(iter(self.rfile.readline, b"\r\n"))
-        self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
-        with socket.create_connection(self.server.site) as site:
-            threading.Thread(target=copy, args=[site, self.request], daemon=True).start()
-            copy(self.request, site)
-
-
-def copy(source, sink):
-    with contextlib.suppress(OSError):
-        while data := source.recv(65536):
-            sink.sendall(data)
+        tunnel(self.request, self.server.site)
 
 
 @pytest.fixture
