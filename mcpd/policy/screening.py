@@ -50,12 +50,15 @@ def clues(definition: object) -> Clues:
     """`definition` is parsed JSON. Keys are mostly names of arguments, so they name no tool."""
     keys, values = _texts(definition)
     names = filter(_COMPOUND.search, set(_WORD.findall(values)))
-    key_files = re.findall(_KEY_FILE, f"{keys}\n{values}")
-    return Clues(invisible(definition), frozenset(key_files), frozenset(names))
+    text = f"{keys}\n{values}"
+    return Clues(_invisible_in(text), frozenset(re.findall(_KEY_FILE, text)), frozenset(names))
 
 
 def invisible(definition: object) -> frozenset[str]:
-    text = "\n".join(_texts(definition))
+    return _invisible_in("\n".join(_texts(definition)))
+
+
+def _invisible_in(text: str) -> frozenset[str]:
     found = re.search(_UNSEEN, text) and re.findall(_UNSEEN, re.sub(_SHAPING, "", text))
     return frozenset(found or ())
 

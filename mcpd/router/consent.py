@@ -13,6 +13,7 @@ from mcpd.policy.screening import reveal
 from mcpd.protocol.capabilities import ELICIT
 from mcpd.protocol.messages import Fields, Json, RpcError, encode, get, pack, put_last
 from mcpd.router import questions
+from mcpd.router.parking import subject_of
 from mcpd.text import one_line
 
 if TYPE_CHECKING:
@@ -111,6 +112,6 @@ def _continues(call: Call) -> bool:
 
 
 def _fingerprint(call: Call, holder_of_state: Fields) -> bytes:
-    subject = [get(call.params, key, object) for key in ("name", "uri", "arguments")]
+    subject = subject_of(call.request.method, call.params)
     state = get(holder_of_state, "requestState", str)
-    return hashlib.sha256(encode([call.backend.name, call.request.method, subject, state])).digest()
+    return hashlib.sha256(encode([call.backend.name, subject, state])).digest()

@@ -38,7 +38,7 @@ class Parking:
     def __init__(self, call: Call) -> None:
         self.state: str | None = None
         self._call = call
-        self._subject = _subject(call.request)
+        self._subject = subject_of(call.request.method, call.request.params)
         self._keys = itertools.count(1)
         self._questions: dict[str, tuple[Fields, Exchange]] = {}
         self._outcome: Message | None = None
@@ -85,7 +85,7 @@ class Parking:
 
     def resume(self, retry: Request) -> None:
         """Raises RpcError if this is not a retry of the parked request."""
-        if _subject(retry) != self._subject:
+        if subject_of(retry.method, retry.params) != self._subject:
             raise RpcError(INVALID_PARAMS, "requestState belongs to a different request")
         self._unpark()
         for key, answer in (get(retry.params, "inputResponses", dict[str, Fields]) or {}).items():
@@ -135,5 +135,6 @@ def resume(retry: Request) -> bool:
     return True
 
 
-def _subject(request: Request) -> object:
-    return request.method, *(get(request.params, k, object) for k in ("name", "uri", "arguments"))
+def subject_of(method: str, params: Fields) -> object:
+    """What a retry must have in common with the request that it goes on with."""
+    return method, *(get(params, key, object) for key in ("name", "uri", "arguments"))

@@ -12,12 +12,13 @@ from mcpd.router.listing import PINNED
 
 _REFRESH_PATIENCE = 2
 
+State = Literal["changed", "new", "withdrawn", "flagged"]
 Owners = dict[str, list[str]]  # for each tool's name, the units that have one by it
 
 
 class Item(NamedTuple):
     definition: Definition
-    state: Literal["changed", "new", "withdrawn", "flagged"]
+    state: State
     findings: list[str]
 
 
@@ -43,14 +44,17 @@ def flagged(entry: Entry, owners: Owners) -> list[Item]:
 
 
 def pending(entry: Entry, owners: Owners) -> list[Item]:
+    def item(definition: Definition, state: State) -> Item:
+        return Item(definition, state, _findings(entry, screening.clues(definition.value), owners))
+
     approved, offered = entry.pins.approved, held(entry)
-    items = [Item(d, "changed" if approved.latest(d.key) else "new", []) for d in offered]
     keys = {each.key for each in offered}
     past = (d for key, d in entry.pins.lately_held.items() if key not in keys)
-    items += [Item(each, "withdrawn", []) for each in past if each not in approved]
-    for item in items:
-        item.findings.extend(_findings(entry, screening.clues(item.definition.value), owners))
-    return items + flagged(entry, owners)
+    return [
+        *(item(each, "changed" if approved.latest(each.key) else "new") for each in offered),
+        *(item(each, "withdrawn") for each in past if each not in approved),
+        *flagged(entry, owners),
+    ]
 
 
 def _findings(entry: Entry, clues: screening.Clues, owners: Owners) -> list[str]:
