@@ -3,7 +3,7 @@
 import click
 
 from mcpd.cli import attention, live, overview, screen
-from mcpd.cli.common import Failure, Json, control, json_option, say_json, with_places
+from mcpd.cli.common import control, json_option, say_json, with_places
 from mcpd.cli.importing import unconfined
 from mcpd.places import Places
 
@@ -25,10 +25,10 @@ def status(places: Places, unit: str | None, check: bool, as_json: bool) -> None
     if as_json:
         say_json(report)
     elif unit:
-        screen.show(overview.one_unit(_current(report)["units"][0]))
+        screen.show(overview.one_unit(report["units"][0]))
     else:
-        screen.show(overview.all_units(_current(report), places))
-    if check and attention.has_trouble(_current(report)):
+        screen.show(overview.all_units(report, places))
+    if check and attention.has_trouble(report):
         raise SystemExit(3)
 
 
@@ -49,14 +49,8 @@ def top(places: Places, interval: float) -> None:
     the last minute's calls were answered. Without a terminal, it prints the figures since the
     daemon started, once.
     """
-    report = _current(control(places, "status"))
+    report = control(places, "status")
     if screen.is_terminal():
         live.watch(places, interval)
     else:
         screen.show(live.frame(report, None))
-
-
-def _current(report: Json) -> Json:
-    if "since" not in report["daemon"]:
-        raise Failure("the daemon is from before an upgrade; run `mcpd shutdown`, then try again")
-    return report
