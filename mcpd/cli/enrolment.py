@@ -21,6 +21,7 @@ from mcpd.cli.trying import request
 from mcpd.config import amend
 from mcpd.config.document import Invalid
 from mcpd.config.load import load_unit, unit_files
+from mcpd.config.references import project_of
 from mcpd.config.unit import Unit
 from mcpd.confine.exposure import exposure
 from mcpd.confine.runtime import invocation_of
@@ -165,6 +166,9 @@ def trial(places: Places, name: str, workspace: Path | None) -> list[str] | Sign
         here = workspace or guessed(os.getcwd(), places.user.resolve())
         if here is None or (_needs_repository(unit) and not (here / ".git").exists()):
             here = _empty_project(Path(scratch))
+        project = project_of(unit, places.user)
+        if project and not here.is_relative_to(project):
+            here = project
         while True:
             listed = request(places, {"unit": name}, str(here), "tools/list")
             obstacle = listed.get("_meta", {}).get("mcpd/unlisted", {}).get(name)

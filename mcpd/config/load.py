@@ -58,6 +58,8 @@ def _unit_faults(unit: Unit) -> Iterator[Fault]:
         if key[0] in _PATHS and not re.match(r"/|~(/|$)|\$\{", template):
             fix = f"start it with /, ~/ or {WORKSPACE}"
             yield Fault(key, f'"{template}" is not an absolute path', fix)
+    if unit.project is not None:
+        yield from _project_faults(unit.project)
     for table, names in ("env", unit.env), ("secrets", unit.secrets):
         for name in (name for name in names if not VARIABLE.fullmatch(name)):
             yield Fault((table, name), f'"{name}" cannot name a variable', "use A-Z, 0-9 and _")
@@ -79,6 +81,13 @@ def _unit_faults(unit: Unit) -> Iterator[Fault]:
     if unit.start == "always" and needs_workspace(unit):
         cause = "a unit that needs a workspace cannot start before a host names one"
         yield Fault(("start",), cause, "remove this line")
+
+
+def _project_faults(project: str) -> Iterator[Fault]:
+    if references(project):
+        yield Fault(("project",), "a project takes no ${...}", "use ~/, or $${ for a literal ${")
+    elif not project.startswith(("/", "~/")):
+        yield Fault(("project",), f'"{project}" is not absolute', "start it with / or ~/")
 
 
 def _secret_faults(at: Key, secret: Secret, *, is_remote: bool) -> Iterator[Fault]:

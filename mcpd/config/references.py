@@ -1,5 +1,6 @@
 """`~` and `${...}` in a unit's values."""
 
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -44,6 +45,13 @@ def expand(
     if template == "~" or template.startswith("~/"):
         return str(user) + _REFERENCE.sub(value, template[1:])
     return _REFERENCE.sub(value, template)
+
+
+def project_of(unit: Unit, user: Path) -> Path | None:
+    """The real path of the only folder whose clients the unit serves, if it names one."""
+    if unit.project is None:
+        return None
+    return Path(os.path.realpath(expand(unit.project, user, None)))
 
 
 def needs_workspace(unit: Unit) -> bool:

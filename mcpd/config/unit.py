@@ -100,6 +100,7 @@ class Unit(Section, frozen=True):
     url: Annotated[Text | None, like('"https://example.org/mcp"')] = None
     description: Annotated[str, like('"What it is for"')] = ""
     cwd: Annotated[Text | None, like('"${workspace}"')] = None
+    project: Annotated[Text | None, like('"~/src/shop"')] = None
     share: Literal["auto", "all", "workspace", "none"] = "auto"
     start: Literal["on-demand", "always"] = "on-demand"
     protocol: Literal["auto", "legacy", "modern"] = "auto"

@@ -110,9 +110,10 @@ def unlisted_units(router: Router, caller: Caller, *, for_model: bool = True) ->
     A failed start is told in the server's own words, which no pin has passed for a model to read.
     """
     index, reasons = router.index(caller), {}
-    for name, entry in router.entries(caller.view).items():
+    entries = router.served(caller) if index.merged else router.entries(caller.view)
+    for name, entry in entries.items():
         if (backend := index.backends.get(name)) is None:
-            reasons[name] = entry.obstacle(caller.workspace) or ""
+            reasons[name] = router.obstacle(entry, caller) or ""
         elif index.listings[backend] is None:
             plainly = backend.problem and f"it did not start; see `mcpd status {name}`."
             reasons[name] = (plainly if for_model else backend.problem) or STILL_STARTING
@@ -136,7 +137,7 @@ def list_items(router: Router, request: Request) -> None:
         index = await current_index(router, caller, kind)
         caller.listed.add(kind.capability)
         if kind is TOOLS and index.is_searched:
-            result = {kind.field: search_tools.page(list(router.entries(caller.view)))}
+            result = {kind.field: search_tools.page(list(router.served(caller)))}
         else:
             result = {kind.field: index.page(kind, request.client.revision)}
         if request.client.revision == MODERN:

@@ -103,7 +103,8 @@ def resolve(router: Router, request: Request, kind: Kind, name: str, proceed: Pr
     index = caller.index or router.index(caller)
     if len(found := _lookup(index, caller, kind, name)) == 1:
         backend = found[0].backend
-        if index.listings[backend] and not (backend.workspace and caller.may_ask_roots):
+        awaits_roots = caller.may_ask_roots and (backend.workspace or backend.unit.project)
+        if index.listings[backend] and not awaits_roots:
             proceed(request, found[0])
             return
     unit = caller.view.unit or _unit_named_in(kind, name)
@@ -139,7 +140,7 @@ async def _resolve_slowly(
             request.record_in(entry.journal.trail, None if kind is RESOURCES else tool)
             request.fail(not_sent(entry.name, cause))
 
-    if entry and (obstacle := entry.obstacle(caller.workspace)):
+    if entry and (obstacle := router.obstacle(entry, caller)):
         fail(entry, obstacle)
         return
     if entry and (backend := router.index(caller).backends.get(entry.name)):

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import trio
 
-from mcpd.config.references import needs_workspace
+from mcpd.config.references import needs_workspace, project_of
 from mcpd.config.settings import Profile
+from mcpd.confine.workspace import HOW_TO_GIVE
 from mcpd.places import Places
 from mcpd.protocol.messages import INVALID_PARAMS, RpcError
 from mcpd.router import roots
@@ -77,6 +78,25 @@ class Router:
             return {name: entries[name] for name in profile.units if name in entries}
         return entries
 
+    def served(self, caller: Caller) -> dict[str, Entry]:
+        """The view's units, without those of other projects."""
+        entries = self.entries(caller.view).items()
+        return {name: entry for name, entry in entries if not self._other_project(entry, caller)}
+
+    def obstacle(self, entry: Entry, caller: Caller) -> str | None:
+        """Why the unit does not serve this caller, and what the user can do."""
+        if project := self._other_project(entry, caller):
+            return f"it serves only the project {project}; {HOW_TO_GIVE}."
+        return entry.obstacle(caller.workspace)
+
+    def _other_project(self, entry: Entry, caller: Caller) -> Path | None:
+        """The unit's project, if the caller works outside it."""
+        unit = entry.declared.unit
+        project = project_of(unit, self.user_home) if unit else None
+        if project and caller.workspace and caller.workspace.is_relative_to(project):
+            return None
+        return project
+
     def _profile(self, view: View) -> Profile | None:
         if view.profile is None:
             return None
@@ -89,7 +109,7 @@ class Router:
         return caller.index
 
     def _build_index(self, caller: Caller) -> Index:
-        entries = self.entries(caller.view).values()
+        entries = self.served(caller).values()
         backends = filter(None, (self.registry.backend(e, caller.workspace) for e in entries))
         listings = {backend: backend.listing_for(caller) for backend in backends}
         merged, profile = caller.view.merged, self._profile(caller.view)
@@ -128,7 +148,7 @@ class Router:
         if (
             caller.may_ask_roots
             and caller.session
-            and any(map(needs_workspace, filter(None, units)))
+            and any(unit.project or needs_workspace(unit) for unit in units if unit)
         ):
             found = await roots.workspace_of(caller.session, self.user_home)
             if caller.may_ask_roots and found:
