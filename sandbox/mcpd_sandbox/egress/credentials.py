@@ -34,6 +34,7 @@ class Credential:
     header: str | None = None
     query: str | None = None
     on_use: Callable[[str], None] = lambda host: None
+    methods: Sequence[bytes] | None = None  # if given, no other request gets it in a header
 
 
 def stand_in_for(value: str) -> str:
@@ -56,9 +57,11 @@ class Swapper:
         self._masks: dict[bytes, bytes] = {}
         self._held = b""
 
-    def header(self, name: bytes, sent: bytes) -> bytes:
+    def header(self, name: bytes, sent: bytes, method: bytes | None = None) -> bytes:
         swapped = sent
         for each in self._credentials:
+            if each.methods is not None and method not in each.methods:
+                continue
             if name.lower() in KEY_HEADERS or name.decode().lower() == (each.header or "").lower():
                 before, swapped = swapped, _swap_in_header(swapped, each)
                 if swapped != before:

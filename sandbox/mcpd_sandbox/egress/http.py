@@ -197,7 +197,7 @@ class HttpRelay:
 def _with_secrets(request: h11.Request, swapper: Swapper) -> h11.Request:
     target = swapper.target(request.target)
     headers = [
-        (name, swapper.header(name, value))
+        (name, swapper.header(name, value, request.method))
         for name, value in request.headers.raw_items()
         if name.lower() not in (b"accept-encoding", b"sec-websocket-extensions")
     ]
