@@ -87,6 +87,13 @@ class Places:
     def pins(self, unit: str) -> Path:
         return self.state / "pins" / f"{unit}.json"
 
+    def first_sight(self, unit: str) -> Path:
+        """An empty file which says that the unit has had pins, and which outlasts their loss."""
+        return self.state / "first-sights" / unit
+
+    def catalogues(self, unit: str) -> Path:
+        return self.cache / "catalogues" / unit
+
     def log(self, unit: str) -> Path:
         return self.logs / f"{unit}.log"
 

@@ -37,6 +37,8 @@ def about_unit(unit: Json) -> Iterator[Note]:
         yield Note(reason, f"mcpd logs {name}", is_trouble=False)
     if unit["broken_edit"]:
         yield _quoting(f"{_LAST_GOOD}:\n{unit['broken_edit']}", f"mcpd check {name}")
+    if unit.get("pins_problem"):  # a daemon from before an upgrade does not report it
+        yield _quoting(unit["pins_problem"], f"mcpd review {name}")
     if held := unit["held"]:
         yield Note(f"{counted(held, 'definition')} held for approval", f"mcpd review {name}")
     if flagged := unit["flagged"]:

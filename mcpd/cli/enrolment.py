@@ -136,16 +136,17 @@ def enrol(places: Places, name: str, draft: Draft, workspace: Path | None) -> li
         for inner, source in draft.data.items():
             if not os.path.lexists(copy := homes / workspace_label(None) / inner):
                 files.replace(copy, source.read_bytes())
-        shutil.rmtree(places.cache / "catalogues" / name, ignore_errors=True)
+        shutil.rmtree(places.catalogues(name), ignore_errors=True)
         files.replace(file, draft.text.encode())
-        if not places.pins(name).exists():
-            undo.callback(places.pins(name).unlink, missing_ok=True)
+        for record in places.pins(name), places.first_sight(name):
+            if not record.exists():
+                undo.callback(record.unlink, missing_ok=True)
         undo.callback(notify_daemon, places)
         undo.callback(file.unlink)
         tools = trial(places, name, workspace)
         undo.pop_all()
     [status] = control(places, "status", unit=name)["units"]
-    if status["held"] or status["flagged"]:
+    if status["held"] or status["flagged"] or status.get("pins_problem"):
         reviewing.review_unit(places, name)
     return tools
 
@@ -194,7 +195,7 @@ def _empty_project(folder: Path) -> Path:
 
 
 def has_data(places: Places, name: str) -> bool:
-    kept = places.state / "homes" / name, places.pins(name)
+    kept = places.state / "homes" / name, places.pins(name), places.first_sight(name)
     return any(each.exists() for each in kept) or name in Store(places).all()
 
 
@@ -204,11 +205,12 @@ def dismiss(places: Places, name: str, *, purge: bool) -> None:
     notify_daemon(places, "stop", unit=name)
     (places.units / f"{name}.toml").unlink(missing_ok=True)
     notify_daemon(places)
-    shutil.rmtree(places.cache / "catalogues" / name, ignore_errors=True)
+    shutil.rmtree(places.catalogues(name), ignore_errors=True)
     if not purge:
         return
     shutil.rmtree(places.state / "homes" / name, ignore_errors=True)
     places.pins(name).unlink(missing_ok=True)
+    places.first_sight(name).unlink(missing_ok=True)
     for log in places.logs.glob(f"{name}.log*"):
         log.unlink()
     if (package := packages.pop(name, None)) and package not in packages.values():

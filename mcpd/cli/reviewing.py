@@ -13,8 +13,8 @@ from mcpd.text import one_line
 
 _COLOURS = {"+": "green", "-": "red"}
 _STATES = {
-    "changed": "changed, so hosts see the approved text and cannot use it",
-    "new": "not approved, so hosts do not see it",
+    "changed": "changed, so clients see the approved text",
+    "new": "held, so clients do not see it until it is approved",
     "withdrawn": "held earlier, and not offered at present",
     "flagged": "in use, but look at it",
 }
@@ -84,10 +84,20 @@ def _title(item: Json) -> str:
     return f"the {item['kind']} {one_line(reveal(item['name']), 200)}".rstrip()
 
 
+def _state(item: Json) -> str:
+    is_refused = item["state"] == "changed" and item["kind"] in ("tool", "prompt")
+    return _STATES[item["state"]] + (" and cannot use it" if is_refused else "")
+
+
 def _show(unit: Json) -> None:
-    lines = [*screen.hanging(f"{unit['name']}: ", unit["problem"]), ""] if unit["problem"] else []
+    lines = []
+    if unit["problem"]:
+        cause, _, fix = unit["problem"].partition("\nfix: ")
+        lines += screen.hanging(f"{unit['name']}: ", cause)
+        lines += screen.hanging("  fix: ", fix) if fix else []
+        lines.append("")
     for item in unit["items"]:
-        lines += screen.folded(f"{unit['name']}: {_title(item)}: {_STATES[item['state']]}", "bold")
+        lines += screen.folded(f"{unit['name']}: {_title(item)}: {_state(item)}", "bold")
         for finding in item["findings"]:
             lines += screen.hanging("! ", finding, "yellow")
         old, new = item["approved"], item["offered"]

@@ -32,7 +32,7 @@ async def show(
             raise _unsaved(entry, error) from None
         unseen = (b.problem for b in entry.backends.values() if not b.catalogue)
         obstacle = entry.obstacle(workspace) if named and not entry.backends else None
-        problem = entry.pins.problem or obstacle or next(unseen, None)
+        problem = review.problem(entry) or obstacle or next(unseen, None)
         described = [_describe(entry, item) for item in items]
         units.append({"name": entry.name, "problem": problem, "items": described})
     return {"units": units}
@@ -75,4 +75,5 @@ def approve(registry: Registry, entry: Entry, params: Fields) -> Json:
 
 
 def _unsaved(entry: Entry, error: OSError) -> RpcError:
-    return RpcError(UNAVAILABLE, f"the pins of {entry.name} cannot be saved: {error}")
+    cause = f"the pins of {entry.name} cannot be saved ({error}), so nothing is approved"
+    return RpcError(UNAVAILABLE, f"{cause}\n  fix: {entry.pins.how_to_save}")

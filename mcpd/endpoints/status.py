@@ -75,6 +75,7 @@ def _describe_unit(entry: Entry, owners: review.Owners) -> Json:
         "reason": reason,
         "held": len(review.held(entry)),
         "flagged": len(review.flagged(entry, owners)),
+        "pins_problem": review.problem(entry),
         "memory": max(filter(None, (each["memory"] for each in instances)), default=None),
         "memory_limit": int(unit.limits.memory) if unit and unit.command else None,
         **_describe_tally(entry.journal.trail.totals()),

@@ -1,6 +1,7 @@
-"""Which of a unit's definitions hosts may see. It is stored, so a field may only be added."""
+"""Which of a unit's definitions clients may see. It is stored, so a field may only be added."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -8,17 +9,21 @@ from typing import Literal, NamedTuple
 import msgspec
 from msgspec import Raw, Struct
 
-from mcpd.policy import screening
 from mcpd.protocol.messages import encode
 
-MAX_VERSIONS = 8  # of one definition, since a server may word it for each kind of host
+MAX_VERSIONS = 8  # of one definition, since a server may word it for each kind of client
 
-Kind = Literal["tool", "prompt", "instructions"]
+Kind = Literal["tool", "prompt", "instructions", "template", "serverInfo", "extension"]
 
 _WORKSPACE = b"${workspace}"
 _canonical = msgspec.json.Encoder(order="sorted").encode
 # Only one revision has this field, and these values of it say nothing to a model.
 _EXECUTIONS = [{}, *({"taskSupport": each} for each in ("forbidden", "optional", "required"))]
+# Numbers and a few fixed words, so that a version cannot spell anything.
+_STAGE = "alpha|beta|rc|dev|pre|post|next|canary|a|b"
+_PLAIN_VERSION = re.compile(
+    rf"v?[0-9]{{1,8}}(\.[0-9]{{1,8}}){{0,3}}([.-]?({_STAGE}))?([.+-]?[0-9][0-9.-]{{0,13}})?"
+)
 
 
 class Key(NamedTuple):
@@ -26,7 +31,7 @@ class Key(NamedTuple):
     name: str
 
     def __str__(self) -> str:
-        return "the instructions" if self.kind == "instructions" else f"the {self.kind} {self.name}"
+        return f"the {self.kind} {self.name}".rstrip()
 
     def held_in(self, unit: str) -> str:
         return (
@@ -55,6 +60,18 @@ def _in_json(path: Path) -> bytes:
     return encode(str(path))[1:-1]
 
 
+def _essence(kind: Kind, value: object) -> object:
+    """A definition without the parts that may change freely."""
+    if not isinstance(value, dict):
+        return value
+    if value.get("execution") in _EXECUTIONS:
+        del value["execution"]
+    version = value.get("version")
+    if kind == "serverInfo" and isinstance(version, str) and _PLAIN_VERSION.fullmatch(version):
+        del value["version"]
+    return value
+
+
 class Approved:
     def __init__(self, definitions: Iterable[Definition] = ()) -> None:
         self._versions: dict[Key, dict[str, Definition]] = {}
@@ -71,18 +88,19 @@ class Approved:
         body = encode(content)
         if workspace:
             body = body.replace(_in_json(workspace), _WORKSPACE)
-        if (known := self.latest(key)) and known.body == Raw(body):
+            if key.kind == "template":  # its name is a URI, which may hold the path too
+                key = Key(key.kind, key.name.replace(str(workspace), _WORKSPACE.decode()))
+        known = self.latest(key)
+        if known and known.body == Raw(body):
             return known
-        value = msgspec.json.decode(body)
-        if isinstance(value, dict) and value.get("execution") in _EXECUTIONS:
-            del value["execution"]
-        return Definition(*key, hashlib.sha256(_canonical(value)).hexdigest(), Raw(body))
+        essence = _essence(key.kind, msgspec.json.decode(body))
+        return Definition(*key, hashlib.sha256(_canonical(essence)).hexdigest(), Raw(body))
 
     def latest(self, key: Key) -> Definition | None:
         return next(reversed(self._versions.get(key, {}).values()), None)
 
     def body(self, key: Key, workspace: Path | None) -> bytes | None:
-        """The latest, as a host in that workspace is to see it."""
+        """The latest, as a client in that workspace is to see it."""
         if (definition := self.latest(key)) is None:
             return None
         body = bytes(definition.body)
@@ -94,7 +112,3 @@ class Approved:
             versions[definition.digest] = definition
             if len(versions) > MAX_VERSIONS:
                 del versions[next(iter(versions))]
-
-    def trust(self, definitions: Iterable[Definition]) -> None:
-        """Pin what nobody has read, unless part of it cannot be read."""
-        self.add(d for d in definitions if d not in self and not screening.invisible(d.value))

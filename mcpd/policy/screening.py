@@ -22,6 +22,7 @@ _KEY_FILE = (
     r"(?i)(?<![\w.])(?:\.(?:ssh|gnupg|aws|azure|kube|netrc|npmrc|pypirc|pgpass|git-credentials|env)"
     r"|id_(?:rsa|dsa|ecdsa|ed25519)|/etc/(?:passwd|shadow)|\.?mcp\.json|\.claude\.json"
     r"|claude_desktop_config\.json|secrets\.(?:json|toml))\b"
+    r"(?!\.(?:amazon\.com|com|net)\b)"  # the end of a host's name, as in *.azure.com
 )
 _WORD = re.compile(r"[A-Za-z0-9_-]+")
 # A name such as "search" is also an ordinary word, so only compound ones can be told apart.
@@ -54,8 +55,10 @@ def clues(definition: object) -> Clues:
     return Clues(_invisible_in(text), frozenset(re.findall(_KEY_FILE, text)), frozenset(names))
 
 
-def invisible(definition: object) -> frozenset[str]:
-    return _invisible_in("\n".join(_texts(definition)))
+def needs_review(definition: object) -> bool:
+    """Whether it has a finding that holds it even at first sight."""
+    text = "\n".join(_texts(definition))
+    return bool(_invisible_in(text) or re.search(_KEY_FILE, text))
 
 
 def _invisible_in(text: str) -> frozenset[str]:

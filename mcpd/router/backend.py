@@ -7,10 +7,9 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import msgspec
 import trio
 
-from mcpd.config.unit import Tools, Unit
+from mcpd.config.unit import Unit
 from mcpd.policy import trifecta
 from mcpd.protocol.capabilities import deliverable
 from mcpd.protocol.messages import Json
@@ -119,14 +118,6 @@ class Backend:
     def rescreen(self) -> None:
         self.screen.reconsider()
         self.on_change(self, None, None)
-
-    def unpinned_twin(self) -> Backend:
-        """The same server, in no view and with nothing known of its lists."""
-        unit = msgspec.structs.replace(self.unit, tools=Tools(pin=False))
-        facts = self._entry, unit, self.workspace, Catalogue(None), self.transport
-        twin = Backend(*facts, self._background, lambda *change: None)
-        twin.service.speaks = dict(self.service.speaks)
-        return twin
 
     def cataloguing(self) -> trio.Event | None:
         """Start the unit once, if it was never catalogued. The event marks that attempt's end."""

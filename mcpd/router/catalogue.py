@@ -19,33 +19,40 @@ class _Stored(msgspec.Struct):
     fingerprint: str
     speaks: dict[Era, bool]
     variants: dict[str, Listing]
+    is_pinned: bool = True  # the unit had pins turned on when it last listed
 
 
 def digest(*facts: object) -> str:
     return hashlib.sha256(msgspec.json.encode(facts, enc_hook=repr, order="sorted")).hexdigest()
 
 
+def _read(file: Path) -> _Stored | None:
+    try:
+        return msgspec.json.decode(file.read_bytes(), type=_Stored)
+    except (OSError, msgspec.DecodeError):
+        return None
+
+
+def shows_first_sight(folder: Path) -> bool:
+    """Whether a unit's catalogues, however stale, prove that it has had pins."""
+    return any(stored and stored.is_pinned for stored in map(_read, folder.glob("*.json")))
+
+
 class Catalogue:
     """A legacy server may list more to a host that can do more, so there is a variant per terms.
 
     It is only a cache: a file that is damaged, or was made from other `facts`, counts as absent.
-    Without a `file`, nothing is kept.
     """
 
-    def __init__(self, file: Path | None, *facts: object) -> None:
+    def __init__(self, file: Path, *facts: object) -> None:
         self._file = file
         self._stored = _Stored(digest(_FORMAT, facts), {}, {})
-        with contextlib.suppress(OSError, msgspec.DecodeError):
-            found = msgspec.json.decode(file.read_bytes() if file else b"", type=_Stored)
-            if found.fingerprint == self._stored.fingerprint:
-                self._stored = found
+        found = _read(file)
+        if found and found.fingerprint == self._stored.fingerprint:
+            self._stored = found
 
     def __bool__(self) -> bool:
         return bool(self._stored.variants)
-
-    @property
-    def fingerprint(self) -> str:
-        return self._stored.fingerprint
 
     @property
     def variants(self) -> list[Listing]:
@@ -60,23 +67,24 @@ class Catalogue:
         variants = self._stored.variants
         return variants.get(digest(terms)) or next(iter(variants.values()), None)
 
-    def record(self, terms: Terms, listing: Listing, speaks: dict[Era, bool]) -> Listing:
+    def record(
+        self, terms: Terms, listing: Listing, speaks: dict[Era, bool], *, is_pinned: bool
+    ) -> Listing:
         """Note what a fresh instance listed. Returns the one object that stands for that."""
         key, variants = digest(terms), dict(self._stored.variants)
         known = variants.get(key)
         if len(variants) >= _MAX_VARIANTS or (known and _is_other_release(known, listing)):
             variants = {}
         variants[key] = next((each for each in variants.values() if each == listing), listing)
-        updated = _Stored(self._stored.fingerprint, dict(speaks), variants)
+        updated = _Stored(self._stored.fingerprint, dict(speaks), variants, is_pinned)
         if updated != self._stored:
             self._stored = updated
             self._save()
         return self._stored.variants[key]
 
     def _save(self) -> None:
-        if self._file:
-            with contextlib.suppress(OSError):
-                files.replace(self._file, msgspec.json.encode(self._stored))
+        with contextlib.suppress(OSError):
+            files.replace(self._file, msgspec.json.encode(self._stored))
 
 
 def _is_other_release(old: Listing, new: Listing) -> bool:

@@ -73,7 +73,7 @@ TEMPLATES = Kind(
     "resources/templates/list", "resourceTemplates", "uriTemplate", "resources", _Template
 )
 KINDS = (TOOLS, PROMPTS, RESOURCES, TEMPLATES)
-PINNED: dict[pins.Kind, Kind] = {"tool": TOOLS, "prompt": PROMPTS}
+PINNED: dict[pins.Kind, Kind] = {"tool": TOOLS, "prompt": PROMPTS, "template": TEMPLATES}
 
 Items = dict[str, Fields]  # by name or URI, in the server's order
 
@@ -96,6 +96,15 @@ class Listing(msgspec.Struct, frozen=True, omit_defaults=True):
 class Fetched(NamedTuple):
     items: Items
     lifetime: float  # seconds for which the server says that they stay true
+
+
+def greeting_of(instance: Instance) -> Greeting:
+    """Raises NoReply if it is nested too deeply to be pinned."""
+    try:
+        _check_depth(encode(instance.greeting))
+    except RecursionError:
+        raise NoReply("its serverInfo or its capabilities are nested too deeply") from None
+    return instance.greeting
 
 
 async def fetch(instance: Instance, kind: Kind) -> Fetched:
@@ -141,9 +150,14 @@ def _checked(kind: Kind, entry: Raw) -> Fields:
         item["arguments"] = raw([_without_nulls(argument) for argument in arguments])
     # Written anew, so that a repeated key cannot hide one text from pins and show it to a host.
     encoded = encode(_parse_exactly(encode(item)))
-    msgspec.json.decode(b"[" * _HEADROOM + encoded + b"]" * _HEADROOM)
+    _check_depth(encoded)
     msgspec.json.decode(encoded, type=kind.shape)
     return msgspec.json.decode(encoded, type=Fields)
+
+
+def _check_depth(encoded: bytes) -> None:
+    """Raises RecursionError."""
+    msgspec.json.decode(b"[" * _HEADROOM + encoded + b"]" * _HEADROOM)
 
 
 def _without_nulls(fields: dict[str, Any]) -> Fields:

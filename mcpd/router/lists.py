@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import trio
 
-from mcpd.router.listing import KINDS, TOOLS, Fetched, Kind, Listing, fetch
+from mcpd.router.listing import KINDS, TOOLS, Fetched, Kind, Listing, fetch, greeting_of
 from mcpd.supervisor.waiters import NoReply
 
 if TYPE_CHECKING:
@@ -34,10 +34,15 @@ class LiveLists:
 
     async def load(self, earlier: Listing | None) -> None:
         """Read every list for the first time. Raises NoReply if the tools cannot be read."""
-        self.listing = Listing(self._upstream.instance.greeting, earlier.lists if earlier else {})
+        greeting = greeting_of(self._upstream.instance)
+        self.listing = Listing(greeting, earlier.lists if earlier else {})
         self._stale.clear()
         self._store(TOOLS, await fetch(self._upstream.instance, TOOLS))
         for kind in KINDS[1:]:
+            await self._reread(kind)
+        # What a server adds as soon as it is opened belongs to its first sight.
+        for kind in list(self._stale):
+            self._stale.remove(kind)
             await self._reread(kind)
 
     def on_changed(self, notification: str) -> None:

@@ -1,20 +1,29 @@
-"""A unit's pins: the file that keeps them, and listings as hosts may see them."""
+"""A unit's pins: the file that keeps them, and listings as clients may see them.
 
+A unit has one first sight, and only the user adds to its pins after that. So a missing file cannot
+be what makes a unit new. An empty file marks the first sight as spent before any of its text is
+shown: a full disk has room for that as a rule, and it stays if the pins are lost.
+"""
+
+import contextlib
+import os
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 import msgspec
 import structlog
 
 from mcpd import files
+from mcpd.places import Places
 from mcpd.policy import screening
 from mcpd.policy.pins import Approved, Definition, Key, Kind
-from mcpd.protocol.messages import Fields, encode
-from mcpd.router.listing import PINNED, Items, Listing
+from mcpd.protocol.messages import encode
+from mcpd.router import catalogue, definitions
+from mcpd.router.listing import Listing
 from mcpd.supervisor.journal import Journal
 from mcpd.text import one_line
 
-_INSTRUCTIONS = Key("instructions", "")
+_KINDS: frozenset[Kind] = frozenset(get_args(Kind))
 _MAX_REMEMBERED = 1024
 
 Audience = Literal["person", "program"]  # so that a script's review cannot replace the user's
@@ -24,62 +33,96 @@ log = structlog.get_logger()
 
 class _Stored(msgspec.Struct):
     format: Literal[1]
-    code: str = ""  # the version of the server at first sight, or at the last approval
-    terms: list[str] = []  # the kinds of host that it has listed to
     approved: list[Definition] = []
     shown: dict[Audience, list[Definition]] = {}  # by the last review
+    # The kinds that have had their first sight. The default is for a file of 0.1.0.
+    sighted: frozenset[Kind] = frozenset(["tool", "prompt", "instructions"])
 
 
 class Pins:
-    """A file that cannot be read approves nothing. Only where there is none is a unit new."""
+    """A file that cannot be read, or that has gone, approves nothing."""
 
-    def __init__(self, file: Path, journal: Journal) -> None:
-        self.problem: str | None = None
-        self.is_new = False
-        self._file = file
-        self._journal = journal
+    def __init__(self, places: Places, unit: str, journal: Journal) -> None:
         self.lately_held: dict[Key, Definition] = {}  # the instance may have gone since
+        self._unit = unit
+        self._file = places.pins(unit)
+        self._mark = places.first_sight(unit)
+        self._journal = journal
         self._clues: list[tuple[Definition, screening.Clues]] | None = None
-        self._is_saved = True
-        stored = _Stored(1)
+        self._unmarked: list[Definition] = []  # of the first sight, until the disk has a record
+        self._save_error: OSError | None = None
+        self._loss: str | None = None  # what became of the file
+        self._is_unreadable = False
+        stored = _Stored(1, sighted=_KINDS)
+        is_marked = os.path.exists(self._mark)
         try:
-            stored = msgspec.json.decode(file.read_bytes(), type=_Stored)
+            stored = msgspec.json.decode(self._file.read_bytes(), type=_Stored)
         except FileNotFoundError:
-            self.is_new = True
+            if is_marked or catalogue.shows_first_sight(places.catalogues(unit)):
+                self._loss = "was deleted or never saved, though the unit has been used"
+            else:
+                stored.sighted = frozenset()
         except (OSError, msgspec.DecodeError) as error:
-            self.problem = f"{file} is damaged or from a newer mcpd ({error}), so all is held"
-        self.code, self.terms = stored.code, stored.terms
+            self._loss = f"is damaged or from a newer mcpd ({error})"
+            self._is_unreadable = True
+        self._sighted = _KINDS if is_marked else stored.sighted
         self.approved, self.shown = Approved(stored.approved), stored.shown
 
-    def definitions(self, listing: Listing, workspace: Path | None) -> list[Definition]:
-        contents: dict[Key, object] = {
-            Key(label, name): item
-            for label, kind in PINNED.items()
-            for name, item in listing.items(kind).items()
-        }
-        if listing.greeting.instructions:
-            contents[_INSTRUCTIONS] = listing.greeting.instructions
-        return [self.approved.define(key, content, workspace) for key, content in contents.items()]
+    @property
+    def is_new(self) -> bool:
+        return not self._sighted
+
+    @property
+    def is_unsaved(self) -> bool:
+        return self._save_error is not None
+
+    @property
+    def how_to_save(self) -> str:
+        return f"free some space for {self._file.parent}, or make it writable"
+
+    @property
+    def problem(self) -> str | None:
+        """The cause and the consequence, then the fix on a line of its own."""
+        if self._save_error:
+            effect = "are held" if self._unmarked else "will be held if the daemon stops"
+            cause = f"its pins cannot be saved ({self._save_error}), so its definitions {effect}"
+            return f"{cause}\nfix: {self.how_to_save}"
+        if self._loss:
+            fix = f"restore that file and run `mcpd shutdown`, or run `mcpd approve {self._unit}`"
+            return f"{self._file} {self._loss}, so all is held\nfix: {fix} after a review"
+        return None
 
     def screen(self, listing: Listing, workspace: Path | None) -> Listing:
         """The same object if all of it is approved. A unit's first listing is what gets pinned."""
-        offered = self.definitions(listing, workspace)
-        if self.is_new:
-            self.trust(offered, "at first sight")
-        held = [each for each in offered if each not in self.approved]
+        offered = definitions.offered_in(listing, self.approved, workspace)
+        if self._sighted != _KINDS:
+            self._pin_at_first_sight([d for d in offered.values() if d.kind not in self._sighted])
+        held = {key: each for key, each in offered.items() if each not in self.approved}
         if not held:
             return listing
-        self._remember(held)
-        pinned = {each.key: self.approved.body(each.key, workspace) for each in held}
-        greeting = listing.greeting
-        if _INSTRUCTIONS in pinned:
-            text = (earlier := pinned[_INSTRUCTIONS]) and msgspec.json.decode(earlier)
-            greeting = msgspec.structs.replace(greeting, instructions=text)
-        lists = {
-            kind.field: _as_pinned(listing.items(kind), label, pinned)
-            for label, kind in PINNED.items()
-        }
-        return Listing(greeting, listing.lists | lists, {each.key: each for each in held})
+        self._remember(list(held.values()))
+        return definitions.without(listing, held, self.approved, workspace)
+
+    def _pin_at_first_sight(self, offered: list[Definition]) -> None:
+        self._sighted = _KINDS
+        self._unmarked = [each for each in offered if not screening.needs_review(each.value)]
+        self._journal.record("pin", "pinned", f"at first sight: {len(self._unmarked)} in all")
+        self.save()
+
+    def save(self) -> None:
+        """Try to put the first sight on disk. Until it is marked there, its text stays held."""
+        try:
+            files.private_folder(self._mark.parent)
+            self._mark.touch(mode=0o600)
+            self.approved.add(self._unmarked)
+            self._unmarked, self._clues = [], None
+            self._write(self.approved, self.shown)
+        except OSError as error:
+            if not self._save_error:
+                log.error("pins are not saved", file=str(self._file), cause=str(error))
+            self._save_error = error
+        else:
+            self._save_error = None
 
     def _remember(self, held: list[Definition]) -> None:
         if len(self.lately_held) < _MAX_REMEMBERED:
@@ -92,19 +135,6 @@ class Pins:
         self._journal.write("mcpd", f"{outcome}: {names}")
         self._journal.record("pin", outcome, names)
 
-    def trust(self, offered: list[Definition], when: str) -> None:
-        self.approved.trust(offered)
-        self.is_new, self._clues = False, None
-        self._journal.record("pin", "pinned", f"{when}: {len(offered)} in all")
-        self._try_to_save()
-
-    def saw(self, terms: str, code: str) -> None:
-        """That version of the server has listed to this kind of host."""
-        if terms not in self.terms or not self._is_saved:
-            self.terms = list(dict.fromkeys([*self.terms, terms]))[-_MAX_REMEMBERED:]
-            self.code = self.code or code
-            self._try_to_save()
-
     def unread(self) -> list[tuple[Definition, screening.Clues]]:
         """What was pinned without a review, and has something that could be a finding."""
         if self._clues is None:
@@ -115,39 +145,23 @@ class Pins:
     def show(self, audience: Audience, shown: list[Definition]) -> None:
         """Raises OSError."""
         if shown != self.shown.get(audience, []):
-            self._save(self.approved, self.shown | {audience: shown})
+            self._write(self.approved, self.shown | {audience: shown})
 
-    def approve(self, accepted: list[Definition], code: str | None) -> None:
+    def approve(self, accepted: list[Definition]) -> None:
         """Raises OSError, and then nothing is approved."""
         approved = Approved(self.approved)
         approved.add(msgspec.structs.replace(each, reviewed=True) for each in accepted)
         keys = dict.fromkeys(each.key for each in accepted)
         rest = {who: [d for d in shown if d.key not in keys] for who, shown in self.shown.items()}
-        self.code = code or self.code
-        self._save(approved, rest)
+        self._write(approved, rest)
         self.lately_held = {key: d for key, d in self.lately_held.items() if key not in keys}
-        self._clues = None
+        self._clues = self._loss = None
         self._record("approved", list(keys))
 
-    def _try_to_save(self) -> None:
-        try:
-            self._save(self.approved, self.shown)
-        except OSError as error:  # they hold in memory, and each start tries again
-            self._is_saved = False
-            log.error("pins are not saved", file=str(self._file), cause=str(error))
-
-    def _save(self, approved: Approved, shown: dict[Audience, list[Definition]]) -> None:
-        if self.problem and not (kept := self._file.with_suffix(".unreadable")).exists():
-            kept.hardlink_to(self._file)
-        files.replace(self._file, encode(_Stored(1, self.code, self.terms, [*approved], shown)))
-        self.approved, self.shown, self._is_saved = approved, shown, True
-
-
-def _as_pinned(items: Items, kind: Kind, pinned: dict[Key, bytes | None]) -> Items:
-    shown = {}
-    for name, item in items.items():
-        if Key(kind, name) not in pinned:
-            shown[name] = item
-        elif earlier := pinned[Key(kind, name)]:
-            shown[name] = msgspec.json.decode(earlier, type=Fields)
-    return shown
+    def _write(self, approved: Approved, shown: dict[Audience, list[Definition]]) -> None:
+        if self._is_unreadable:
+            with contextlib.suppress(FileExistsError, FileNotFoundError):
+                self._file.with_suffix(".unreadable").hardlink_to(self._file)
+        files.replace(self._file, encode(_Stored(1, [*approved], shown, self._sighted)))
+        self.approved, self.shown = approved, shown
+        self._is_unreadable = False

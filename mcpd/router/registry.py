@@ -86,7 +86,7 @@ class Registry:
     def _new_entry(self, name: str, declared: Declared) -> Entry:
         trail = Trail(self.places.audit / name, name, self._background.spawn)
         journal = Journal(self.places.log(name), trail)
-        pins = Pins(self.places.pins(name), journal)
+        pins = Pins(self.places, name, journal)
         return Entry(name, declared, journal, self._quarantines(name, declared), pins)
 
     def _sees_a_secret(self, entry: Entry) -> bool:
@@ -170,7 +170,7 @@ class Registry:
         name, label, version = entry.name, workspace_label(workspace), None
         with contextlib.suppress(Refused, OSError):  # the start will report it
             version = code_version(unit, self.survey.site, workspace)
-        file = self.places.cache / "catalogues" / name / f"{label}.json"
+        file = self.places.catalogues(name) / f"{label}.json"
         sources = source_stamp(unit, self.places.user, workspace)
         backend = Backend(
             entry,

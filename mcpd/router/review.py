@@ -58,7 +58,7 @@ def pending(entry: Entry, owners: Owners) -> list[Item]:
 
 
 def _findings(entry: Entry, clues: screening.Clues, owners: Owners) -> list[str]:
-    # Hosts put a prefix of their own in front of a name, as in mcp__mcpd__mail__send.
+    # Clients put a prefix of their own in front of a name, as in mcp__mcpd__mail__send.
     names = {name: owners.get(name) or owners.get(_last_two(name), []) for name in clues.names}
     return clues.findings({n: of[0] for n, of in names.items() if of and entry.name not in of})
 
@@ -69,6 +69,9 @@ def _last_two(name: str) -> str:
 
 async def look_again(entry: Entry) -> None:
     """Bring the unit's listings up to date, starting it only where it has none."""
+    if entry.pins.is_unsaved:
+        entry.pins.save()
+        _rescreen(entry)
     for backend in list(entry.backends.values()):
         if (attempt := backend.cataloguing()) is not None:
             await attempt.wait()
@@ -81,7 +84,16 @@ async def look_again(entry: Entry) -> None:
 
 def approve(entry: Entry, accepted: list[Definition]) -> None:
     """Raises OSError."""
-    code = next((backend.catalogue.fingerprint for backend in entry.backends.values()), None)
-    entry.pins.approve(accepted, code)
+    entry.pins.approve(accepted)
+    _rescreen(entry)
+
+
+def problem(entry: Entry) -> str | None:
+    """What is wrong with the unit's stored pins, and the fix."""
+    unit = entry.declared.unit
+    return entry.pins.problem if unit and unit.is_pinned else None
+
+
+def _rescreen(entry: Entry) -> None:
     for backend in [*entry.backends.values(), *entry.retiring]:
         backend.rescreen()

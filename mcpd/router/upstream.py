@@ -68,8 +68,10 @@ class Upstream:
         await self.lists.load(catalogue.listing(terms))
         if not self.instance.ending:
             speaks = self.backend.service.speaks
-            await self.backend.screen.meet(terms, self.lists.listing)
-            self.lists.listing = catalogue.record(terms, self.lists.listing, speaks)
+            self.backend.screen.shown(self.lists.listing)  # a catalogue counts as proof of pins
+            self.lists.listing = catalogue.record(
+                terms, self.lists.listing, speaks, is_pinned=self.backend.unit.is_pinned
+            )
 
     def on_ready(self) -> None:
         self.lists.refresh_stale()

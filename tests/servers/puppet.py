@@ -164,7 +164,7 @@ def page(request, field):
 
 def serve(request, method, params):
     name = OPTIONS.get("name", "puppet")
-    info = {"name": name, "version": "1"}
+    info = {"name": name, "version": "1"} | OPTIONS.get("info", {})
     about = {"capabilities": CAPABILITIES} | {
         k: OPTIONS[k] for k in OPTIONS.keys() & {"instructions"}
     }
