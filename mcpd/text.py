@@ -1,5 +1,6 @@
-"""Keeps untrusted text from acting on a terminal or forging a line."""
+"""Keeps untrusted text from acting on a terminal, forging a line or hiding from the user."""
 
+import json
 import re
 
 # Control characters other than tab and newline, line separators, and bidirectional controls.
@@ -7,10 +8,43 @@ _ACTIVE = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]",
 )
 
+# Tag characters show as nothing, but a model reads them as ASCII. Their one use is in three flags.
+_TAG_BASE = 0xE0000
+_BLACK_FLAG = "\U0001f3f4"
+_FLAGS = [
+    _BLACK_FLAG + "".join(chr(_TAG_BASE + ord(letter)) for letter in f"{region}\x7f")
+    for region in ("gbeng", "gbsct", "gbwls")
+]
+_FLAG_OR_TAGS = re.compile(f"({'|'.join(_FLAGS)})|[\U000e0000-\U000e007f]+")
+_SPELLED_TAGS = {code: f"<U+{code:X}>" for code in range(_TAG_BASE, _TAG_BASE + 128)}
+_TAG_ESCAPE = re.compile(rb"40\\u(?<=\\u[dD][bB]40\\u)")  # a literal start is found faster
+_ESCAPES = re.compile(rb"(?:\\u(?i:d83c)\\u(?i:dff4)|\\u(?i:db40)\\u(?i:dc[0-7][0-9a-f]))+")
+
+
+def spell_tags(text: str) -> str:
+    if text.isascii():
+        return text
+    return _FLAG_OR_TAGS.sub(lambda found: found[1] or found[0].translate(_SPELLED_TAGS), text)
+
+
+def may_hold_tags(document: bytes) -> bool:
+    """A quick look at JSON. A search for one byte is many times as fast as any other."""
+    if document.find(0xF3) >= 0:  # the first byte of each in UTF-8
+        return True
+    return document.find(b"\\") >= 0 and _TAG_ESCAPE.search(document) is not None
+
+
+def spell_tags_in_json(document: bytes) -> bytes:
+    """`document` must be valid JSON, and stays so."""
+    # With escaped backslashes out of the way, each one that is left begins an escape.
+    plain = document.replace(b"\\\\", b"\0")
+    plain = _ESCAPES.sub(lambda found: json.loads(b'"%b"' % found[0]).encode(), plain)
+    return spell_tags(plain.decode()).encode().replace(b"\0", b"\\\\")
+
 
 def inert(text: str) -> str:
     """Spell out whatever a terminal would obey. The escapes are valid inside JSON strings too."""
-    return _ACTIVE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+    return _ACTIVE.sub(lambda found: f"\\u{ord(found[0]):04x}", spell_tags(text))
 
 
 def one_line(text: str, limit: int = 2000) -> str:

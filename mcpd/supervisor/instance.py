@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, Protocol
 
 import trio
-from msgspec import UNSET
+from msgspec import UNSET, Raw
 
 from mcpd.config.unit import Limits
 from mcpd.confine.plan import Plan
@@ -24,13 +24,15 @@ from mcpd.supervisor import conduct
 from mcpd.supervisor.hints import Hint
 from mcpd.supervisor.journal import Journal
 from mcpd.supervisor.waiters import Exchange, Waiter
-from mcpd.text import one_line
+from mcpd.text import may_hold_tags, one_line, spell_tags, spell_tags_in_json
 from mcpd_sandbox.usage import Usage
 
 MAX_CALL_TIME = 86400  # progress extends a call's timeout, but only for this long
 MAX_UNREAD = 64 << 20  # past this, calls are refused rather than queued
 _MAX_REFUSALS = 16
 _COST_OF_PROGRESS = 0.02  # of an unprompted line: a host asked for it
+# Screening holds a definition that has tag characters, and must see it as it came.
+_SCREENED = frozenset(("tools", "prompts", "instructions"))
 
 _serials = itertools.count(1)
 
@@ -187,6 +189,8 @@ class Instance:
                 if not self._take_unreadable(line, error):
                     other.append(line)
                 continue
+            if may_hold_tags(line):
+                self._spell_tags(message)
             if message.method is not None:
                 self._on_unprompted(message.method, message)
             elif waiter := self.waiters.pop(message.id, None):
@@ -195,6 +199,18 @@ class Instance:
                 self._on_unawaited_reply(message.id)
         if other:
             self._on_other_lines(other)
+
+    def _spell_tags(self, message: Message) -> None:
+        is_own = message.method is None and isinstance(self.waiters.get(message.id), Exchange)
+        for fields in filter(None, (message.params, message.result, message.error)):
+            spelled = {
+                spell_tags(key): value
+                if is_own and fields is message.result and key in _SCREENED
+                else Raw(spell_tags_in_json(bytes(value)))
+                for key, value in fields.items()
+            }
+            fields.clear()
+            fields.update(spelled)
 
     def _take_unreadable(self, line: bytes, error: RpcError) -> bool:
         """Whether it was a batch. If it was meant as a reply, its request fails."""
