@@ -10,7 +10,7 @@ from tests.support import eventually, text_of
 HEAVY = {
     *("asyncio", "click", "cryptography", "dnslib", "dotenv", "email", "h11", "idna", "mcp"),
     *("mcpd.cli", "mcpd.doctor", "mcpd.drafting", "mcpd.hosts", "pygments", "pyroute2", "rich"),
-    *("secretstorage", "ssl", "tabulate", "tree_sitter", "httptools", "httpx2", "hyperscan"),
+    *("secretstorage", "ssl", "tabulate", "tree_sitter", "httptools", "httpx2"),
 }
 
 

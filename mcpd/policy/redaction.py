@@ -1,66 +1,90 @@
 """Takes known secrets out of what a server says, and leaves JSON and base64 well-formed."""
 
 import re
+from collections.abc import Hashable
 from urllib.parse import unquote
 
-from mcpd.policy.sieve import Sieve
-from mcpd_sandbox import spellings
+from mcpd_sandbox.sieve import MIN_LENGTH, Sieve
+from mcpd_sandbox.spellings import Spellings, is_distinctive
 
 MARK = b"[redacted]"
 _MAX_REMEMBERED = 16  # values of one secret; those before have long expired
-_WORTH_A_SIEVE = 64 << 10  # bytes of text; loading its library takes 5 MB
+_UNGUESSABLE = 64  # bits
 
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/\s]+)@")
 _NAMED_PASSWORD = re.compile(r"""(?i)\b(?:password|pwd)"?\s*[=:]\s*["']?([^\s;&"']+)""")
 _TOKEN = re.compile(r"[A-Za-z0-9+/_.-]{20,}=*")
+_ORIGIN = re.compile(r"^\w+://[^/@]*(?=/|$)")
+_SYLLABLE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|[0-9]+|[^-_./:@ ]")
+
+
+class _History:
+    """The last values of each secret."""
+
+    def __init__(self) -> None:
+        self.values: dict[Hashable, list[str]] = {}
+
+    def add(self, key: Hashable, value: str) -> bool:
+        """Returns whether the value is new."""
+        known = self.values.get(key, [])
+        others = [each for each in known if each != value]
+        self.values[key] = [*others, value][-_MAX_REMEMBERED:]
+        return value not in known
+
+
+class AllSecrets:
+    """What is taken out of every unit's output, whichever unit it belongs to.
+
+    A server can see which of its guesses was redacted, for instance in the id of a ping. So this
+    holds only what nobody could guess, which ordinary text does not hold by chance either.
+    """
+
+    def __init__(self) -> None:
+        self._history = _History()
+        self.parts: dict[str, Spellings] = {}
+
+    def learn(self, unit: str, name: str, value: str) -> None:
+        if self._history.add((unit, name), value):
+            values = (each for known in self._history.values.values() for each in known)
+            parts = {part for each in values for part in _unguessable_parts(each)}
+            self.parts = {part: self.parts.get(part) or Spellings(part) for part in parts}
 
 
 class Redactor:
-    def __init__(self) -> None:
-        self._known: dict[str, list[str]] = {}
-        self._plain: list[tuple[bytes, bytes]] = []
-        self._in_context: list[tuple[bytes, re.Pattern[bytes]]] = []
-        self._forms: set[bytes] = set()
-        self._sieve: Sieve | None = None
+    """For one server. It takes out what that server was given, and what is in `everyone`."""
 
-    def __bool__(self) -> bool:
-        return bool(self._known)
+    def __init__(self, everyone: AllSecrets | None = None) -> None:
+        self.everyone = everyone or AllSecrets()
+        self._history = _History()
+        self._names: dict[Spellings, str] = {}
+        self._sieve: Sieve | None = None
+        self._shared = self.everyone.parts  # as they were when the sieve was made
 
     def learn(self, name: str, value: str) -> None:
-        others = [each for each in self._known.get(name, []) if each != value]
-        self._known[name] = [*others, value][-_MAX_REMEMBERED:]
-        plain, self._in_context = dict[bytes, bytes](), []
-        for known_as, values in self._known.items():
-            for part in set[str]().union(*map(_sensitive_parts, values)):
-                forms = spellings.textual(part)
-                if part.startswith(("{", '["')):  # unescaped, it is the structure of the message
-                    forms.discard(part.encode())
-                if spellings.is_distinctive(part):
-                    plain |= {form: _mask_base64(form) for form in spellings.in_base64(part)}
-                    plain |= dict.fromkeys(forms, MARK)
-                else:
-                    self._in_context += [(form, _context(known_as, form)) for form in forms]
-        self._plain = sorted(plain.items(), key=lambda each: -len(each[0]))
-        self._forms = {form for form, _ in (*self._plain, *self._in_context)}
-        self._sieve = None
+        """For a value that the server holds, and so has no need to guess."""
+        if self._history.add(name, value):
+            self._names = {
+                Spellings(part): str(known_as)
+                for known_as, values in self._history.values.items()
+                for part in set[str]().union(*map(_sensitive_parts, values))
+            }
+            self._sieve = None
 
     def __call__(self, text: bytes) -> bytes:
         """The same object if there is nothing to take out."""
-        if present := self._forms_in(text):
-            for form, mask in self._plain:
-                if form in present:
-                    text = text.replace(form, mask)
-            for form, pattern in self._in_context:
-                if form in present:
-                    text = pattern.sub(lambda found: found["before"] + MARK, text)
-        return text
-
-    def _forms_in(self, text: bytes) -> set[bytes]:
-        suspects = self._forms
-        if suspects and len(text) > _WORTH_A_SIEVE:
-            self._sieve = self._sieve or Sieve(suspects)
-            suspects = self._sieve.suspects(text)
-        return {form for form in suspects if text.find(form) >= 0}  # `in` takes twice as long
+        if not (self._names or self.everyone.parts):
+            return text
+        if self._sieve is None or self._shared is not self.everyone.parts:
+            self._shared = self.everyone.parts
+            by_value = self._shared | {secret.value: secret for secret in self._names}
+            self._sieve = Sieve(by_value.values())
+        clean = text
+        for secret in self._sieve.suspects(text):
+            if is_distinctive(secret.value):
+                clean = secret.replace(clean, lambda _: MARK, in_json=True)
+            else:
+                clean = _context(self._names[secret], secret).sub(rb"\g<before>" + MARK, clean)
+        return text if clean == text else clean
 
     def text(self, text: str) -> str:
         return self(text.encode(errors="replace")).decode(errors="replace")
@@ -71,7 +95,7 @@ def _sensitive_parts(value: str) -> set[str]:
     passwords = _URL_PASSWORD.findall(value)
     if passwords and not re.search(r"\s", value):
         parts = {*passwords, *map(unquote, passwords)}
-        return parts | ({value} if any(map(spellings.is_distinctive, parts)) else set())
+        return parts | ({value} if any(map(is_distinctive, parts)) else set())
     is_document = "\n" in value or value.startswith("{")
     tokens = [t for t in _TOKEN.findall(value) if is_document and _looks_random(t)]
     return {value, *passwords, *tokens, *_NAMED_PASSWORD.findall(value)}
@@ -81,15 +105,35 @@ def _looks_random(token: str) -> bool:
     return bool(re.search(r"[A-Z]|[0-9a-f]{24}", token) and re.search(r"\d", token))
 
 
-def _mask_base64(form: bytes) -> bytes:
-    return (b"REDACTED" * len(form))[: len(form)]
+def _unguessable_parts(value: str) -> set[str]:
+    """Not the whole of a URL or file: that is no harder to guess than the password in it."""
+    parts = _sensitive_parts(value)
+    if parts != {value}:
+        parts.discard(value)
+    return {
+        part
+        for part in parts
+        if len(part) >= MIN_LENGTH and is_distinctive(part) and _bits(part) >= _UNGUESSABLE
+    }
 
 
-def _context(name: str, form: bytes) -> re.Pattern[bytes]:
+def _bits(value: str) -> float:
+    """A rough measure of how hard it is to guess. A run of letters is taken for a word."""
+    bits = 0.0
+    for run in _SYLLABLE.findall(_ORIGIN.sub("", value)):
+        if run.isdigit():
+            bits += 2 + 3.3 * len(run)
+        else:
+            bits += 2 + max(min(4.7 * len(run), 12), 2.5 * len(run))
+    return bits
+
+
+def _context(name: str, secret: Spellings) -> re.Pattern[bytes]:
     """Where a short or common value is surely the secret: in a URL, or after its name."""
+    form = b"(?:%b)" % secret.pattern.pattern
     label = rb"(?i:%b|password)" % re.escape(name.encode())
     quote = rb"""(?:\\*"|')"""
     # Never between a JSON key and a bare number, where a mark would not be JSON.
     assigned = rb"%b(?:=%b?|: |%b ?: ?%b)" % (label, quote, quote, quote)
-    login = rb"://[^/:@\s\"]{0,200}:(?=%b@)" % re.escape(form)
-    return re.compile(rb"(?P<before>%b|%b|Bearer )%b(?![\w-])" % (assigned, login, re.escape(form)))
+    login = rb"://[^/:@\s\"]{0,200}:(?=%b@)" % form
+    return re.compile(rb"(?P<before>%b|%b|Bearer )%b(?![\w-])" % (assigned, login, form))

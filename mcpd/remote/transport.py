@@ -6,9 +6,10 @@ from pathlib import Path
 
 import trio
 
+from mcpd.audit.records import Topic
 from mcpd.config.unit import Unit
 from mcpd.confine.site import Site
-from mcpd.policy.redaction import Redactor
+from mcpd.policy.redaction import AllSecrets, Redactor
 from mcpd.remote.access import Access
 from mcpd.remote.bearer import Bearer
 from mcpd.remote.courier import Courier
@@ -30,12 +31,18 @@ class Remote:
     """The transport of a unit that has a url."""
 
     def __init__(
-        self, name: str, unit: Unit, workspace: Path | None, survey_site: Callable[[], Site]
+        self,
+        name: str,
+        unit: Unit,
+        workspace: Path | None,
+        survey_site: Callable[[], Site],
+        secrets: AllSecrets | None = None,
     ) -> None:
         self._name = name
         self._unit = unit
         self._workspace = workspace
         self._survey_site = survey_site
+        self._secrets = secrets
         self._reach = Reach.of(name, unit)
 
     async def __call__(self, instance: Instance) -> None:
@@ -47,8 +54,12 @@ class Remote:
                 nursery.cancel_scope.cancel()
 
     async def _run(self, instance: Instance) -> None:
-        name, unit, record = self._name, self._unit, instance.journal.record
-        instance.redact = redactor = Redactor()
+        name, unit = self._name, self._unit
+        instance.redact = redactor = Redactor(self._secrets)
+
+        def record(topic: Topic, outcome: str, detail: str) -> None:
+            instance.journal.record(topic, outcome, redactor.text(detail))  # it may name a host
+
         site = await trio.to_thread.run_sync(self._survey_site, abandon_on_cancel=True)
         provision = Provision(
             name, unit, redactor, lambda text: instance.note(redactor.text(text)), record

@@ -12,14 +12,22 @@ from mcpd.audit.records import Recorder
 from mcpd.config.unit import Unit
 from mcpd.confine.known import SECRET_FILES
 from mcpd.confine.site import Site
-from mcpd.policy.redaction import Redactor
+from mcpd.places import Places
+from mcpd.policy.redaction import AllSecrets, Redactor
 from mcpd.secrets import sources
-from mcpd.secrets.store import SecretError
+from mcpd.secrets.store import SecretError, Store
 from mcpd_sandbox.egress.credentials import Credential, stand_in_for
 from mcpd_sandbox.egress.rules import Rule
 
 _RENEW_AT = 0.8  # of a lifetime
 _MAX_SLEEP = 30  # trio's clock stands still during a suspend, and a credential's does not
+
+
+def learn_stored(places: Places, everyone: AllSecrets) -> None:
+    """So that a secret is redacted from other units' output before its own unit has started."""
+    with contextlib.suppress(SecretError):  # `status` reports a damaged store
+        for unit, name, value in Store(places).at_hand():
+            everyone.learn(unit, name, value)
 
 
 class Provision:
@@ -34,6 +42,7 @@ class Provision:
         self.credentials: dict[str, Credential] = {}
         self._name = name
         self._secrets = unit.secrets
+        self._is_remote = bool(unit.url)
         self._redactor = redactor
         self._note = note
         self._record = record
@@ -52,7 +61,9 @@ class Provision:
     async def _fetch(self, name: str, site: Site) -> None:
         secret = self._secrets[name]
         value = self.values[name] = await sources.fetch(self._name, name, secret, site, self._note)
-        self._redactor.learn(name, value)
+        self._redactor.everyone.learn(self._name, name, value)
+        if self._is_remote or not secret.hosts:  # or else redaction would confirm a guess
+            self._redactor.learn(name, value)
         self._record("secret", "fetched" if secret.hosts else "given", name)
         if name in self.credentials:
             self.credentials[name].value = value

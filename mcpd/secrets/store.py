@@ -63,6 +63,14 @@ class Store:
             fix = "restore it, or delete it and set the secrets again"
             raise SecretError(f"cannot read {self._file}: {error}; {fix}") from error
 
+    def at_hand(self) -> Iterator[tuple[str, str, str]]:
+        """Unit, name and value of each secret that can be read without asking the keyring."""
+        for unit, secrets in self.all().items():
+            for name, kept in secrets.items():
+                # A remote server chooses its own tokens, so they must not alter others' results.
+                if kept.value is not None and name != SIGN_IN:
+                    yield unit, name, kept.value
+
     def get(self, unit: str, name: str) -> str:
         kept = self.all().get(unit, {}).get(name)
         if kept and kept.value is not None:

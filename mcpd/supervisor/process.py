@@ -122,7 +122,7 @@ class _Relay:
         self._instance = instance
         self._enclosure = enclosure
         self._sandbox = enclosure.sandbox
-        self._redact = enclosure.redactor or None
+        self._redact = enclosure.redactor
         self._pipes = pipes
         self._lines = LineSplitter(instance.limits.message)
         self._log = StreamLog(
@@ -157,7 +157,7 @@ class _Relay:
 
     def _on_stdout(self, chunk: bytes) -> None:
         lines = self._lines.feed(chunk)
-        self._instance.receive(map(self._redact, lines) if self._redact else lines)
+        self._instance.receive(map(self._redact, lines))
         if self._lines.unfinished > self._lines.limit:
             self._instance.refuse_oversized()
 

@@ -154,3 +154,12 @@ def test_the_real_github_server_is_authenticated_and_never_holds_the_token(home,
     memory = list(memory_of(pid))
     assert any(stand_in in region for region in memory)  # so the search does see its memory
     assert not any(TOKEN.encode() in dump for dump in (environment, *files, *memory))
+
+
+def test_a_secret_in_a_lookup_is_not_reported_in_lower_case(home, web):
+    home.puppet(network={"allow": ["api.example.org"]}, secrets={"TOKEN": {}})
+    home.run("secret", "set", "p", "TOKEN", stdin=TOKEN)
+    assert isinstance(curl(home.host(), "http://$TOKEN.example.org"), int)
+    eventually(lambda: "[redacted].example.org" in home.run("audit", "p"))
+    for shown in home.log("p"), home.run("status", "p"), home.run("audit", "p"):
+        assert "[redacted].example.org" in shown and TOKEN.lower() not in shown.lower()

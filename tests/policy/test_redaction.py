@@ -3,12 +3,12 @@ import json
 import types
 from urllib.parse import quote, quote_plus
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcpd.policy.redaction import Redactor
+from mcpd.policy.redaction import AllSecrets, Redactor
 from mcpd.supervisor.journal import StreamLog
-from mcpd_sandbox.egress.credentials import Credential, Swapper
 
 strong = st.text('aZ9/+"\\<é-', min_size=4, max_size=20).map("Kq7w-X{}".format)
 
@@ -53,16 +53,6 @@ def test_the_keys_in_a_credentials_file_go_one_by_one():
     assert redact(f"bad key {key} in eu-west-1".encode()) == b"bad key [redacted] in eu-west-1"
 
 
-@given(strong, st.integers(1, 9))
-def test_a_reply_is_scrubbed_under_any_chunking_and_keeps_its_length(value, size):
-    swapper = Swapper([Credential(value, "stand-in", [])], "example.org")
-    swapper.target(b"/")
-    body = f"K{value}Kq{value}Kq7".encode()
-    chunks = [swapper.scrub_stream(body[at : at + size]) for at in range(0, len(body), size)]
-    scrubbed = b"".join(chunks) + swapper.rest()
-    assert scrubbed == swapper.scrub(body) != body and len(scrubbed) == len(body)
-
-
 def test_renewals_of_one_secret_do_not_push_out_another():
     redact = knowing("Xk29dLq81zPw")
     for number in range(100):
@@ -96,3 +86,58 @@ def test_a_value_stays_out_of_the_log_wherever_a_long_line_is_cut(value, before,
     log.feed(stream[before + cut :])
     log.finish()
     assert "".join(written).strip(".") == "[redacted]"
+
+
+def known_elsewhere(value):
+    everyone = AllSecrets()
+    redactor = Redactor(everyone)
+    redactor(b"the server was running before the secret was set")
+    everyone.learn("other", "SECRET", value)
+    return redactor
+
+
+@given(st.text("aZ9/+ !(%=é~", min_size=4, max_size=30).map("Kq7w-X{}z".format), st.data())
+def test_a_value_goes_whichever_of_its_characters_are_percent_encoded(value, data):
+    def ways(character):
+        encoded = "".join(f"%{byte:02x}" for byte in character.encode())
+        return st.sampled_from([character, character.replace(" ", "+"), encoded, encoded.upper()])
+
+    spelled = "".join(data.draw(ways(character)) for character in value)
+    line = json.dumps(f"100% /?key={spelled}&a=b", ensure_ascii=data.draw(st.booleans()))
+    assert json.loads(knowing(value)(line.encode())) == "100% /?key=[redacted]&a=b"
+
+
+def test_a_common_password_goes_from_a_url_in_any_encoding():
+    assert knowing("a!b c").text("db://me:a!b%20c@host") == "db://me:[redacted]@host"
+
+
+def test_a_value_goes_from_a_host_name_in_lower_case():
+    assert knowing("Xk29dLq81zPw").text("xk29dlq81zpw.example.org") == "[redacted].example.org"
+
+
+@given(st.integers(0, 40), st.sampled_from([str, str.lower, quote, quote_plus, json.dumps]))
+def test_another_units_secret_goes_wherever_it_lies(offset, spell):
+    for value in "ghp_Dummy7Qx2Lm9Zr4Tb8Vn1Kc6Hs3Wd5Yf0JpA", "Zq7!pX(9)/w@Lm2 k":
+        text = "x" * offset + spell(value).strip('"') + "."
+        assert known_elsewhere(value).text(text) == "x" * offset + "[redacted]."
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "postgres",
+        "Summer2024!",
+        "my-bucket-prod-2024",
+        "https://api.staging.internal.example.com/v1",
+        "postgresql://application:Summer2024@db.internal.example.org:5432/production",
+    ],
+)
+def test_a_server_cannot_try_guesses_at_another_units_weak_secret(value):
+    guesses = f"{value} password={value} Bearer {value} Summer2024".encode()
+    assert known_elsewhere(value)(guesses) is guesses
+
+
+def test_no_part_of_another_units_secret_is_confirmed():
+    value = "ghp_Dummy7Qx2Lm9Zr4Tb8Vn1Kc6Hs3Wd5Yf0JpA"
+    parts = " ".join(f"{value[:cut]} {value[cut:]}" for cut in range(1, len(value))).encode()
+    assert known_elsewhere(value)(parts) is parts

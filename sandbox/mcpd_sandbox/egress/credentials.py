@@ -1,17 +1,16 @@
-"""Swaps stand-ins for secrets in a request, and takes secrets out of a reply. No I/O."""
+"""Swaps placeholders for secrets in a request. No I/O."""
 
 import base64
 import binascii
-import itertools
 import re
 import secrets
 import string
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from mcpd_sandbox import spellings
 from mcpd_sandbox.egress.rules import Rule
+from mcpd_sandbox.egress.scrubbing import Scrubber
 
 KEY_HEADERS = frozenset(
     (
@@ -21,7 +20,12 @@ KEY_HEADERS = frozenset(
     )
 )
 _MIN_STAND_IN = 24
-_FILLER = b"REDACTED"
+# What issuers put before every token. Any other start may be part of the secret.
+_PUBLIC_PREFIX = re.compile(
+    r"(gh[pousr]_|github_pat_|glpat-|xox[abpr]-|xapp-|sk-(ant-|proj-|or-)?|[spr]k_(live_|test_)?"
+    r"|hf_|npm_|pypi-|ntn_|secret_|lin_api_|sbp_|sntry[su]_|shpat_|figd_|glsa_|dop_v1_|napi_|ph[cx]_"
+    r"|tvly-(dev-|prod-)?|pplx-|fc-|gsk_|xai-|re_|jina_|apify_api_)(?=.{20})"
+)
 
 
 @dataclass(eq=False)
@@ -38,8 +42,8 @@ class Credential:
 
 
 def stand_in_for(value: str) -> str:
-    """Random, but with a long token's length and prefix, such as ghp_, which servers check."""
-    prefix = re.match(r"([a-z]{2,6}[-_]){1,2}(?=.{20})", value)
+    """Random, but with a long token's length and well-known prefix, which servers check."""
+    prefix = _PUBLIC_PREFIX.match(value)
     start = prefix[0] if prefix else ""
     count = max(len(value), _MIN_STAND_IN) - len(start)
     return start + "".join(
@@ -48,14 +52,12 @@ def stand_in_for(value: str) -> str:
 
 
 class Swapper:
-    """For one connection. It scrubs every value that it was ever given."""
+    """For one connection. Its `scrubber` knows every value that it was ever given."""
 
     def __init__(self, credentials: Sequence[Credential], host: str) -> None:
         self._host = host
         self._credentials = credentials
-        self._values: set[str] = set()
-        self._masks: dict[bytes, bytes] = {}
-        self._held = b""
+        self.scrubber = Scrubber()
 
     def header(self, name: bytes, sent: bytes, method: bytes | None = None) -> bytes:
         swapped = sent
@@ -66,13 +68,12 @@ class Swapper:
                 before, swapped = swapped, _swap_in_header(swapped, each)
                 if swapped != before:
                     each.on_use(self._host)
-        if swapped != sent and len(swapped) >= 10:  # even a short value can be told in its header
-            self._mask(swapped)
+                    self.scrubber.learn(each.value, sent_as=swapped)
         return swapped
 
     def target(self, target: bytes) -> bytes:
         for each in self._credentials:
-            self._learn(each.value)
+            self.scrubber.learn(each.value)
             if each.query:
                 key = quote(each.query, safe="").encode() + b"="
                 real = key + quote(each.value, safe="").encode()
@@ -80,36 +81,8 @@ class Swapper:
                 target, uses = re.subn(pattern, real, target)
                 if uses:
                     each.on_use(self._host)
-                self._mask(real, keep=len(key))
+                self.scrubber.learn(each.value, sent_as=real, keep=len(key))
         return target
-
-    def _learn(self, value: str) -> None:
-        if value not in self._values and spellings.is_distinctive(value):
-            self._values.add(value)
-            for form in spellings.textual(value) | spellings.in_base64(value):
-                self._mask(form)
-
-    def _mask(self, form: bytes, keep: int = 0) -> None:
-        """A mask is as long as what it hides, so that every stated length stays true."""
-        if form not in self._masks:
-            filler = bytes(itertools.islice(itertools.cycle(_FILLER), len(form) - keep))
-            self._masks[form] = form[:keep] + filler
-
-    def scrub(self, text: bytes) -> bytes:
-        for form, mask in self._masks.items():
-            text = text.replace(form, mask)
-        return text
-
-    def scrub_stream(self, chunk: bytes) -> bytes:
-        """Holds back an end that may be the start of a secret. `rest` gives it up."""
-        text = self.scrub(self._held + chunk)
-        cut = len(text) - _longest_start(text, self._masks)
-        self._held = text[cut:]
-        return text[:cut]
-
-    def rest(self) -> bytes:
-        rest, self._held = self._held, b""
-        return rest
 
 
 def _swap_in_header(sent: bytes, credential: Credential) -> bytes:
@@ -122,14 +95,3 @@ def _swap_in_header(sent: bytes, credential: Credential) -> bytes:
     except binascii.Error:
         return sent
     return b"%b %b" % (scheme, base64.b64encode(login.replace(stand_in, value)))
-
-
-def _longest_start(text: bytes, forms: Iterable[bytes]) -> int:
-    longest = 0
-    for form in forms:
-        tail = text[-len(form) + 1 :]
-        at = tail.find(form[:1])
-        while at >= 0 and not form.startswith(tail[at:]):
-            at = tail.find(form[:1], at + 1)
-        longest = max(longest, len(tail) - at if at >= 0 else 0)
-    return longest

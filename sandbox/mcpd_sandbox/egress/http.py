@@ -1,24 +1,29 @@
 """Relays HTTP/1.1, checking every request's host and, with a swapper, handling secrets."""
 
 import contextlib
+import math
+import re
 import weakref
-import zlib
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from urllib.parse import urlsplit
 
 import h11
 import trio
 
 from mcpd_sandbox.egress.credentials import Swapper
+from mcpd_sandbox.egress.inflating import Inflater
 from mcpd_sandbox.egress.outbound import Blocked
 from mcpd_sandbox.egress.rules import canonical
+from mcpd_sandbox.egress.scrubbing import ScrubbedStream, Scrubber
 from mcpd_sandbox.egress.streams import CHUNK, finish, pump
+from mcpd_sandbox.egress.websocket import ScrubbedFrames
 
 _MAX_HEAD = 256 << 10
 _BULK = 1 << 20  # h11 takes half the time over a body that comes in reads this large
 _FEW_SIDES = 16  # with more than these, stalled readers could tie up much memory in such reads
-_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
-_QUIET = 0.1  # after this, a WebSocket's last bytes are taken to be no secret's start
+# A binary message can end in any byte, so only the host's silence shows that it is whole.
+_QUIET = 0.5
+_TEXTUAL = re.compile(rb"(?i)$|text/|.*(json|xml|javascript|yaml|urlencoded)")
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -55,8 +60,12 @@ class HttpRelay:
         self._server = _Side(h11.CLIENT, outer)
         self._host = host
         self._swapper = swapper
-        self._inflater: zlib._Decompress | None = None
-        self._is_mid_member = False
+        self._inflater: Inflater | None = None
+        self._body: ScrubbedStream
+        self._is_binary_stream = False
+        self._may_be_whole = False  # the host's last bytes may have ended a binary message
+        self._is_chunked = False
+        self._is_websocket = False
         self._moved_on = trio.lowlevel.ParkingLot()
 
     async def requests(self) -> None:
@@ -90,9 +99,18 @@ class HttpRelay:
                 await sink.flush()
             elif event is h11.PAUSED:
                 await self._moved_on.park()
+            elif source is self._server and self._may_be_whole:
+                await self._receive_or_release()
             else:
                 await source.receive()
         await sink.flush()
+
+    async def _receive_or_release(self) -> None:
+        self._may_be_whole = False
+        with trio.move_on_after(_QUIET):
+            await self._server.receive()
+            return
+        self._put_data(self._body.release())
 
     def _next_cycle(self) -> None:
         sides = self._client.http, self._server.http
@@ -128,29 +146,45 @@ class HttpRelay:
 
     async def _on_response(self, event: h11.Event) -> None:
         swapper, put = self._swapper, self._client.put
+        self._may_be_whole = False
         if isinstance(event, h11.Response | h11.InformationalResponse):
             headers, reason = event.headers.raw_items(), event.reason
             if swapper:
+                scrub = swapper.scrubber.scrub
+                self._begin_reply(dict(event.headers), swapper.scrubber)
                 decoded = self._without_encoding(headers)
-                headers = [(swapper.scrub(name), swapper.scrub(value)) for name, value in decoded]
-                reason = swapper.scrub(reason)
+                headers = [(scrub(name), scrub(value)) for name, value in decoded]
+                reason = scrub(reason)
             if event.http_version < b"1.1":  # h11 speaks only 1.1, where this has to be said
                 headers.append((b"Connection", b"close"))
             put(type(event)(status_code=event.status_code, headers=headers, reason=reason))
         elif swapper is None:
             put(event)
         elif isinstance(event, h11.Data):
-            for piece in self._decoded(bytes(event.data)):
+            data = bytes(event.data)
+            for piece in self._inflater.feed(data) if self._inflater else [data]:
                 if len(self._client.unsent) > 16:  # a small body can inflate to a huge one
                     await self._client.flush()
-                if clean := swapper.scrub_stream(piece):
-                    put(h11.Data(clean))
-        elif self._is_mid_member:
+                self._put_data(self._body.feed(piece))
+            is_mid_chunk = self._is_chunked and not event.chunk_end
+            is_mid_block = self._inflater and not self._inflater.is_flushed
+            self._may_be_whole = self._is_binary_stream and not (is_mid_chunk or is_mid_block)
+        elif self._inflater and self._inflater.is_mid_member:
             raise Blocked("its compressed reply was cut off")
         else:  # the end; any trailers are dropped
-            if rest := swapper.rest():
-                put(h11.Data(rest))
+            self._put_data(self._body.release())
             put(h11.EndOfMessage())
+
+    def _put_data(self, data: bytes) -> None:
+        if data:
+            self._client.put(h11.Data(data))
+
+    def _begin_reply(self, headers: dict[bytes, bytes], scrubber: Scrubber) -> None:
+        self._body = ScrubbedStream(scrubber)
+        is_text = _TEXTUAL.match(headers.get(b"content-type", b""))
+        self._is_binary_stream = not is_text and b"content-length" not in headers
+        self._is_chunked = b"transfer-encoding" in headers
+        self._is_websocket = headers.get(b"upgrade", b"").lower() == b"websocket"
 
     def _without_encoding(self, headers: Headers) -> Headers:
         """The host was asked not to compress, but may have done so anyway."""
@@ -160,38 +194,31 @@ class HttpRelay:
             return headers
         if named not in ([b"gzip"], [b"x-gzip"], [b"deflate"]):
             raise Blocked("its reply has an encoding that cannot be searched for secrets")
-        self._inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
+        self._inflater = Inflater()
         return [h for h in headers if h[0].lower() not in (b"content-encoding", b"content-length")]
-
-    def _decoded(self, data: bytes) -> Iterator[bytes]:
-        if self._inflater is None:
-            yield data
-            return
-        while True:
-            try:
-                piece = self._inflater.decompress(data, CHUNK)
-            except zlib.error:
-                raise Blocked("its compressed reply is damaged") from None
-            yield piece
-            data, self._is_mid_member = self._inflater.unconsumed_tail, not self._inflater.eof
-            if self._inflater.eof:  # a gzip body may have several members
-                data, self._inflater = self._inflater.unused_data, zlib.decompressobj(_GZIP_OR_ZLIB)
-            if not data and (len(piece) < CHUNK or not self._is_mid_member):
-                return
 
     async def _relay_switched(self, early: bytes) -> None:
         inner, outer, swapper = self._client.stream, self._server.stream, self._swapper
         if swapper is None:
             await inner.send_all(early)
             await pump(outer, inner)
-            return
+        elif self._is_websocket:
+            frames = ScrubbedFrames(swapper.scrubber)
+            await inner.send_all(frames.feed(early))
+            while received := await outer.receive_some(CHUNK):
+                await inner.send_all(frames.feed(bytes(received)))
+        else:
+            await self._relay_unknown_protocol(early)
+
+    async def _relay_unknown_protocol(self, early: bytes) -> None:
+        inner, outer, body = self._client.stream, self._server.stream, self._body
         data: bytes | None = early or bytes(await outer.receive_some(CHUNK))
         while data != b"":
-            await inner.send_all(swapper.scrub_stream(data) if data else swapper.rest())
-            with trio.move_on_after(_QUIET if data else float("inf")):
+            await inner.send_all(body.feed(data) if data else body.release())
+            with trio.move_on_after(_QUIET if data else math.inf):
                 data = None
                 data = bytes(await outer.receive_some(CHUNK))
-        await inner.send_all(swapper.rest())
+        await inner.send_all(body.release())
 
 
 def _with_secrets(request: h11.Request, swapper: Swapper) -> h11.Request:

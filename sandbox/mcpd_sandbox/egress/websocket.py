@@ -1,0 +1,61 @@
+"""Takes secrets out of the messages that a host sends on a WebSocket (RFC 6455). No I/O."""
+
+import struct
+
+from mcpd_sandbox.egress.outbound import Blocked
+from mcpd_sandbox.egress.scrubbing import ScrubbedStream, Scrubber
+
+_FINAL, _EXTENSIONS, _CONTROL = 0x80, 0x70, 0x08  # in a frame's first byte
+_MASKED = 0x80  # in its second
+_LENGTH_BYTES = {126: 2, 127: 8}
+_MAX_FRAME = 1 << 20  # a longer one goes on as several
+
+
+class ScrubbedFrames:
+    """A message's last frame is passed on as soon as it is whole, with all that was held back."""
+
+    def __init__(self, scrubber: Scrubber) -> None:
+        self._scrubber = scrubber
+        self._messages = ScrubbedStream(scrubber)
+        self._unread = bytearray()
+
+    def feed(self, data: bytes) -> bytes:
+        """Raises Blocked."""
+        self._unread += data
+        return b"".join(iter(self._next_frame, b""))
+
+    def _next_frame(self) -> bytes:
+        unread = self._unread
+        if len(unread) < 2:
+            return b""
+        kind, length = unread[:2]
+        if kind & _EXTENSIONS or length & _MASKED:
+            raise Blocked("its WebSocket has an encoding that cannot be searched for secrets")
+        start = 2 + _LENGTH_BYTES.get(length, 0)
+        if start > 2:
+            length = int.from_bytes(unread[2:start])
+        end = start + min(length, _MAX_FRAME)
+        if len(unread) < end:
+            return b""
+        payload = bytes(unread[start:end])
+        if length > _MAX_FRAME:
+            unread[:end] = _head(kind & _FINAL, length - _MAX_FRAME)
+            kind &= ~_FINAL
+        else:
+            del unread[:end]
+        clean = self._scrubbed(kind, payload)
+        return _head(kind, len(clean)) + clean
+
+    def _scrubbed(self, kind: int, payload: bytes) -> bytes:
+        if kind & _CONTROL:  # it may come between the frames of a message
+            return self._scrubber.scrub(payload)
+        clean = self._messages.feed(payload)
+        return clean + self._messages.release() if kind & _FINAL else clean
+
+
+def _head(kind: int, length: int) -> bytes:
+    if length < 126:
+        return struct.pack("!BB", kind, length)
+    if length < 1 << 16:
+        return struct.pack("!BBH", kind, 126, length)
+    return struct.pack("!BBQ", kind, 127, length)
