@@ -20,6 +20,7 @@ from mcpd.router.background import Background
 from mcpd.router.catalogue import Catalogue
 from mcpd.router.entry import Entry
 from mcpd.router.pins import Pins
+from mcpd.secrets.provision import learn_stored
 from mcpd.supervisor.enclosure import Grounds
 from mcpd.supervisor.homes import workspace_label
 from mcpd.supervisor.journal import Journal
@@ -64,6 +65,7 @@ class Registry:
         return True
 
     def _take_in(self) -> None:
+        learn_stored(self.places, self._grounds.secrets)
         for problem in self.survey.settings_problems:
             log.error("invalid settings", problem=str(problem))
         for name in self.entries.keys() - self.survey.units.keys():
@@ -196,7 +198,7 @@ class Registry:
             return Sandboxed(name, unit, workspace, self._grounds)
         from mcpd.remote.transport import Remote  # an HTTP client takes 5 MB
 
-        return Remote(name, unit, workspace, self._survey_site)
+        return Remote(name, unit, workspace, self._survey_site, self._grounds.secrets)
 
     def _survey_site(self) -> Site:
         """Anew for each start, since a key store or a link may have appeared."""

@@ -15,7 +15,7 @@ from mcpd.config.unit import Unit
 from mcpd.confine.outside import user_network
 from mcpd.confine.plan import Plan, plan
 from mcpd.confine.site import Refused, Site
-from mcpd.policy.redaction import Redactor
+from mcpd.policy.redaction import AllSecrets, Redactor
 from mcpd.secrets.provision import Provision
 from mcpd.secrets.store import SecretError
 from mcpd.supervisor.homes import open_home
@@ -47,6 +47,7 @@ class Grounds:
     cgroups: Cgroups
     closed_ports: Callable[[], Collection[int]] = tuple
     watchdog: Watchdog = field(default_factory=Watchdog)
+    secrets: AllSecrets = field(default_factory=AllSecrets)
 
 
 class Enclosure:
@@ -66,7 +67,7 @@ class Enclosure:
         on_refusal: Callable[[Refusal], None],
         record: Recorder = lambda topic, outcome, detail: None,
     ) -> None:
-        self.redactor = Redactor()
+        self.redactor = Redactor(grounds.secrets)
         self._name = name
         self._unit = unit
         self._reach = reach
