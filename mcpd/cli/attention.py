@@ -39,6 +39,9 @@ def about_unit(unit: Json) -> Iterator[Note]:
         yield _quoting(f"{_LAST_GOOD}:\n{unit['broken_edit']}", f"mcpd check {name}")
     if unit.get("pins_problem"):  # a daemon from before an upgrade does not report it
         yield _quoting(unit["pins_problem"], f"mcpd review {name}")
+    archived = unit.get("archived")  # a daemon that has run since 0.1.0 does not report it
+    if archived:
+        yield Note(archived["text"], archived["command"], is_trouble=False)
     if held := unit["held"]:
         yield Note(f"{counted(held, 'definition')} held for approval", f"mcpd review {name}")
     if flagged := unit["flagged"]:

@@ -29,6 +29,7 @@ from mcpd.confine.site import Refused
 from mcpd.confine.survey import survey
 from mcpd.confine.workspace import guessed
 from mcpd.drafting.draft import Draft, Questions
+from mcpd.packages.archived import archived_server
 from mcpd.packages.launchers import Package
 from mcpd.packages.registries import InstallError
 from mcpd.packages.store import BadLock, Shelf
@@ -93,6 +94,10 @@ def show_reach(places: Places, name: str, draft: Draft) -> None:
         say_fact(fact.topic, fact.text + (f". Risky: {fact.risk}" if fact.risk else ""))
     for note in draft.notes:
         say_fact("Note", note)
+    server = archived_server(unit.command)
+    if server:
+        say_fact("Warning", server.warning)
+        say_fact("To move", server.move(name))
 
 
 @contextlib.contextmanager

@@ -9,6 +9,7 @@ from mcpd.config.unit import Unit
 from mcpd.confine import preflight
 from mcpd.confine.site import Refused
 from mcpd.confine.survey import survey
+from mcpd.packages.archived import archived_server
 from mcpd.places import Places
 
 
@@ -35,12 +36,12 @@ def review(places: Places) -> Findings:
                 sound[name] = declared.unit
             except Refused as refusal:
                 units[name].errors += declared.refused(refusal).problems
-    about_secrets = (
+    about_units = (
         (name, fault)
         for name, unit in sound.items()
-        for fault in _secret_warnings(name, unit, surveyed.units[name].secrets)
+        for fault in _unit_warnings(name, unit, surveyed.units[name].secrets)
     )
-    for name, fault in (*preflight.warnings(sound, surveyed.site), *about_secrets):
+    for name, fault in (*preflight.warnings(sound, surveyed.site), *about_units):
         if document := surveyed.units[name].document:
             units[name].warnings.append(document.problem(fault))
 
@@ -52,7 +53,10 @@ def review(places: Places) -> Findings:
     return Findings(settings, units)
 
 
-def _secret_warnings(name: str, unit: Unit, present: Container[str]) -> Iterator[Fault]:
+def _unit_warnings(name: str, unit: Unit, present: Container[str]) -> Iterator[Fault]:
+    server = archived_server(unit.command)
+    if server:
+        yield Fault(("command",), server.warning, f"run `{server.move(name)}`")
     for key, secret in unit.secrets.items():
         if secret.is_stored and key not in present:
             yield Fault(

@@ -12,6 +12,7 @@ from mcpd.confine.paths import holder, real
 from mcpd.confine.worktrees import history_folders
 from mcpd.drafting.draft import Draft, Questions
 from mcpd.drafting.launch import Launch, Origin, Unsuitable
+from mcpd.drafting.ready import recognised_units
 
 _MEMORY_VARIABLE = "MEMORY_FILE_PATH"
 _BROWSER_VARIABLE = "PLAYWRIGHT_MCP_EXECUTABLE_PATH"
@@ -26,7 +27,16 @@ _BROWSERS = (
 
 def fit(draft: Draft, origin: Origin, questions: Questions) -> None:
     """Complete a ready unit once its grants are known. Raises Unsuitable."""
-    match draft.ready and draft.ready.name:
+    if draft.ready is None:
+        return
+    draft.data.update(draft.ready.files)
+    if draft.ready.hints.note:
+        draft.notes.append(draft.ready.hints.note)
+    match draft.ready.name:
+        case "figma":
+            _fit_images(draft)
+        case "github" if draft.is_remote and "command" in draft.keys:
+            _fit_local_github(draft)
         case "git":
             _fit_git(draft, origin, questions)
         case "playwright":
@@ -49,6 +59,27 @@ def with_folders(draft: Draft, launch: Launch, origin: Origin) -> Launch:
         if how in ("arguments", words[index - 1]) and re.match(r"[^-/~$]", words[index]):
             words[index] = f"{base}/{words[index]}"
     return launch._replace(command=tuple(words))
+
+
+def _fit_images(draft: Draft) -> None:
+    if "IMAGE_DIR" in draft.table("env") or "--image-dir" in " ".join(draft.keys["command"]):
+        return
+    if folders := draft.listed("files", "write"):
+        draft.keys["env"]["IMAGE_DIR"] = folders[0]
+    else:
+        draft.notes.append(
+            "it saves images in its private home, unless IMAGE_DIR is a folder that it may write to"
+        )
+
+
+def _fit_local_github(draft: Draft) -> None:
+    """The user has GitHub's program, which takes the hosted server's place."""
+    local = recognised_units()["github-mcp-server"].document().unwrap()
+    del draft.keys["url"], draft.keys["headers"]
+    draft.keys["share"] = local["share"]
+    draft.extend("network", "allow", *local["network"]["allow"])
+    for name, secret in local["secrets"].items():
+        draft.keys["secrets"][name].update(secret)
 
 
 def _fit_git(draft: Draft, origin: Origin, questions: Questions) -> None:
@@ -98,7 +129,7 @@ def _fit_browser(draft: Draft, origin: Origin) -> None:
 
 def adopt_data(draft: Draft, launch: Launch, origin: Origin) -> Launch:
     """Have the memory server's graph copied into the unit's home, where it is kept from now on."""
-    if not (draft.ready and draft.ready.name == "memory"):
+    if not (draft.ready and draft.ready.package and draft.ready.name == "memory"):
         return launch
     named = launch.env.get(_MEMORY_VARIABLE, "")
     if named.startswith(WORKSPACE):

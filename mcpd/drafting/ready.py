@@ -1,7 +1,6 @@
 """The ready units. Each is a unit file with a [ready] table, which is left out when it is used."""
 
 import functools
-import os
 import re
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -11,6 +10,7 @@ import tomlkit
 
 from mcpd.drafting.launch import Launch
 from mcpd.packages import launchers
+from mcpd.packages.archived import runs_installed
 
 _PACKAGE = Path(__file__).parents[1]
 # The wheel has them inside the package; a checkout has them beside it.
@@ -24,14 +24,20 @@ class Hints(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     paths: Literal["read", "write"] = "read"  # what it does with the paths that it is given
     folders: str | None = None  # how it is told its folders: as "arguments", or by this option
     optional: tuple[str, ...] = ()  # secrets that it works without
+    files: tuple[str, ...] = ()  # settings for its home, from the folder "files"
+    note: str | None = None  # what the user is told when it is added
 
 
 class Ready(NamedTuple):
     name: str
     description: str
-    package: launchers.Package
+    package: launchers.Package | None  # None for a hosted server, or a program in no package
     hints: Hints
     text: str
+
+    @property
+    def files(self) -> dict[str, Path]:
+        return {name: _FOLDER / "files" / name for name in self.hints.files}
 
     def document(self) -> tomlkit.TOMLDocument:
         document = tomlkit.parse(self.text)
@@ -41,33 +47,43 @@ class Ready(NamedTuple):
 
 @functools.cache
 def ready_units() -> dict[str, Ready]:
-    return {file.stem: _load(file) for file in sorted(_FOLDER.glob("*.toml"))}
+    return _load_all(_FOLDER)
+
+
+@functools.cache
+def recognised_units() -> dict[str, Ready]:
+    """Grants for servers that users bring, and that are no presets. Most are archived."""
+    return _load_all(_FOLDER / "recognised")
+
+
+def _load_all(folder: Path) -> dict[str, Ready]:
+    return {file.stem: _load(file) for file in sorted(folder.glob("*.toml"))}
 
 
 def _load(file: Path) -> Ready:
     text = file.read_text()
     keys = msgspec.toml.decode(text)
-    invocation = launchers.parse(keys["command"])
-    assert invocation
+    invocation = launchers.parse(keys["command"]) if "command" in keys else None
+    package = invocation.package if invocation else None
     hints = msgspec.convert(keys.get("ready", {}), Hints)
-    return Ready(file.stem, keys["description"], invocation.package, hints, text)
+    return Ready(file.stem, keys["description"], package, hints, text)
 
 
 def recognise(launch: Launch) -> Ready | None:
-    """The ready unit for the very server that `launch` starts."""
-    invocation, (program, *arguments) = launch.invocation, launch.command
-    module = arguments[1].replace("_", "-") if arguments[:1] == ["-m"] and arguments[1:] else None
-    for ready in ready_units().values():
-        names = ready.package.name, *ready.hints.packages
-        if invocation:
-            package = invocation.package
-            if package.manager == ready.package.manager and package.name in names:
-                return ready
-        elif {os.path.basename(program), module} & set(ready.hints.programs) or any(
-            f"/node_modules/{name}/" in word for name in names for word in arguments[:1]
-        ):
-            return ready
-    return None
+    """The grants for the very server that `launch` starts."""
+    known = *ready_units().values(), *recognised_units().values()
+    # What a preset with files says of its server is true only with those files.
+    return next((each for each in known if not each.files and _starts(launch, each)), None)
+
+
+def _starts(launch: Launch, ready: Ready) -> bool:
+    invocation, package = launch.invocation, ready.package
+    names = (package.name, *ready.hints.packages) if package else ()
+    if invocation is None:
+        return runs_installed(launch.command, names, ready.hints.programs)
+    if package is None or package.manager != invocation.package.manager:
+        return False
+    return invocation.package.name in names
 
 
 def resembling(words: list[str]) -> Ready | None:

@@ -8,6 +8,7 @@ import trio
 
 from mcpd import __version__
 from mcpd.audit.tally import BOUNDS, Tally
+from mcpd.packages.archived import archived_server
 from mcpd.protocol.messages import Json
 from mcpd.router import review
 from mcpd.router.backend import Backend
@@ -66,6 +67,7 @@ def _describe_unit(entry: Entry, owners: review.Owners) -> Json:
     failures = filter(None, (backend.service.last_failure for backend in backends))
     evidence = [each.stderr for each in entry.quarantines.all()] + [f.stderr for f in failures]
     instances = _describe_instances(entry)
+    archived = archived_server(unit.command) if unit else None
     return {
         "name": entry.name,
         "description": unit.description if unit else "",
@@ -87,6 +89,7 @@ def _describe_unit(entry: Entry, owners: review.Owners) -> Json:
         "refused": [
             {"text": hint.refused, "command": hint.command} for hint in entry.journal.hints
         ],
+        "archived": archived and {"text": archived.warning, "command": archived.move(entry.name)},
         "instances": instances,
     }
 

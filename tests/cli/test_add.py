@@ -31,7 +31,7 @@ def test_a_server_that_does_not_start_is_not_added(home):
     assert "p was not added" in said and "bad" in said
     assert home.status()["units"] == [] and "KEY" not in home.run("secret", "list")
     assert 'did you mean "github"' in home.run("add", "githib", status=1)
-    assert "needs NOTION_TOKEN" in home.run("add", "notion", status=1)
+    assert "needs TAVILY_API_KEY" in home.run("add", "tavily", status=1)
 
 
 def test_a_dev_unit_follows_its_source(home):

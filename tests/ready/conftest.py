@@ -4,15 +4,17 @@ import hashlib
 import os
 import re
 import shutil
+import threading
 import tomllib
 from pathlib import Path
 
 import pytest
 
 from mcpd import files
-from mcpd.drafting.ready import ready_units
+from mcpd.drafting.ready import ready_units, recognised_units
 from mcpd.places import CA_VARIABLES, PROXY_VARIABLES
 from tests.ready import KEY
+from tests.ready.services import Services
 
 
 @pytest.fixture
@@ -39,22 +41,28 @@ def store(tmp_path_factory):
 
 
 @pytest.fixture
-def install(home, listener, store):
-    """Installs a package, then sends every server's traffic to a proxy that never answers."""
+def services(home):
+    with Services(home.root / "authority.pem") as mock:
+        threading.Thread(target=mock.serve_forever, args=[0.02], daemon=True).start()
+        yield mock
+        mock.shutdown()
+
+
+@pytest.fixture
+def install(home, services, store):
+    """Installs a command's package, then sends every server's traffic to the mock services."""
     (files.private_folder(home.mcpd / "state") / "packages").symlink_to(store)
 
     def installing(command):
         done = store / hashlib.sha256(repr(command).encode()).hexdigest()
         with files.locked(done):
-            if not done.exists():
+            if command and not done.exists():
                 home.settings()
                 unit = home.unit("installing", command=command)
                 home.run("update", unit.stem, timeout=240)
                 unit.unlink()
                 done.touch()
-        home.settings(
-            network={"proxy": f"http://127.0.0.1:{listener.getsockname()[1]}", "no_proxy": []}
-        )
+        home.settings(network=services.settings)
 
     return installing
 
@@ -63,10 +71,28 @@ def install(home, listener, store):
 def add(home, install):
     def adding(name, *options, stdin=None):
         keys = tomllib.loads(ready_units()[name].text)
-        install([word for word in keys["command"] if "${" not in word])
-        blanks = ["T0" for value in keys.get("env", {}).values() if not value]
-        answers = [*blanks, *(KEY for _ in keys.get("secrets", ()))]
-        home.run("add", name, *options, stdin=stdin or "\n".join(answers))
+        install(keys.get("command"))
+        answers = [KEY for _ in keys.get("secrets", ())]
+        said = home.run("add", name, *options, stdin=stdin or "\n".join(answers))
         assert KEY not in (home.mcpd / f"units/{name}.toml").read_text()
+        return said
+
+    return adding
+
+
+@pytest.fixture
+def add_archived(home, install):
+    """As a user who brings the command."""
+
+    def adding(name):
+        keys = tomllib.loads(recognised_units()[name].text)
+        install(keys["command"])
+        if name == "postgres":
+            return home.run(
+                "add", name, "--", *keys["command"], f"postgresql://me:{KEY}@localhost/db"
+            )
+        values = dict.fromkeys(keys.get("env", ()), "T0") | dict.fromkeys(keys["secrets"], KEY)
+        variables = [f"--env={variable}={value}" for variable, value in values.items()]
+        return home.run("add", name, *variables, "--", *keys["command"])
 
     return adding

@@ -1,10 +1,8 @@
-"""Each ready unit is added as a user would add it, listed, and called where it needs no account."""
+"""The presets that need no account, each added as a user would add it, and called."""
 
 import functools
-import glob
 import http.server
-import os
-import socket
+import json
 import subprocess
 import threading
 
@@ -12,22 +10,9 @@ import pytest
 import tomlkit
 
 from mcpd.drafting.ready import ready_units
-from tests.ready import KEY
-from tests.support import eventually, text_of
-from tests.support.installs import ORDINARY_UID, public_folder
+from tests.ready.services import CALLS, HOSTED
+from tests.support import text_of
 
-# One tool of each unit that is only listed, since a call would go to its service.
-LISTED = {
-    "brave-search": "brave_web_search",
-    "context7": "resolve-library-id",
-    "figma": "get_figma_data",
-    "firecrawl": "firecrawl_scrape",
-    "github": "create_issue",
-    "google-maps": "maps_geocode",
-    "notion": "API-post-search",
-    "slack": "slack_post_message",
-    "tavily": "tavily_search",
-}
 THOUGHT = {"thought": "t", "thoughtNumber": 1, "totalThoughts": 1, "nextThoughtNeeded": False}
 CALLED = {
     "everything": ("echo", {"message": "hi"}, "Echo: hi"),
@@ -57,13 +42,7 @@ def confine_to(home, name, host, *arguments):
 
 def test_every_ready_unit_has_a_test():
     own = {name.split("_")[1] for name in globals() if name.startswith("test_")}
-    assert ready_units().keys() <= {*LISTED, *CALLED, *own}
-
-
-@pytest.mark.parametrize("name", LISTED)
-def test_a_unit_for_a_service_lists_its_tools(home, add, name):
-    add(name)
-    assert LISTED[name] in home.host(name).names()
+    assert ready_units().keys() <= {*CALLS, *HOSTED, *CALLED, *own, "notion", "postgres"}
 
 
 @pytest.mark.parametrize("name", CALLED)
@@ -71,6 +50,15 @@ def test_a_unit_with_no_grants_answers(home, add, name):
     tool, arguments, expected = CALLED[name]
     add(name)
     assert expected in text_of(home.host(name).call(tool, **arguments))
+
+
+def test_sequential_thinking_keeps_each_clients_thoughts_apart(home, add):
+    add("sequential-thinking")
+    first, second = (home.host("sequential-thinking") for _ in range(2))
+    answers = (
+        text_of(each.call("sequentialthinking", **THOUGHT)) for each in (first, first, second)
+    )
+    assert [json.loads(each)["thoughtHistoryLength"] for each in answers] == [1, 2, 1]
 
 
 def test_filesystem_writes_in_the_folder_that_was_asked_for(home, add):
@@ -107,24 +95,3 @@ def test_playwright_opens_a_page(home, add, page):
     confine_to(home, "playwright", page)
     host = home.host("playwright")
     assert "Local" in text_of(host.call("browser_navigate", url=f"http://{page}/"))
-
-
-def test_postgres_reaches_the_one_port_in_its_url(home, add):
-    programs = max(glob.glob("/usr/lib/postgresql/*/bin"), default="/usr/bin")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    with public_folder() as folder:
-        os.chown(folder, ORDINARY_UID or os.getuid(), -1)
-        options = {"user": ORDINARY_UID, "cwd": "/", "stdout": subprocess.DEVNULL}
-        create = [f"{programs}/initdb", "--no-sync", "--auth=trust", "--username=me", folder / "db"]
-        subprocess.run(create, check=True, **options)
-        serve = [f"{programs}/postgres", "-D", folder / "db", "-p", str(port), "-k", folder]
-        with subprocess.Popen(serve, **options) as server:
-            try:
-                add("postgres", stdin=f"postgresql://me:{KEY}@127.0.0.1:{port}/postgres\n")
-                probe = [f"{programs}/pg_isready", "--quiet", "-h", folder, "-p", str(port)]
-                eventually(lambda: subprocess.call(probe) == 0)
-                assert "42" in text_of(home.host("postgres").call("query", sql="select 6 * 7 as n"))
-            finally:
-                home.run("shutdown")
-                server.terminate()

@@ -15,12 +15,16 @@ QUERIES = tomllib.loads(Path(__file__).with_name("queries.toml").read_text())
 
 
 @pytest.fixture
-def connect(home, add):
+def connect(home, add, add_archived):
+    """A hosted server's definitions are out of reach, so its archived forerunner gives some."""
     project = home.folder("user/project")
     subprocess.run(["git", "init", "--quiet", project], check=True)
     answers = {"filesystem": f"{project}\n", "postgres": f"postgresql://me:{KEY}@127.0.0.1/db\n"}
     for name in ready_units():
-        add(name, *(["--yes"] if name == "git" else []), stdin=answers.get(name))
+        if ready_units()[name].package is None:
+            add_archived(name)
+        else:
+            add(name, *(["--yes"] if name == "git" else []), stdin=answers.get(name))
     return lambda *view: home.host(*view, "--workspace", project)
 
 
