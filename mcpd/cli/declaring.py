@@ -74,6 +74,7 @@ def add(
         say_table(("READY UNIT", "DESCRIPTION"), rows)
         return
     from mcpd.cli import enrolment
+    from mcpd.confine.survey import survey
     from mcpd.drafting import adding, published
     from mcpd.drafting.draft import Questions
     from mcpd.drafting.launch import Origin, Unsuitable
@@ -94,7 +95,8 @@ def add(
         if is_wrong:
             raise click.UsageError(fix)
     wishes = adding.Wishes(read, write, hosts, dict(each.split("=", 1) for each in env), dev)
-    origin = Origin(places.user, Path.cwd(), is_workspace=False)
+    writable = tuple(survey(places).site.server_writable)
+    origin = Origin(places.user, Path.cwd(), is_workspace=False, writable=writable)
     try:
         entry = _entry(places, source, registry) if is_published else None
         if entry and not ways:
@@ -215,12 +217,15 @@ def remove(places: Places, unit: str, purge: bool) -> None:
     has_remains = purge and NAME.fullmatch(unit) and enrolment.has_data(places, unit)
     if unit not in unit_files(places) and not has_remains:
         raise NoUnit(places, unit)
+    try:
+        imported = [move.file for move in record.read(places).moves if move.unit == unit]
+        if purge:
+            record.forget(places, unit)
+    except Unusable as error:
+        raise Failure(str(error)) from error
     enrolment.dismiss(places, unit, purge=purge)
     kept = f"`mcpd remove --purge {unit}` deletes its data and secrets too."
     tell(f"Removed {unit}, with its data." if purge else f"Removed {unit}. {kept}")
-    try:
-        imported = [move.file for move in record.read(places).moves if move.unit == unit]
-    except Unusable as error:
-        raise Failure(str(error)) from error
     if imported:
-        tell(f"It came from {', '.join(imported)}; `mcpd eject {unit}` puts it back there.")
+        back = "puts it back there, without its secrets" if purge else "puts it back there"
+        tell(f"It came from {', '.join(imported)}; `mcpd eject {unit}` {back}.")

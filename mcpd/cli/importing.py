@@ -29,6 +29,9 @@ if TYPE_CHECKING:
     multiple=True,
     help="The grant of a server that mcpd does not know: none, public, or hosts with commas.",
 )
+@click.option(
+    "--entry", "entries", metavar="NAME", multiple=True, help="Take this one of the project's too."
+)
 @click.option("--undo", is_flag=True, help="Put the entries back.")
 @with_places
 def import_(
@@ -38,6 +41,7 @@ def import_(
     dry_run: bool,
     keep_names: bool,
     networks: tuple[str, ...],
+    entries: tuple[str, ...],
     undo: bool,
 ) -> None:
     """Move the servers in your hosts' files, or in FILE, into mcpd."""
@@ -53,7 +57,8 @@ def import_(
     from mcpd.cli.migration import Migration
 
     chosen = dict(each.split("=", 1) for each in networks)
-    Migration(places, chosen, yes=yes, dry_run=dry_run).run(files, keep_names=keep_names)
+    migration = Migration(places, chosen, entries, yes=yes, dry_run=dry_run)
+    migration.run(files, keep_names=keep_names)
 
 
 @click.command()
@@ -80,10 +85,11 @@ def put_back(places: Places, wanted: Callable[["Move"], bool]) -> bool:
     for move in moves:
         tell(f'Put "{move.name}" back in {move.file}.')
     for (move,) in (each for each in outcomes if isinstance(each, moving.Superseded)):
-        tell(
-            f'"{move.name}" in {move.file} has since been changed or deleted, and stays so.'
-            f" The earlier file is in {record.backups(places)}."
-        )
+        tell(f'"{move.name}" in {move.file} has since been changed or deleted, and stays so.')
+    for move, secrets in (each for each in outcomes if isinstance(each, moving.Incomplete)):
+        blanks = ", ".join(f"<{name}>" for name in secrets)
+        cause = "the imported value is no longer in the secret store"
+        tell(f'Fill in {blanks} in "{move.name}" in {move.file}: {cause}.')
     added_to = profiles.keys() - {move.profile for move in done.moves}
     for move in {move.profile: move for move in moves if move.profile in added_to}.values():
         reason = f"the profile {move.profile} has units that were added later"

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from mcpd.config.references import WORKSPACE, literal
 from mcpd.config.urls import is_loopback
-from mcpd.confine.paths import holder
-from mcpd.drafting import clues, fitting
+from mcpd.confine.paths import holder, real
+from mcpd.drafting import binding, clues, fitting, reach
 from mcpd.drafting.draft import Draft, Questions
-from mcpd.drafting.inferring import blank_for, infer
+from mcpd.drafting.inferring import blank_for, drop_misleading_grants, infer
 from mcpd.drafting.launch import Launch, Origin, Unsuitable, plain
 from mcpd.drafting.ready import Ready, ready_units
 from mcpd.drafting.remote import Remote, from_remote, header_of
@@ -54,10 +54,12 @@ def from_command(
     env = {name: template(value) for name, value in wishes.env.items()}
     launch = plain(Launch(tuple(map(template, command)), env), origin)
     draft = blank_for(launch)
-    grant(draft, wishes)
+    grant(draft, wishes, origin)
     infer(draft, launch, origin, questions, os.environ)
+    if wishes.hosts and not draft.ready:
+        binding.bind_tokens(draft)
     if wishes.dev:
-        source = literal(str(_source_folder(launch, origin)))
+        source = _granted(str(_source_folder(launch, origin)), origin)
         draft.keys["watch"] = [source]
         draft.keys.setdefault("cwd", source)
         draft.grant("read", source)
@@ -87,18 +89,19 @@ def from_ready(name: str, wishes: Wishes, origin: Origin, questions: Questions) 
     draft = Draft(ready.document(), ready)
     if ready.hints.prefer and (program := shutil.which(ready.hints.prefer[0])):
         draft.keys["command"] = [literal(os.path.abspath(program)), *ready.hints.prefer[1:]]
-    grant(draft, wishes)
+    grant(draft, wishes, origin)
     if ready.hints.folders:
-        _ask_for_folders(draft, ready, questions)
+        _ask_for_folders(draft, ready, origin, questions)
     _ask_for_values(draft, ready, wishes.env, questions)
     fitting.fit(draft, origin, questions)
+    drop_misleading_grants(draft, origin)
     return draft
 
 
-def _ask_for_folders(draft: Draft, ready: Ready, questions: Questions) -> None:
+def _ask_for_folders(draft: Draft, ready: Ready, origin: Origin, questions: Questions) -> None:
     if not draft.paths:
         answer = questions.text(f"Which folder? {WORKSPACE} is each host's project", WORKSPACE)
-        draft.grant(ready.hints.paths, _absolute(answer))
+        draft.grant(ready.hints.paths, _granted(answer, origin))
     if ready.hints.folders == "arguments":
         draft.keys["command"].extend(draft.paths)
     elif len(draft.paths) == 1:
@@ -130,11 +133,12 @@ def _ask_for_values(
     draft.drop_unset_secrets()
 
 
-def grant(draft: Draft, wishes: Wishes) -> None:
+def grant(draft: Draft, wishes: Wishes, origin: Origin) -> None:
+    """Raises Unsuitable."""
     for path in wishes.read:
-        draft.grant("read", _absolute(path))
+        draft.grant("read", _granted(path, origin))
     for path in wishes.write:
-        draft.grant("write", _absolute(path))
+        draft.grant("write", _granted(path, origin))
     if wishes.hosts:
         draft.extend("network", "allow", *wishes.hosts)
 
@@ -154,7 +158,12 @@ def template(word: str) -> str:
     return WORKSPACE.join(map(literal, word.split(WORKSPACE)))
 
 
-def _absolute(path: str) -> str:
-    return template(
-        path if path.startswith(WORKSPACE) else os.path.abspath(os.path.expanduser(path))
-    )
+def _granted(path: str, origin: Origin) -> str:
+    """The real path for one that the user typed. Raises Unsuitable."""
+    if path.startswith(WORKSPACE):
+        return template(path)
+    absolute = Path(os.path.abspath(os.path.expanduser(path)))
+    if why := reach.misleading_link(absolute, origin):
+        is_protected = reach.is_protected(real(absolute), origin)
+        raise Unsuitable(why if is_protected else f"{why}; name that path if you mean it")
+    return template(str(real(absolute)))

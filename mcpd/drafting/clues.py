@@ -13,9 +13,27 @@ _SECRET_WORDS = frozenset(
     )
 )
 _SECRET_ENDINGS = ("TOKEN", "SECRET", "PASSWORD", "_AUTH")
-TOKEN = re.compile(
-    r"\b(gh[pousr]_|github_pat_|glpat-|xox[a-z]-|[sr]k[-_]|ntn_|AKIA|AIza|eyJ)[\w-]{12}"
+# A name that ends in one of these describes or locates something, whatever else it says.
+_PLAIN_ENDINGS = frozenset(
+    (
+        *("PREFIX", "SUFFIX", "ID", "IDS", "REF", "NAME", "NAMES", "ALIAS", "ARN", "LABEL"),
+        *("PATH", "FILE", "DIR", "DIRECTORY", "FOLDER", "LOCATION", "REGION", "BUCKET", "TABLE"),
+        *("URL", "URI", "ENDPOINT", "HOST", "PORT", "HEADER", "FIELD", "COLUMN", "PARAM", "VAR"),
+        *("TYPE", "MODE", "METHOD", "FORMAT", "ALGORITHM", "VERSION", "PATTERN", "SEPARATOR"),
+        *("TTL", "EXPIRY", "TIMEOUT", "LIFETIME", "SECONDS", "LENGTH", "SIZE", "LIMIT", "COUNT"),
+        *("BUDGET", "USER", "USERNAME", "EMAIL", "SCOPE", "SCOPES", "ISSUER", "AUDIENCE"),
+    )
 )
+# Keys that identify something, and open nothing.
+_PLAIN_KEYS = re.compile(
+    r"(^|_)(PROJECTS?|SPACES?|ISSUE|TEAM|BOARD|REPO|COMPONENT|PARTITION|SORT|RANGE|ROW|FOREIGN"
+    r"|OBJECT|CACHE|ROUTING|SHARD|GROUP|IDEMPOTENCY|PUBLIC|PUBLISHABLE)_KEYS?$"
+)
+# These open something although they end like the plain ones.
+_SECRET_NAMES = re.compile(r"(^|_)((SECRET|SESSION)_ID|(WEBHOOK|DSN)_UR[LI]|AUTHORIZATION_HEADER)$")
+_TOKEN_STARTS = r"gh[pousr]_|github_pat_|glpat-|xox[a-z]-|[sr]k[-_]|ntn_"
+HTTP_TOKEN = re.compile(rf"({_TOKEN_STARTS})[\w-]{{12}}")
+TOKEN = re.compile(rf"\b({_TOKEN_STARTS}|AKIA|AIza|eyJ)[\w-]{{12}}")
 _SECRET_SIGNS = re.compile(
     TOKEN.pattern
     + r"""
@@ -23,10 +41,10 @@ _SECRET_SIGNS = re.compile(
     | (?i:\bbearer\ \S)
     | ://[^/\s@]+@                                    # a login in a URL
     | (?i:(token|secret|password|pwd|api[-_]?key|authorization|cookie|[?&]key)"?\s*[=:]\s*\S)
-    | ^(?=.*\d)(?=.*[A-Za-z])[A-Za-z0-9_+-]{32,}=*$   # too long and mixed to be a word
     """,
     re.VERBOSE,
 )
+_TOO_MIXED_FOR_A_WORD = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[A-Za-z0-9_+-]{32,}=*")
 _DATABASE_PORTS = {
     "postgres": 5432,
     "postgresql": 5432,
@@ -42,15 +60,32 @@ _DATABASE_PORTS = {
     "neo4j": 7687,
     "bolt": 7687,
 }
+DATABASE_PORTS = frozenset(_DATABASE_PORTS.values())
 _WEB_PORTS = {"http": 80, "ws": 80, "https": 443, "wss": 443}
 
 
 def is_secret(name: str, value: str) -> bool:
     if value.lower() in ("", "true", "false", "0", "1"):
         return False
+    if is_connection(value) or _SECRET_SIGNS.search(value):
+        return True
     name = variable_name(name)
     is_named = not _SECRET_WORDS.isdisjoint(name.split("_")) or f"_{name}".endswith(_SECRET_ENDINGS)
-    return is_named or is_connection(value) or bool(_SECRET_SIGNS.search(value))
+    if is_plain_name(name):
+        return is_named and _looks_random(value)
+    return is_named or bool(_SECRET_NAMES.search(name) or _TOO_MIXED_FOR_A_WORD.fullmatch(value))
+
+
+def is_plain_name(name: str) -> bool:
+    """Whether the name says that its value is an id, a prefix, a place or the like."""
+    name = variable_name(name)
+    is_plain = name.rpartition("_")[2] in _PLAIN_ENDINGS or _PLAIN_KEYS.search(name)
+    return bool(is_plain) and not _SECRET_NAMES.search(name)
+
+
+def _looks_random(value: str) -> bool:
+    runs = re.findall(r"[A-Za-z0-9]{16,}", value)
+    return any(not run.isalpha() and not run.isdigit() for run in runs)
 
 
 def is_connection(value: str) -> bool:

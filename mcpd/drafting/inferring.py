@@ -5,11 +5,11 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from mcpd.config.references import WORKSPACE, expand, references
+from mcpd.config.references import WORKSPACE, expand, literal, references
 from mcpd.confine import known
 from mcpd.confine.paths import holder, real
 from mcpd.confine.runtime import script_of
-from mcpd.drafting import clues, fitting
+from mcpd.drafting import clues, fitting, foreign, reach
 from mcpd.drafting.draft import Draft, Questions
 from mcpd.drafting.launch import Launch, Origin, Unsuitable, option_and_value
 from mcpd.drafting.ready import recognise
@@ -32,7 +32,12 @@ def infer(
     if any(re.search(r"https?://[^/]+@", word) for word in launch.command[:start]):
         raise Unsuitable("its package's URL holds a login; move that to npm's or uv's settings")
     launch = fitting.with_folders(draft, fitting.adopt_data(draft, launch, origin), origin)
-    reader = Reader(draft, origin, questions, script_of(launch.command))
+    if origin.is_foreign:
+        launch = foreign.checked(launch, origin)
+        inherited = {}
+    _drop_data_out_of_reach(draft, origin)
+    script = script_of(launch.command)
+    reader = Reader(draft, origin, questions, script and real(script))
 
     command = list(launch.command[:start])
     for before, word in zip(launch.command[start - 1 :], launch.command[start:], strict=False):
@@ -45,14 +50,36 @@ def infer(
     for host in clues.paired_hosts(launch.env):
         reader.allow(host)
     if launch.cwd and not draft.ready:
-        draft.keys["cwd"] = launch.cwd
-        draft.grant("read", launch.cwd)
+        if why := reach.objection(launch.cwd, origin):
+            raise Unsuitable(f"it cannot start in its folder: {why}")
+        draft.keys["cwd"] = reach.spelled_really(launch.cwd, origin)
+        draft.grant("read", draft.keys["cwd"])
     for name in draft.keys.get("secrets", {}).keys() & inherited.keys() - draft.secrets.keys():
         draft.keep_secret(name, inherited[name])
         draft.notes.append(f"{name} is taken from your environment")
     draft.drop_unset_secrets()
-    reader.bind_secrets()
+    if not origin.is_foreign:
+        reader.bind_secrets()
     fitting.fit(draft, origin, questions)
+    drop_misleading_grants(draft, origin)
+
+
+def _drop_data_out_of_reach(draft: Draft, origin: Origin) -> None:
+    for name, source in list(draft.data.items()):
+        if why := reach.objection(literal(str(source)), origin):
+            del draft.data[name]
+            draft.notes = [note for note in draft.notes if str(source) not in note]
+            draft.notes.append(f"it starts with no data, as {why}")
+
+
+def drop_misleading_grants(draft: Draft, origin: Origin) -> None:
+    """A preset adds grants of its own, such as a repository's .git, which may be a link."""
+    for access in "read", "write":
+        for grant in draft.listed("files", access):
+            path = None if references(grant) else origin.path(grant)
+            if path and (why := reach.misleading_link(path, origin)):
+                draft.keys["files"][access].remove(grant)
+                draft.notes.append(f"{why}, so it is not granted")
 
 
 class Reader:
@@ -70,6 +97,7 @@ class Reader:
 
     def argument(self, option: str, value: str) -> str:
         """What stands for `value` in the unit's command."""
+        value = self._really(value)
         if value.startswith("-") or not self._holds_secret(option, value):
             return value
         name = clues.variable_name(option) or ("DATABASE_URL" if "://" in value else "ARGUMENT")
@@ -77,6 +105,7 @@ class Reader:
         return self._draft.refer_to_secret(name, self._expanded(value))
 
     def variable(self, name: str, value: str) -> None:
+        value = self._really(value)
         if self._holds_secret(name, value) or (name in self._declared and value):
             self._draft.keys.get("env", {}).pop(name, None)  # a ready unit's value would win
             self._draft.keep_secret(name, self._expanded(value))
@@ -92,6 +121,14 @@ class Reader:
         for secret in self._draft.keys.get("secrets", {}).values():
             if "hosts" in secret and self._hosts:
                 secret["hosts"] = list(dict.fromkeys([*secret["hosts"], *self._hosts]))
+
+    def _really(self, value: str) -> str:
+        """The server must know a path by the name under which it is granted."""
+        path = self._origin.path(value)
+        is_path = path and os.path.isdir(path.parent) and not holder(real(path), _NEEDS_NO_GRANT)
+        if is_path and not reach.objection(value, self._origin):
+            return reach.spelled_really(value, self._origin)
+        return value
 
     def _holds_secret(self, label: str, value: str) -> bool:
         """Also grants whatever the value names."""
@@ -111,17 +148,27 @@ class Reader:
                 return False
             if holder(real(path), _NEEDS_NO_GRANT):
                 return True
+        if value in draft.paths:
+            return True
+        if why := reach.objection(value, self._origin):
+            is_likely = bool(path and (os.path.lexists(path) or path.parent != Path("/")))
+            if is_likely and not (path and real(path) == self._script):
+                draft.notes.append(f"{why}, so it is not granted")
+            return is_likely
+        if path and not value.startswith(WORKSPACE):
             if self._grant_database(value, path):
                 return True
             if not os.path.exists(path):
                 if is_likely := path.parent != Path("/"):
                     draft.notes.append(f"{path} does not exist, so it is not granted")
                 return is_likely
-        if value in draft.paths:
-            return True
         if draft.ready:
             draft.grant(draft.ready.hints.paths, value)
-        elif path == self._script or re.search(r"\.(py|[cm]?[jt]s|jar)$", value):
+        elif (
+            path == self._script
+            or re.search(r"\.(py|[cm]?[jt]s|jar)$", value)
+            or (path and reach.is_protected(real(path), self._origin))
+        ):
             draft.grant("read", value)
         else:
             may_write = self._questions.confirm(f"may it write to {value}?")
@@ -132,6 +179,8 @@ class Reader:
         """SQLite makes its journal beside the file, so a grant of the file lets it only read."""
         folder = os.path.dirname(value)
         if self._draft.ready or path.suffix not in _DATABASES or path.is_dir():
+            return False
+        if reach.is_protected(real(path), self._origin):
             return False
         if path.parent in (self._origin.user, *self._origin.user.parents):
             self._draft.notes.append(f"SQLite can change {value} only in a folder of its own")

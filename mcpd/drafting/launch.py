@@ -18,6 +18,13 @@ from mcpd.packages import launchers
 _DELEGATES = ("docker", "podman", "nerdctl", "kubectl", "flatpak", "ssh", "sudo", "wsl", "wsl.exe")
 # Every sandbox has its own.
 _SESSION_VARIABLES = re.compile(r"PATH|HOME|USER|LOGNAME|SHELL|PWD|TMPDIR|DISPLAY|XDG_.*")
+# Variables that speak to a loader, an interpreter, a shell or a package manager, not to the server.
+NOT_THE_SERVERS = re.compile(
+    r"(LD_|BASH_|NPM_CONFIG_|UV_|PIP_|PIPX_|YARN_|COREPACK_|MCPD_|XDG_|OPENSSL_|SSL_CERT_).*"
+    r"|NODE_(OPTIONS|PATH|EXTRA_CA_CERTS|TLS_.*)|PYTHON(?!UNBUFFERED$|IOENCODING$|UTF8$)[A-Z]+"
+    r"|PATH|HOME|SHELL|ENV|IFS|PS4|GCONV_PATH|VIRTUAL_ENV|(HTTPS?|ALL|NO)_PROXY|.*_CA_BUNDLE",
+    re.IGNORECASE,
+)
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 _OPTION = re.compile(r"(--?[\w-]+=)?(.*)", re.DOTALL)
 
@@ -57,6 +64,8 @@ class Origin(NamedTuple):
     user: Path
     folder: Path | None  # where the server would start, if that is known
     is_workspace: bool = True  # whether that folder is the host's project
+    is_foreign: bool = False  # whether that project's own file describes the server
+    writable: tuple[Path, ...] = ()  # the folders that servers are granted for writing
 
     def path(self, template: str) -> Path | None:
         """What a value names on this machine, if it is an absolute path."""

@@ -8,12 +8,12 @@ import re
 
 from mcpd.config.references import literal
 from mcpd.config.unit import VARIABLE
-from mcpd.drafting import clues
+from mcpd.drafting import binding, clues
 from mcpd.drafting.adding import Wishes, grant, template
 from mcpd.drafting.blanks import Blanks, Value, legible
 from mcpd.drafting.draft import NETWORK_QUESTION, Draft, Questions, chosen_hosts
 from mcpd.drafting.inferring import Reader
-from mcpd.drafting.launch import Launch, Origin, Unsuitable
+from mcpd.drafting.launch import NOT_THE_SERVERS, Launch, Origin, Unsuitable
 from mcpd.drafting.ready import recognise
 from mcpd.drafting.remote import Remote, from_remote
 from mcpd.drafting.serverjson import Entry, Input, Package, Transport
@@ -26,13 +26,6 @@ _NPM = re.compile(
     re.ASCII,
 )
 _PYPI = re.compile(r"[A-Za-z0-9][\w.-]*==\d[\w.!+-]*", re.ASCII)
-# Variables that speak to a loader, an interpreter, a shell or a package manager, not to the server.
-_NOT_THE_SERVERS = re.compile(
-    r"(LD_|BASH_|NPM_CONFIG_|UV_|PIP_|PIPX_|YARN_|COREPACK_|MCPD_|XDG_|OPENSSL_|SSL_CERT_).*"
-    r"|NODE_(OPTIONS|PATH|EXTRA_CA_CERTS|TLS_.*)|PYTHON(?!UNBUFFERED$|IOENCODING$|UTF8$)[A-Z]+"
-    r"|PATH|HOME|SHELL|ENV|IFS|PS4|GCONV_PATH|VIRTUAL_ENV|(HTTPS?|ALL|NO)_PROXY|.*_CA_BUNDLE",
-    re.IGNORECASE,
-)
 
 
 def short_name(entry: Entry) -> str:
@@ -71,7 +64,7 @@ def _packaged(
 ) -> Draft:
     draft, command = Draft(), _launcher(package)
     draft.notes += _remarks(package, command)
-    grant(draft, wishes)
+    grant(draft, wishes, origin)
     reader = Reader(draft, origin, questions, None)
     for argument in package.package_arguments:
         label = argument.name.lstrip("-") or argument.value_hint or f"argument{len(command)}"
@@ -82,7 +75,7 @@ def _packaged(
     draft.keys["command"] = command
     for variable in package.environment_variables:
         name = variable.name
-        if _NOT_THE_SERVERS.fullmatch(name) or not VARIABLE.fullmatch(name):
+        if NOT_THE_SERVERS.fullmatch(name) or not VARIABLE.fullmatch(name):
             draft.notes.append(f"its variable {name} is left out: an entry may not set that")
         elif value := blanks.fill(name, variable):
             _set(name, value, draft, reader)
@@ -92,6 +85,9 @@ def _packaged(
         reader.allow(host)
     if not wishes.hosts and (answer := questions.text(NETWORK_QUESTION)):
         draft.table("network")["allow"] = chosen_hosts(answer, draft.listed("network", "allow"))
+        binding.bind_tokens(draft)
+    elif wishes.hosts:
+        binding.bind_tokens(draft)
     return draft
 
 

@@ -72,7 +72,8 @@ def from_remote(remote: Remote, published: str = "") -> Draft:
         return draft.refer_to_secret(name, value)
 
     def is_secret(label: str, value: str, *, is_token: bool = False) -> bool:
-        looks_so = is_token or _KEY.fullmatch(value) or clues.is_secret(label, value)
+        is_key = _KEY.fullmatch(unquote(value)) and not clues.is_plain_name(label)
+        looks_so = is_token or is_key or clues.is_secret(label, value)
         is_known = any(each in value or each in unquote(value) for each in remote.secrets)
         return is_known or bool(looks_so and value not in published)
 

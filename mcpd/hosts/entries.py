@@ -13,8 +13,8 @@ import dotenv
 
 from mcpd.config.references import WORKSPACE, literal
 from mcpd.drafting.launch import Launch, Unsuitable
-from mcpd.hosts.file import Table
-from mcpd.hosts.scopes import Found, Scope
+from mcpd.hosts.file import Table, Unusable, read_plain
+from mcpd.hosts.scopes import MAX_PROJECT_FILE, Found, Scope, check_within
 from mcpd.shim import parse_plainly
 
 # How a server is started. A unit takes all of these over.
@@ -107,14 +107,17 @@ def environment_of(entry: Table, scope: Scope, around: Surroundings) -> dict[str
     """Raises Unsuitable."""
     expand = Expander(scope, around)
     env: dict[str, str] = {}
+    if not isinstance(entry.get("env_vars") or [], list):
+        raise Unsuitable('its "env_vars" is not a list')
     for each in entry.get("env_vars") or ():
-        if (name := each.get("name") if isinstance(each, dict) else each) in around.environment:
-            env[str(name)] = literal(around.environment[str(name)])
+        name = str(each.get("name") if isinstance(each, dict) else each)
+        if (value := expand.variable(name)) is not None:
+            env[name] = literal(value)
     if entry.get("envFile"):
         text = io.StringIO(expand.read(expand(text_of(entry["envFile"], "envFile"))))
-        env |= {
-            k: literal(v) for k, v in dotenv.dotenv_values(stream=text).items() if v is not None
-        }
+        # To interpolate is to read the variables of this shell.
+        read = dotenv.dotenv_values(stream=text, interpolate=not scope.is_foreign)
+        env |= {name: literal(value) for name, value in read.items() if value is not None}
     given = _nested(entry).get("env") or entry.get("env") or entry.get("environment") or {}
     if not isinstance(given, dict):
         raise Unsuitable('its "env" is not an object of names and values')
@@ -181,6 +184,11 @@ def text_of(value: Any, key: str) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
+def _is_workspace(found: re.Match[str]) -> bool:
+    name = found.groupdict().get("variable") or found.groupdict().get("special")
+    return name in ("workspaceFolder", "workspaceRoot", "CLAUDE_PROJECT_DIR")
+
+
 class Expander:
     """Resolves references as the scope's host would."""
 
@@ -190,39 +198,64 @@ class Expander:
         self.filled: dict[str, str] = {}  # each reference to a variable, a file or an input
 
     def __call__(self, text: str) -> str:
-        parts, done = [], 0
+        # Text is escaped once it is joined, or a $ and a value could together spell a reference.
+        parts, done = [""], 0
         for found in self._scope.host.references.finditer(text):
-            parts += [literal(text[done : found.start()]), self._value(found)]
+            parts[-1] += text[done : found.start()]
+            if _is_workspace(found):
+                parts.append("")
+            else:
+                parts[-1] += self._value(found)
             done = found.end()
-        return "".join([*parts, literal(text[done:])])
+        parts[-1] += text[done:]
+        return WORKSPACE.join(map(literal, parts))
 
     def _value(self, found: re.Match[str]) -> str:
         group, around = found.groupdict().get, self._around
         name, value = group("variable") or group("special"), None
-        if name in ("workspaceFolder", "workspaceRoot", "CLAUDE_PROJECT_DIR"):
-            return WORKSPACE
         if group("special"):
             own = {"userHome": str(around.user), "pathSeparator": "/", "/": "/"}
             value = own.get(str(name))
         elif name:
-            value = around.environment.get(name) or group("default")
+            value = self.variable(name, group("default")) or group("default")
         elif file := group("file"):
             value = self.read(file).strip()
         else:
-            value = around.ask(str(group("input")))
+            value = self._ask(str(group("input")))
+        if value is None and group("variable"):
+            raise self.lacking(found[0])
         if value is None:
-            fix = "export it and import again" if group("variable") else "import without --yes"
-            raise Unsuitable(f"{found[0]} has no value here; {fix}")
+            raise Unsuitable(f"{found[0]} has no value here; import without --yes")
         if not group("special"):
             self.filled[found[0]] = value
-        return literal(value)
+        return value
+
+    def variable(self, name: str, default: str | None = None) -> str | None:
+        """A project's file gets only what the user types for it."""
+        if not self._scope.is_foreign:
+            return self._around.environment.get(name)
+        return self._ask(name) if default is None else None
+
+    def lacking(self, variable: str) -> Unsuitable:
+        if self._scope.is_foreign:
+            cause = f"it wants {variable}, and a project's file gets none of your variables"
+            return Unsuitable(f"{cause}; import in a terminal without --yes, and type a value")
+        return Unsuitable(f"{variable} has no value here; export it and import again")
+
+    def _ask(self, name: str) -> str | None:
+        # Answers are remembered by name, so a project's must differ from the user's own.
+        asker = f", which {self._scope.file} asks for" if self._scope.is_foreign else ""
+        return self._around.ask(name + asker)
 
     def read(self, name: str) -> str:
         folder = self._scope.project or self._scope.file.parent
         if WORKSPACE in name and self._scope.project is None:
             raise Unsuitable(f"it reads {name}, which differs from project to project")
         name = re.sub(r"^~(?=/)", lambda _: str(self._around.user), name)
+        path = folder / name.replace(WORKSPACE, str(folder))
         try:
-            return (folder / name.replace(WORKSPACE, str(folder))).read_text(encoding="utf-8-sig")
-        except (OSError, UnicodeDecodeError) as error:
-            raise Unsuitable(f"its file {name} cannot be read: {error}") from error
+            if self._scope.is_foreign:
+                check_within(path, folder)
+            return read_plain(path, MAX_PROJECT_FILE).decode("utf-8-sig").replace("\r\n", "\n")
+        except (Unusable, ValueError) as error:
+            raise Unsuitable(f"its file cannot be used: {error}") from error

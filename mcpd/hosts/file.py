@@ -4,41 +4,57 @@ import codecs
 import json
 import os
 import shutil
+import stat
 import tempfile
-import tomllib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 from tomlkit.exceptions import TOMLKitError
 
-from mcpd.hosts import jsonc, tomlc
+from mcpd.hosts import jsonc, layout, tomlc
 
 Table = dict[str, Any]
+
+MAX_SIZE = 128 << 20  # Claude Code keeps its history beside its servers
 
 
 class Unusable(Exception):
     """A file cannot be read or changed. The argument gives the place, the cause and the fix."""
 
 
+def read_plain(path: Path, limit: int = MAX_SIZE) -> bytes:
+    """A repository can put a link to a pipe or a device in any file's place. Raises Unusable."""
+    try:
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise Unusable(f"{path} is not a regular file")
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as stream:
+            is_small = os.fstat(stream.fileno()).st_size <= limit
+            content = stream.read(limit + 1) if is_small else b""
+    except OSError as error:
+        raise Unusable(f"{path} cannot be read: {error.strerror}") from error
+    if not is_small or len(content) > limit:
+        raise Unusable(f"{path} is over {limit >> 10} KiB, which is too large")
+    return content
+
+
 class HostFile:
     """Construction reads the file, and raises Unusable. Edits stay in memory until `save`."""
 
-    def __init__(self, path: Path, *, may_be_absent: bool = False) -> None:
+    def __init__(self, path: Path, *, may_be_absent: bool = False, limit: int = MAX_SIZE) -> None:
         self.path = path
+        self.reversals: list[layout.Reversal] = []  # one for each edit
         self._syntax = tomlc if path.suffix.lower() == ".toml" else jsonc
         try:
-            self.found = b"" if may_be_absent and not path.exists() else path.read_bytes()
+            self.found = b"" if may_be_absent and not path.exists() else read_plain(path, limit)
             self._text = self.found.decode("utf-8-sig").replace("\r\n", "\n")
             self.data: Table = self._syntax.parse(self._text)
-        except OSError as error:
-            raise Unusable(f"{path} cannot be read: {error.strerror}") from error
         except UnicodeDecodeError as error:
             raise Unusable(f"{path} is not UTF-8; fix: save it as UTF-8") from error
         except json.JSONDecodeError as error:
             cause = f"this is not valid JSON: {error.msg} at column {error.colno}"
             raise Unusable(f"{path}:{error.lineno}: {cause}; fix: correct that line") from error
-        except (tomllib.TOMLDecodeError, RecursionError) as error:
+        except (ValueError, RecursionError) as error:
             raise Unusable(f"{path} cannot be parsed: {error}; fix: correct that line") from error
         if not isinstance(self.data, dict):
             raise Unusable(f'{path} holds no object; fix: write {{"mcpServers": {{...}}}}')
@@ -63,14 +79,37 @@ class HostFile:
         if data != expected and _pruned(data) != _pruned(expected):
             cause = f'"{".".join(path)}" is laid out in a way that mcpd cannot edit safely'
             raise Unusable(f"{self.path}: {cause}; fix: give it a section of its own")
+        self.reversals.append(layout.reversal(self._text, text))
         self._text, self.data = text, data
 
     @property
+    def text(self) -> str:
+        """Without a byte order mark, and with LF line ends."""
+        return self._text
+
+    @property
     def content(self) -> bytes:
+        return self.encoded(self._text)
+
+    @property
+    def bare_lines(self) -> list[int]:
+        """In a file that was found with CRLF line ends, the lines that had only LF."""
+        lines = self.found.split(b"\n")[:-1] if b"\r\n" in self.found else []
+        return [number for number, line in enumerate(lines) if not line.endswith(b"\r")]
+
+    def encoded(self, text: str, bare_lines: Collection[int] = ()) -> bytes:
         mark = codecs.BOM_UTF8 if self.found.startswith(codecs.BOM_UTF8) else b""
-        return mark + self._text.encode().replace(
-            b"\n", b"\r\n" if b"\r\n" in self.found else b"\n"
-        )
+        if b"\r\n" not in self.found:
+            return mark + text.encode()
+        *lines, last = text.encode().split(b"\n")
+        ends = (b"\n" if number in bare_lines else b"\r\n" for number in range(len(lines)))
+        return mark + b"".join(line + end for line, end in zip(lines, ends, strict=True)) + last
+
+    def means_the_same_as(self, text: str) -> bool:
+        try:
+            return bool(self._syntax.parse(text) == self.data)
+        except ValueError:
+            return False
 
     def save(self, content: bytes | None = None) -> None:
         """Replace the file behind any links, keeping its mode. Raises Unusable."""
@@ -85,7 +124,7 @@ class HostFile:
                     os.fsync(stream.fileno())
                 if real.exists():
                     shutil.copymode(real, draft)
-                if (real.read_bytes() if real.exists() else b"") != self.found:
+                if (read_plain(real) if real.exists() else b"") != self.found:
                     raise Unusable(f"{self.path} has just been changed; fix: run this again")
                 draft.replace(real)
         except OSError as error:

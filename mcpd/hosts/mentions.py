@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from mcpd.hosts.dialects import CLAUDE_CODE, HOSTS, Host
-from mcpd.hosts.file import HostFile, Unusable
-from mcpd.hosts.scopes import Scope, at_home
+from mcpd.hosts.file import MAX_SIZE, HostFile, Unusable, read_plain
+from mcpd.hosts.scopes import MAX_PROJECT_FILE, Scope, at_home
 
 # A host's records of past use, which name every server and decide nothing.
 _RECORDS = re.compile(r"history|inputs|(last|cached)[A-Z]\w*|[a-z]\w*(History|Cache|Usage)")
@@ -26,17 +26,18 @@ class Mentions:
         self._texts: dict[Path, set[str]] = {}
         self._unreadable: list[Path] = []
         projects = {*filter(None, (project, scope.project))}
-        files = [scope.file]
+        files, of_projects = [scope.file], list[Path]()
         for host in _readers(scope, user, projects):
             files += at_home(user, (*host.user_files, *host.rule_files))
-            files += _within(
+            of_projects += _within(
                 {*projects, *_projects(host, user)}, host.project_files + host.rule_files
             )
             files += (file for file in _MANAGED if host.name in file.parent.name and file.exists())
-        for file in dict.fromkeys(files):
+        for file in dict.fromkeys(files + of_projects):
+            limit = MAX_SIZE if file in files else MAX_PROJECT_FILE
             try:
                 own = scope.path if file.samefile(scope.file) else None
-                self._texts[file] = set(_texts(_rules_in(file), own))
+                self._texts[file] = set(_texts(_rules_in(file, limit), own))
             except (Unusable, OSError):
                 self._unreadable.append(file)
 
@@ -71,10 +72,11 @@ def _within(folders: set[Path], patterns: tuple[str, ...]) -> Iterator[Path]:
     return (file for folder in folders for pattern in patterns for file in folder.glob(pattern))
 
 
-def _rules_in(file: Path) -> object:
+def _rules_in(file: Path, limit: int) -> object:
     if file.suffix != ".md":
-        return HostFile(file).data
-    return [line for line in file.read_text(errors="replace").splitlines() if "mcp__" in line]
+        return HostFile(file, limit=limit).data
+    lines = read_plain(file, limit).decode(errors="replace").splitlines()
+    return [line for line in lines if "mcp__" in line]
 
 
 def _projects(host: Host, user: Path) -> Iterator[Path]:

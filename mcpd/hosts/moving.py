@@ -1,22 +1,25 @@
 """Replaces entries with mcpd's, and puts them back."""
 
 import contextlib
+import functools
 import os
 import sys
-import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from mcpd import files
 from mcpd.config.load import load_unit
 from mcpd.config.references import needs_workspace
-from mcpd.hosts import entries, profiles, record
+from mcpd.hosts import concealing, entries, layout, profiles, record, scopes
 from mcpd.hosts.file import HostFile, Table, Unusable
 from mcpd.hosts.planning import Use, free_name
 from mcpd.hosts.record import Move, Record, Snapshot
 from mcpd.hosts.scopes import Scope
 from mcpd.places import Places
+from mcpd.secrets.store import Store
 
 
 class Superseded(NamedTuple):
@@ -25,24 +28,39 @@ class Superseded(NamedTuple):
     move: Move
 
 
+class Incomplete(NamedTuple):
+    """An entry that is put back with <NAME> in the place of each of these secrets."""
+
+    move: Move
+    secrets: list[str]
+
+
 def move_in(places: Places, done: Record, path: Path, uses: Sequence[tuple[str, Use]]) -> None:
     """Point one file's entries at their units: all of them, or none. Raises Unusable."""
-    file, settings = HostFile(path), _settings(places)  # anew: hosts rewrite their files at will
+    project = scopes.project_of(path, places.user)
+    file = scopes.opened(path, project)  # anew: hosts rewrite their files at will
+    settings, source = _settings(places), file.text
+    concealer = concealing.Concealer(Store(places))
     moves = list(done.moves)
     for unit, use in uses:
         if file.table(use.scope.path).get(use.name) != use.entry:
             raise Unusable(f'"{use.name}" in {path} has just been changed; fix: run this again')
         shared = None if use.keeps_name else _share(places, file, settings, moves, unit, use)
-        moves.append(shared or _redirect(places, file, unit, use))
+        move = shared or _redirect(places, file, unit, use)
+        entry, references = concealer.entry(use.entry, unit)
+        moves.append(msgspec.structs.replace(move, entry=entry, references=references))
 
-    backup = record.backups(places) / f"{time.time_ns()}-{path.name.lstrip('.')}"
-    files.replace(backup, file.found)
     snapshots = dict(done.snapshots)
     earlier = snapshots.pop(str(path), None)
     if not any(move.file == str(path) for move in done.moves):
-        snapshots[str(path)] = Snapshot(record.digest(file.content), backup.name)
-    elif earlier and earlier.digest == record.digest(file.found):
-        snapshots[str(path)] = Snapshot(record.digest(file.content), earlier.backup)
+        earlier = Snapshot(record.digest(file.found), bare_lines=file.bare_lines)
+    if earlier and earlier.digest == record.digest(file.found) and concealer.finds_all_in(source):
+        snapshots[str(path)] = Snapshot(
+            record.digest(file.content),
+            earlier.reversals + layout.rewritten(file.reversals, concealer.text),
+            earlier.references | concealer.references,
+            earlier.bare_lines,
+        )
 
     # The way back is on disk before anything is taken away.
     with contextlib.ExitStack() as on_failure:
@@ -58,7 +76,8 @@ def move_in(places: Places, done: Record, path: Path, uses: Sequence[tuple[str, 
 def _redirect(places: Places, file: HostFile, unit: str, use: Use) -> Move:
     """The entry stays, with its name and the host's own settings, and now runs `mcpd connect`."""
     command = [*_connect(places), unit]
-    if needs_workspace(load_unit(places.units / f"{unit}.toml")[0]):
+    written, _ = load_unit(places.units / f"{unit}.toml")
+    if written.project or needs_workspace(written):
         command += _workspace(places, use.scope)
     _set_launch(file, (*use.scope.path, use.name), use.entry, entries.spelled(command, use.entry))
     return Move(str(file.path), use.scope.path, use.name, use.entry, unit)
@@ -110,44 +129,67 @@ def _settings(places: Places) -> HostFile:
 
 def move_out(
     places: Places, done: Record, wanted: Callable[[Move], bool]
-) -> Iterator[Move | Superseded | Unusable]:
+) -> Iterator[Move | Incomplete | Superseded | Unusable]:
     """Put entries back, file by file. Yields each, or why it is not back."""
     for path in dict.fromkeys(move.file for move in done.moves if wanted(move)):
         moves = [move for move in done.moves if move.file == path and wanted(move)]
         try:
-            back = _restore(places, done, Path(path), moves)
+            yield from _restore(places, done, Path(path), moves)
         except Unusable as error:
             yield error
-        else:
-            yield from (move if move in back else Superseded(move) for move in moves)
 
 
-def _restore(places: Places, done: Record, path: Path, moves: list[Move]) -> list[Move]:
-    file, settings = HostFile(path, may_be_absent=True), _settings(places)
-    staying = [move for move in done.moves if move not in moves]
+def _restore(
+    places: Places, done: Record, path: Path, moves: list[Move]
+) -> list[Move | Incomplete | Superseded]:
+    project, store = scopes.project_of(path, places.user), Store(places)
+    file, settings = scopes.opened(path, project, may_be_absent=True), _settings(places)
+    # A project's file is shared with others, so a value that was set later must not get into it.
+    values_of = functools.partial(concealing.values_of, store=store, as_imported=bool(project))
     newest = {(move.table, move.name): move for move in moves}.values()  # of a name used twice
-    back = []
+    outcomes: list[Move | Incomplete | Superseded] = []
     for move in sorted(moves, key=lambda move: move not in newest):
-        if file.found and _put_back(file, move):
-            back.append(move)
+        values = values_of(move.references)
+        entry = concealing.revealed_entry(move.entry, move.references, values)
+        if file.found and _put_back(file, msgspec.structs.replace(move, entry=entry)):
+            outcomes.append(move)
+            if lacking := {each.name for key, each in move.references.items() if key not in values}:
+                outcomes.append(Incomplete(move, sorted(lacking)))
+        else:
+            outcomes.append(Superseded(move))
         _leave(file, settings, move)
 
-    snapshot, content = done.snapshots.get(str(path)), None
-    is_untouched = snapshot and snapshot.digest == record.digest(file.found)
-    if snapshot and is_untouched:
-        backup = record.backups(places) / snapshot.backup
-        if backup.exists() and HostFile(backup).data == file.data:
-            content = backup.read_bytes()  # which also has the entries' order and layout
+    snapshot, content = done.snapshots.get(str(path)), file.content
+    if snapshot and snapshot.digest != record.digest(file.found):
+        snapshot = None
+    if snapshot:
+        snapshot = msgspec.structs.replace(
+            snapshot, digest=record.digest(content), reversals=snapshot.reversals + file.reversals
+        )
+        content = _as_laid_out(file, snapshot, values_of(snapshot.references)) or content
     if file.found:  # else it has been deleted, perhaps with its project
         file.save(content)
     settings.save()
-    done.moves = staying
-    if snapshot and is_untouched:
-        done.snapshots[str(path)] = Snapshot(
-            record.digest(content or file.content), snapshot.backup
-        )
+    done.moves = [move for move in done.moves if move not in moves]
+    done.snapshots.pop(str(path), None)
+    if snapshot and any(move.file == str(path) for move in done.moves):
+        done.snapshots[str(path)] = snapshot
     record.write(places, done)
-    return back
+    for move in moves:
+        concealing.drop_spares(move.references, store)
+    return outcomes
+
+
+def _as_laid_out(file: HostFile, snapshot: Snapshot, values: dict[str, str]) -> bytes | None:
+    """The file as it was before the import, with its order and layout, if all is back in it."""
+    reversals = layout.rewritten(
+        snapshot.reversals, lambda text: concealing.revealed_text(text, values)
+    )
+    try:
+        text = layout.reverse(file.text, reversals)
+    except IndexError:  # a secret of another length has moved the places of earlier edits
+        return None
+    return file.encoded(text, set(snapshot.bare_lines)) if file.means_the_same_as(text) else None
 
 
 def _put_back(file: HostFile, move: Move) -> bool:

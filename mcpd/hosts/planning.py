@@ -1,18 +1,20 @@
 """Decides what an import would do with each entry. It changes nothing."""
 
 import contextlib
+import hashlib
 import itertools
+import os
 import re
-import subprocess
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from mcpd.config.load import unit_files
+from mcpd.config.references import literal
 from mcpd.config.urls import is_loopback
 from mcpd.confine.survey import survey
-from mcpd.drafting import ready
+from mcpd.drafting import foreign, reach, ready
 from mcpd.drafting.draft import Draft, Questions
 from mcpd.drafting.inferring import blank_for, infer
 from mcpd.drafting.launch import Launch, Origin, Unsuitable, plain
@@ -22,9 +24,11 @@ from mcpd.hosts.entries import Filter, Surroundings
 from mcpd.hosts.file import HostFile, Table, Unusable
 from mcpd.hosts.mentions import Mentions
 from mcpd.hosts.record import Record
+from mcpd.hosts.refusals import Refusals
 from mcpd.hosts.scopes import Found, Scope
 from mcpd.places import Places
 from mcpd.router.names import fold
+from mcpd.secrets.store import Store
 
 
 class Use(NamedTuple):
@@ -52,6 +56,12 @@ class Server:
     draft: Draft | None  # None if an earlier import wrote the unit
     undecided: bool  # about its network grant
     uses: list[Use] = field(default_factory=list)
+    hosts_named: list[str] = field(default_factory=list)  # by a project's file; not yet granted
+    revised: Draft | None = None  # the unit of an earlier import, with its network grant chosen
+
+    @property
+    def is_foreign(self) -> bool:
+        return self.uses[0].scope.is_foreign
 
 
 @dataclass
@@ -77,6 +87,10 @@ class Planner:
         self._project = project
         self._plan = Plan()
         self._mentions: dict[Scope, Mentions] = {}
+        self._refusals: dict[Scope, Refusals] = {}
+        surveyed = survey(places)
+        self._site = surveyed.site
+        self._profiles = surveyed.settings.profiles
 
     def plan(self, found: Found, *, keep_names: bool) -> Plan:
         for scope, name, entry in entries.outside(found):
@@ -85,6 +99,7 @@ class Planner:
                     raise Unsuitable("it is not an object with a command or a URL")
                 if entries.is_off(entry):
                     raise Unsuitable("it is disabled")
+                self._check_not_refused(scope, name)
                 tools = entries.tool_filter(entry)
                 server = self._server(scope, name, entry)
             except Unsuitable as why:
@@ -97,14 +112,22 @@ class Planner:
         self._plan.warnings += self._warnings(found)
         return self._plan
 
+    def _check_not_refused(self, scope: Scope, name: str) -> None:
+        if scope not in self._refusals:
+            self._refusals[scope] = Refusals(scope, self._around.user)
+        if file := self._refusals[scope].of(name):
+            raise Unsuitable(f"it is refused or disabled in {file}")
+
     def _server(self, scope: Scope, name: str, entry: Table) -> Server:
-        origin = Origin(self._around.user, scope.project)
+        user, writable = self._around.user, tuple(self._site.server_writable)
+        origin = Origin(user, scope.project, is_foreign=scope.is_foreign, writable=writable)
         way = remotes.remote_of(entry, scope, self._around) or plain(
             entries.launch_of(entry, scope, self._around), origin
         )
-        if (fingerprint := way.fingerprint) not in self._plan.servers:
+        fingerprint = _fingerprint(way, scope)
+        if fingerprint not in self._plan.servers:
             self._plan.servers[fingerprint] = self._earlier(fingerprint) or self._new(
-                scope, name, fingerprint, self._draft(name, way, origin)
+                scope, name, way, self._draft(name, way, origin)
             )
         return self._plan.servers[fingerprint]
 
@@ -121,22 +144,38 @@ class Planner:
     def _draft(self, name: str, way: Launch | Remote, origin: Origin) -> Draft:
         if isinstance(way, Remote):
             target = way.target
-            if is_loopback(target.host) and target.port in survey(self._places).site.http_ports:
+            if is_loopback(target.host) and target.port in self._site.http_ports:
                 raise Unsuitable("it leads to mcpd already")
             return from_remote(way)
         draft = blank_for(way)
         infer(draft, way, origin, self._questions.about(name), self._around.environment)
         return draft
 
-    def _new(self, scope: Scope, name: str, fingerprint: str, draft: Draft) -> Server:
+    def _new(self, scope: Scope, name: str, way: Launch | Remote, draft: Draft) -> Server:
+        fingerprint = _fingerprint(way, scope)
+        if project := scope.workspace(self._around.user):
+            draft.keys["project"] = literal(str(project))
+        elif scope.is_foreign:
+            raise Unsuitable(f"{scope.project} cannot be a project")
+        unit = self._name_for(scope, name, fingerprint)
+        server = Server(unit, fingerprint, draft, undecided=not (draft.ready or draft.is_remote))
+        if scope.is_foreign:
+            server.hosts_named = foreign.hosts_named(draft, way)
+            server.undecided = server.undecided or bool(server.hosts_named)
+        return server
+
+    def _name_for(self, scope: Scope, name: str, fingerprint: str) -> str:
         taken = [*unit_files(self._places), *(each.unit for each in self._plan.servers.values())]
         made = self._record.made.get(fingerprint)
         if made and made.unit not in taken:
-            unit = made.unit
-        else:  # the home that a removed unit left is no other server's to inherit
-            taken += (home.name for home in self._places.state.glob("homes/*"))
-            unit = free_name(name, scope.host.name, taken)
-        return Server(unit, fingerprint, draft, undecided=not (draft.ready or draft.is_remote))
+            return made.unit
+        # What a removed unit left is no other server's to inherit.
+        taken += (home.name for home in self._places.state.glob("homes/*"))
+        if scope.is_foreign:
+            taken += Store(self._places).all()
+            taken += (move.unit for move in self._record.moves)
+            taken += (unit for each in self._profiles.values() for unit in each.units or ())
+        return free_name(name, scope.project.name if scope.project else scope.host.name, taken)
 
     def _written(self, unit: str) -> Table:
         with contextlib.suppress(Unusable):  # trying the unit will report that
@@ -161,12 +200,21 @@ class Planner:
                 " under its new name; --keep-names avoids that"
             )
         moving = [use.scope.file for use in uses]
-        for file in filter(_is_checked_in, dict.fromkeys(moving)):
-            yield f"{file} is checked in, and gets paths of this machine: do not commit that change"
+        for file in dict.fromkeys(moving):
+            if reach.repository_of(file, self._around.user):
+                yield f"{file} gets paths of this machine: if it is checked in, do not commit that"
         for scope, table in found.scopes.items() if moving else ():
             for name, entry in table.items():
                 if isinstance(entry, dict) and entries.offers_every_unit(entry):
                     yield f'"{name}" in {scope.file} offers every unit, so also the new ones'
+
+
+def _fingerprint(way: Launch | Remote, scope: Scope) -> str:
+    """A project's server shares its unit, and so its home and secrets, with nobody else's."""
+    if scope.project is None:
+        return way.fingerprint
+    facts = f"{way.fingerprint} {scope.is_foreign} {os.path.realpath(scope.project)}"
+    return hashlib.sha256(os.fsencode(facts)).hexdigest()
 
 
 def identity(keys: Table) -> list[str]:
@@ -194,14 +242,3 @@ def _alternative(entry: object) -> str:
         if alike := ready.resembling(words):
             return f"; `mcpd add {alike.name}` could replace it"
     return ""
-
-
-def _is_checked_in(file: Path) -> bool:
-    # A repository's own settings could otherwise have git run a program.
-    command = ["git", "-c", "core.fsmonitor=false", "ls-files", "--", file.name]
-    try:
-        return bool(
-            subprocess.run(command, cwd=file.parent, capture_output=True, check=False).stdout
-        )
-    except FileNotFoundError:
-        return False

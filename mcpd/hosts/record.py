@@ -1,7 +1,8 @@
-"""What imports have done, so that it can be undone. It holds tokens, so it is private."""
+"""What imports have done, so that it can be undone. It holds no secret."""
 
 import contextlib
 import hashlib
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,10 +10,13 @@ from typing import Any
 import msgspec
 
 from mcpd import files
-from mcpd.hosts.file import Unusable
+from mcpd.hosts import layout
+from mcpd.hosts.concealing import Concealer, References
+from mcpd.hosts.file import HostFile, Unusable
 from mcpd.places import Places
+from mcpd.secrets.store import SecretError, Store
 
-_FORMAT = 1
+_FORMAT = 2
 
 
 class Move(msgspec.Struct, frozen=True):
@@ -21,10 +25,11 @@ class Move(msgspec.Struct, frozen=True):
     file: str
     table: tuple[str, ...]
     name: str
-    entry: dict[str, Any]  # as it was
+    entry: dict[str, Any]  # as it was, with placeholders for its secrets
     unit: str
     shared: str | None = None  # the entry that serves it with others; None if it kept its own
     profile: str | None = None  # that entry's
+    references: References = {}
 
 
 class Made(msgspec.Struct):
@@ -37,10 +42,13 @@ class Made(msgspec.Struct):
 
 
 class Snapshot(msgspec.Struct, frozen=True):
-    """While a file has this digest, its backup is what it would be without mcpd."""
+    """While a file has this digest, the reversals give what it would be without mcpd."""
 
     digest: str
-    backup: str
+    reversals: list[layout.Reversal] = []
+    references: References = {}
+    bare_lines: list[int] = []
+    backup: str | None = None  # format 1 kept a copy of the whole file instead
 
 
 class Record(msgspec.Struct):
@@ -62,9 +70,9 @@ def read(places: Places) -> Record:
     except FileNotFoundError:
         return Record()
     except msgspec.DecodeError as error:
-        fix = f"move it away; the hosts' earlier files are in {backups(places)}"
+        fix = "restore it, or move it away and write the clients' entries by hand"
         raise Unusable(f"{file} is damaged: {error}; fix: {fix}") from error
-    if record.format != _FORMAT:
+    if record.format > _FORMAT:
         raise Unusable(f"{file} is from a newer mcpd; fix: upgrade this one")
     return record
 
@@ -77,10 +85,48 @@ def write(places: Places, record: Record) -> None:
 def held(places: Places) -> Iterator[Record]:
     """The record, while no other command changes it."""
     with files.locked(_file(places)):
-        yield read(places)
+        record = read(places)
+        try:
+            if record.format < _FORMAT:
+                _upgrade(places, record)
+            shutil.rmtree(_backups(places), ignore_errors=True)
+            yield record
+        except SecretError as error:
+            raise Unusable(str(error)) from error
 
 
-def backups(places: Places) -> Path:
+def forget(places: Places, unit: str) -> None:
+    """Prepare for the deletion of a unit's secrets, so that none outlasts it. Raises Unusable."""
+    with held(places) as record:
+        if _file(places).exists():
+            # A fingerprint is a digest of the secrets too, against which guesses can be tested.
+            record.made = {key: made for key, made in record.made.items() if made.unit != unit}
+            write(places, record)
+
+
+def _upgrade(places: Places, record: Record) -> None:
+    """Format 1 held the entries with their secrets, and a copy of each file."""
+    concealers = {move.file: Concealer(Store(places)) for move in record.moves}
+    for number, move in enumerate(record.moves):
+        entry, references = concealers[move.file].entry(move.entry, move.unit)
+        record.moves[number] = msgspec.structs.replace(move, entry=entry, references=references)
+    earlier, record.snapshots = record.snapshots, {}
+    for path in earlier.keys() & concealers.keys():
+        snapshot, concealer = earlier[path], concealers[path]
+        with contextlib.suppress(Unusable):  # undo then restores the entries without their layout
+            now, backup = HostFile(Path(path)), HostFile(_backups(places) / str(snapshot.backup))
+            if digest(now.found) == snapshot.digest and concealer.finds_all_in(backup.text):
+                reversals = layout.rewritten(
+                    [layout.reversal(backup.text, now.text)], concealer.text
+                )
+                record.snapshots[path] = Snapshot(
+                    snapshot.digest, reversals, concealer.references, backup.bare_lines
+                )
+    record.format = _FORMAT
+    write(places, record)
+
+
+def _backups(places: Places) -> Path:
     return places.state / "backups"
 
 

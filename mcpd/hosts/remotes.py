@@ -61,8 +61,9 @@ class _Values:
 
     def variable(self, name: object, own: Mapping[str, str] = {}) -> str:
         """`own` are the variables that the entry sets."""
-        if not (value := {**self._around.environment, **own}.get(str(name))):
-            raise Unsuitable(f"{name} has no value here; export it and import again")
+        value = own.get(str(name)) or self.expander.variable(str(name))
+        if not value:
+            raise self.expander.lacking(str(name))
         self.expander.filled[f"${{{name}}}"] = value
         return value
 

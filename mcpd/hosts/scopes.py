@@ -6,9 +6,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mcpd.confine import workspace
+from mcpd.confine.paths import holder, real
+from mcpd.drafting.reach import repository_of
 from mcpd.hosts import dialects
 from mcpd.hosts.dialects import CLAUDE_CODE, HOSTS, UNKNOWN, Host
 from mcpd.hosts.file import HostFile, Table, Unusable
+
+MAX_PROJECT_FILE = 256 << 10
 
 
 class Scope(NamedTuple):
@@ -18,6 +22,11 @@ class Scope(NamedTuple):
     file: Path
     path: tuple[str, ...]
     project: Path | None  # None if it serves every project
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether it is in a project's file, which anyone may have written."""
+        return self.project is not None and self.path[:1] != ("projects",)
 
     def workspace(self, user: Path) -> Path | None:
         """Its project, unless that has gone or is the home folder, which a host may list as one."""
@@ -47,14 +56,44 @@ def discover(user: Path, project: Path | None) -> Found:
 
 def named(files: Iterable[Path], user: Path) -> Found:
     """The given files. A file's place tells whose it is, or else its content does."""
-    known = {os.path.realpath(f): (h, None) for h in HOSTS for f in at_home(user, h.user_files)}
-    found: list[tuple[Host, Path, Path | None]] = []
-    for file in (Path(os.path.abspath(each)) for each in files):
-        nearby = (each for folder in file.parents[:2] for each in _project_files(folder))
-        in_project = next(((h, p) for h, f, p in nearby if f == file), (UNKNOWN, None))
-        host, project = known.get(os.path.realpath(file), in_project)
-        found.append((host, file, project))
-    return _read(found)
+    paths = (Path(os.path.abspath(each)) for each in files)
+    return _read(_placed(path, user) for path in paths)
+
+
+def _placed(file: Path, user: Path) -> tuple[Host, Path, Path | None]:
+    """A file with its client, and with its project unless it is the user's own."""
+    for host in HOSTS:
+        if any(file in (own, real(own)) for own in at_home(user, host.user_files)):
+            return host, file, None
+    for folder in file.parents[:2]:
+        for host in HOSTS:
+            if any(file == folder / name for name in host.project_files):
+                return host, file, None if holder(real(user), [real(folder)]) else real(folder)
+    if repository := repository_of(file.parent, user) or repository_of(real(file), user):
+        return UNKNOWN, file, real(repository)
+    if real(file) == file:
+        return UNKNOWN, file, None
+    host, _, project = _placed(real(file), user)
+    return host, file, project
+
+
+def project_of(file: Path, user: Path) -> Path | None:
+    return _placed(file, user)[2]
+
+
+def opened(path: Path, project: Path | None, *, may_be_absent: bool = False) -> HostFile:
+    """A client's file. A project's link must not choose what is read or edited. Raises Unusable."""
+    if project is None:
+        return HostFile(path, may_be_absent=may_be_absent)
+    check_within(path, project)
+    return HostFile(path, may_be_absent=may_be_absent, limit=MAX_PROJECT_FILE)
+
+
+def check_within(path: Path, project: Path) -> None:
+    """Raises Unusable."""
+    target, top = real(path), real(project)
+    if not holder(target, [top]) or ".git" in target.relative_to(top).parts:
+        raise Unusable(f"{path} leads to {target}, which is not one of the project's files")
 
 
 def at_home(user: Path, patterns: Iterable[str]) -> Iterator[Path]:
@@ -81,7 +120,7 @@ def _read(files: Iterable[tuple[Host, Path, Path | None]]) -> Found:
             continue
         seen.add(os.path.realpath(path))
         try:
-            file = HostFile(path)
+            file = opened(path, project)
         except Unusable as error:
             found.problems.append(str(error))
             continue
@@ -107,6 +146,6 @@ def _scopes(host: Host, file: HostFile, project: Path | None) -> Iterator[Scope]
         yield Scope(dialects.VSCODE, file.path, ("mcp", "servers"), project)  # its settings.json
     else:
         yield Scope(host, file.path, (host.key,), project)
-    if host in (CLAUDE_CODE, UNKNOWN):
+    if host in (CLAUDE_CODE, UNKNOWN) and project is None:
         for folder in file.table(("projects",)):
             yield Scope(CLAUDE_CODE, file.path, ("projects", folder, host.key), Path(folder))

@@ -57,7 +57,7 @@ def tools_of(host):
 
 def snapshot(home):
     files = [*home.user.rglob("*"), *home.mcpd.glob("units/*"), *home.mcpd.glob("mcpd.toml")]
-    files += [*home.mcpd.glob("state/backups/*"), *home.mcpd.glob("state/imports.json")]
+    files += home.mcpd.glob("state/imports.json")
     return {file: file.read_bytes() for file in files if file.is_file()}
 
 
@@ -88,8 +88,7 @@ def test_three_hosts_move_in_keep_their_own_tools_and_move_out_again(home, start
     assert tools_of(started(servers_in(codex)["mcpd"])) == {"time__get_current_time"}
     assert "Ada" in text_of(started(servers_in(claude)["mcpd"]).call("memory__read_graph"))
     holders = {file.parent.name for file, data in snapshot(home).items() if TOKEN.encode() in data}
-    assert holders == {"backups", "state"}
-    assert all(f.stat().st_mode & 0o077 == 0 for f in home.mcpd.glob("state/backups/*"))
+    assert not holders
     assert [each["name"] for each in home.status()["outside"]] == ["db"]
 
     imported = snapshot(home)
@@ -138,10 +137,10 @@ def test_a_projects_file_keeps_ruled_names_and_warns_that_it_is_checked_in(home,
         subprocess.run(["git", *words], cwd=project, check=True)
     before = file.read_bytes()
 
-    assert "is checked in" in home.run("import", cwd=project, stdin="n\n")
+    assert "is checked in" in home.run("import", cwd=project, stdin="n\nn\n")
     assert file.read_bytes() == before and not list(home.mcpd.glob("units/*"))
 
-    home.run("import", cwd=project, stdin="y\n")
+    home.run("import", cwd=project, stdin="y\ny\n")
     assert list(servers_in(file)) == ["files", "mcpd-project"]
     read = started(servers_in(file)["files"]).call("read_text_file", path=f"{project}/a.txt")
     assert text_of(read) == "in the project"

@@ -11,6 +11,7 @@ from mcpd.hosts.entries import Surroundings
 from mcpd.hosts.file import HostFile
 from mcpd.hosts.planning import Planner
 from mcpd.places import Places
+from mcpd.secrets.store import Store
 from tests.hosts.test_entries import usual_folders, write  # noqa: F401
 
 URL = "https://example.org/mcp"
@@ -87,6 +88,7 @@ def test_a_remote_entry_moves_in_and_comes_back_byte_for_byte(places, name, text
     assert server.draft.secrets == {"AUTHORIZATION": TOKEN} and not server.undecided
 
     write(places.units, "s.toml", server.draft.text)
+    Store(places).set("s", "AUTHORIZATION", TOKEN)
     moving.move_in(places, done, file, [("s", *server.uses)])
     [entry] = HostFile(file).table(server.uses[0].scope.path).values()
     assert entry.keys() <= {"type", "command", "args"} and "'connect'" in str(entry)
