@@ -1,11 +1,15 @@
 """Private, atomic writes."""
 
 import contextlib
+import errno
 import fcntl
 import os
+import subprocess
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+
+_SYSTEM_PATH = "/usr/bin:/bin:/run/current-system/sw/bin"
 
 
 def private_folder(folder: Path) -> Path:
@@ -27,6 +31,22 @@ def locked(file: Path) -> Iterator[None]:
     with (private_folder(file.parent) / f".{file.name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
+
+
+def remove_tree(folder: Path) -> None:
+    """Delete a folder that a server has filled. Raises OSError if anything stays.
+
+    shutil.rmtree stops at a read-only folder, and overflows the stack in a deep one.
+    """
+    if not os.path.lexists(folder):
+        return
+    for command in ["chmod", "-R", "u+rwX"], ["rm", "-rf"]:
+        done = subprocess.run(
+            [*command, "--", folder], env={"PATH": _SYSTEM_PATH}, capture_output=True, check=False
+        )
+    if os.path.lexists(folder):
+        said = done.stderr.decode(errors="replace").partition("\n")[0]
+        raise OSError(errno.ENOTEMPTY, said, str(folder))
 
 
 def try_lock(descriptor: int) -> bool:

@@ -73,6 +73,10 @@ class Places:
         return self.state / "secrets.json"
 
     @property
+    def write_grants(self) -> Path:
+        return self.state / "write-grants.json"
+
+    @property
     def daemon_log(self) -> Path:
         return self.state / "daemon.log"
 

@@ -95,7 +95,7 @@ def add(
         if is_wrong:
             raise click.UsageError(fix)
     wishes = adding.Wishes(read, write, hosts, dict(each.split("=", 1) for each in env), dev)
-    writable = tuple(survey(places).site.server_writable)
+    writable = tuple(survey(places).site.writers.granted)
     origin = Origin(places.user, Path.cwd(), is_workspace=False, writable=writable)
     try:
         entry = _entry(places, source, registry) if is_published else None

@@ -137,7 +137,7 @@ def enrol(places: Places, name: str, draft: Draft, workspace: Path | None) -> li
             raise Failure(str(error)) from error
         homes = places.state / "homes" / name
         if not homes.exists():
-            undo.callback(shutil.rmtree, homes, ignore_errors=True)
+            undo.callback(files.remove_tree, homes)
         for inner, source in draft.data.items():
             if not os.path.lexists(copy := homes / workspace_label(None) / inner):
                 files.replace(copy, source.read_bytes())
@@ -213,13 +213,13 @@ def dismiss(places: Places, name: str, *, purge: bool) -> None:
     shutil.rmtree(places.catalogues(name), ignore_errors=True)
     if not purge:
         return
-    shutil.rmtree(places.state / "homes" / name, ignore_errors=True)
+    files.remove_tree(places.state / "homes" / name)
     places.pins(name).unlink(missing_ok=True)
     places.first_sight(name).unlink(missing_ok=True)
     for log in places.logs.glob(f"{name}.log*"):
         log.unlink()
     if (package := packages.pop(name, None)) and package not in packages.values():
-        shutil.rmtree(Shelf(places, package).folder, ignore_errors=True)
+        files.remove_tree(Shelf(places, package).folder)
     try:
         for secret in Store(places).all().get(name, {}):
             Store(places).remove(name, secret)

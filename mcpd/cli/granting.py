@@ -48,7 +48,7 @@ def allow(
     }
     try:
         content, after = amend.with_entries(file, entries)
-        list(grants.resolve(after, site, None))
+        grants.resolve(after, site, None)
     except Invalid as invalid:
         raise Failure(f"{invalid.problems[0].cause}; fix: {invalid.problems[0].fix}") from invalid
     except Refused as refusal:

@@ -77,6 +77,22 @@ def _path(topic: str, template: str, site: Site) -> Fact:
     return Fact(topic, text + (", but not .git, .vscode and the like in it" if is_write else ""))
 
 
+def risk_of(path: Path, site: Site, *, is_write: bool) -> str | None:
+    """Why mcpd never advises a grant of this real path, if it does not."""
+    if holder(path, site.key_stores) or known.is_key_file(path.name):
+        return "it holds keys or logins"
+    if holder(path, [*site.sealed, real(site.places.config)]):
+        return "it belongs to mcpd or to a secret"
+    if holder(site.user, [path]):
+        return "it is your whole home folder"
+    if path.parent == site.user and path.name in (".config", ".local", ".cache"):
+        return "it holds the settings and logins of many programs"
+    is_run = is_within_executed(path, site) or holder(path, site.installation | site.configuration)
+    if is_write and (is_run or holder(path, known.SYSTEM)):
+        return "programs outside the sandbox run what is in there"
+    return None
+
+
 def _host(entry: str) -> Fact:
     host = Rule.parse(entry).host
     address = address_of(host)

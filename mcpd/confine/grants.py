@@ -1,7 +1,6 @@
 """Resolves a unit's [files] grants, and refuses those that reach too far."""
 
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,9 +9,10 @@ from mcpd.config.schema import Fault
 from mcpd.config.unit import Unit
 from mcpd.config.values import Key
 from mcpd.confine import known
-from mcpd.confine.paths import Trail, follow, holder
+from mcpd.confine.paths import follow, holder
 from mcpd.confine.site import Refused, Site
 from mcpd.confine.worktrees import history_folders
+from mcpd.confine.writers import PlantedLink
 
 
 class Grant(NamedTuple):
@@ -23,34 +23,49 @@ class Grant(NamedTuple):
     named: bool  # the unit spells this path out, so it lifts the protection of exactly this path
 
 
-def resolve(unit: Unit, site: Site, workspace: Path | None) -> Iterator[Grant]:
+def resolve(unit: Unit, site: Site, workspace: Path | None) -> list[Grant]:
     """Without a workspace, grants that mention one are left out. Raises Refused."""
+    writers = site.writers.in_workspace(workspace)
+    granted: list[Grant] = []
+    through_links: list[tuple[Grant, Path, PlantedLink]] = []
     for key, template in unit.templates():
         if key[0] != "files" or (references(template) and not workspace):
             continue
         written = Path(expand(template, site.places.user, workspace))
         try:
             trail = follow(written)
-            trail.real.stat()
+            planted = writers.planted_link(trail)
+            if not planted:  # or a server would learn what exists where its link points
+                trail.real.stat()
         except OSError as error:
             cause = f"cannot grant {written}: {error.strerror}"
             raise Refused(Fault(key, cause, "create it, or remove the grant")) from error
-        writable = key[1] == "write"
+        named = template.rstrip("/") != WORKSPACE
+        grant = Grant(key, trail.real, trail.links, key[1] == "write", named)
+        if planted:
+            through_links.append((grant, written, planted))
+            continue
         objection = (
             _out_of_bounds(trail.real, site)
             or _unnamed_key_store(template, written, trail.real, site)
-            or _planted_link(trail, site, workspace)
-            or (_undermines_mcpd(trail.real, site) if writable else None)
+            or (_undermines_mcpd(trail.real, site) if grant.writable else None)
         )
         if objection:
             why, fix = objection
             raise Refused(Fault(key, f"cannot grant {written}: {why}", fix))
-        named = template.rstrip("/") != WORKSPACE
-        yield Grant(key, trail.real, trail.links, writable, named)
+        granted.append(grant)
         if workspace and template == f"{WORKSPACE}/.git":
             for folder in history_folders(workspace):
                 if not holder(folder, [*site.sealed, *site.key_stores, *site.installation]):
-                    yield Grant(key, folder, {}, writable, named=True)
+                    granted.append(Grant(key, folder, {}, grant.writable, named=True))
+    # A planted link adds nothing. Where other grants cover both its ends, it works without this.
+    for grant, written, planted in through_links:
+        as_wide = [each.path for each in granted if each.writable >= grant.writable]
+        is_visible = holder(planted.link, [each.path for each in granted])
+        if not (is_visible and holder(grant.path, as_wide)):
+            fix = "remove the link or, if you made it, grant the real path"
+            raise Refused(Fault(grant.key, f"cannot grant {written}: {planted}", fix))
+    return granted
 
 
 Objection = tuple[str, str] | None
@@ -73,19 +88,7 @@ def _unnamed_key_store(template: str, written: Path, path: Path, site: Site) -> 
     spelled = holder(Path(os.path.normpath(written)), (store, site.key_stores[store]))
     if spelled and not references(template):
         return None
-    return f"it leads into the key store {store}", f"grant {path} by name if you mean that"
-
-
-def _planted_link(trail: Trail, site: Site, workspace: Path | None) -> Objection:
-    """A link that a server or a cloned repository could have made must not widen a grant."""
-    for link in trail.links:
-        if link.parent == site.user:  # no grant can write to the home folder itself
-            continue
-        for folder in {*site.server_writable, *([workspace] if workspace else [])}:
-            if holder(link, [folder]) and not holder(trail.real, [folder]):
-                why = f"the link {link} leads out of {folder}, where others can put links"
-                return why, f"grant {trail.real} by name if you mean that"
-    return None
+    return f"it leads into the key store {store}", "remove the grant, or the link"
 
 
 def _undermines_mcpd(path: Path, site: Site) -> Objection:

@@ -1,5 +1,6 @@
 """Well-known paths, by what the file policy does with them."""
 
+import re
 from pathlib import Path
 
 # Shown read-only to every server.
@@ -56,7 +57,22 @@ EXECUTED_AT_HOME = (
     *(".profile", ".bashrc", ".bash_profile", ".zshrc", ".zshenv", ".zprofile", ".gitconfig"),
     *(".config/autostart", ".config/systemd", ".config/environment.d", ".config/fish"),
     *(".config/git", ".local/bin", ".local/lib", ".local/share/applications", "bin"),
-    *(".local/share/systemd", ".local/share/dbus-1"),
+    *(".local/share/systemd", ".local/share/dbus-1", ".config/mise", ".local/share/mise"),
 )
+_KEY_FILE = re.compile(
+    r"\.env(\.(?!example$|sample$|template$|dist$|defaults$).+)?|.+\.env"
+    r"|id_(rsa|dsa|ecdsa|ed25519)(_sk)?|.+\.(pem|key|p12|pfx)"
+    r"|\.npmrc|\.pypirc|\.netrc|\.pgpass|\.git-credentials"
+)
+
+
+def is_key_file(name: str) -> bool:
+    """Whether a file of this name holds keys, wherever it is."""
+    return bool(_KEY_FILE.fullmatch(name))
+
+
+# The parts of a venv, or of one version of a runtime, that a server is shown.
+RUNTIME_PARTS = ("pyvenv.cfg", "bin", "lib", "lib64", "libexec", "share", "ssl")
+
 # Too large to search for EXECUTED names, and no tool is opened there.
 DEPENDENCY_FOLDERS = frozenset(("node_modules", "site-packages", "__pycache__"))

@@ -9,7 +9,7 @@ from pathlib import Path
 from mcpd.config.references import expand
 from mcpd.config.schema import Fault
 from mcpd.config.unit import Unit
-from mcpd.confine import grants, guards, known
+from mcpd.confine import code, grants, guards, known
 from mcpd.confine.display import share_display
 from mcpd.confine.grants import Grant
 from mcpd.confine.layout import Access, Layout, access_at, lay_out
@@ -30,6 +30,9 @@ class Plan:
     spec: Spec
     layout: Layout
     folders: tuple[Path, ...]  # the granted folders, for a server that asks for roots
+    writable: tuple[Path, ...]  # the paths of the write grants
+    own_code: frozenset[Path]
+    others_code: Mapping[Path, str]  # kept read-only, each with the unit that runs it
 
     def shows(self, path: Path) -> bool:
         return access_at(self.layout, path) is not Access.HIDDEN
@@ -49,13 +52,16 @@ def plan(
         return expand(template, site.places.user, workspace, secrets)
 
     command = [expanded(word) for word in unit.command]
-    runtime = Runtime(command, site)
-    granted = list(grants.resolve(unit, site, workspace))
+    granted = grants.resolve(unit, site, workspace)
+    runtime = Runtime(command, site, workspace, [grant.path for grant in granted])
+    writable = tuple(grant.path for grant in granted if grant.writable)
+    others_code = code.of_others(unit, site, writable)
     system = [follow(path) for path in (*known.SYSTEM, *known.ETC) if path.exists()]
     links = dict(runtime.links)
     for each in [*(trail.links for trail in system), *(grant.links for grant in granted)]:
         links |= each
-    layout = _layout(granted, {trail.real for trail in system}, runtime.code, site, links)
+    shown = {trail.real for trail in system}
+    layout = _layout(granted, shown, runtime.code, {*others_code}, site, links)
 
     cwd = real(expanded(unit.cwd)) if unit.cwd else known.PRIVATE_HOME
     if unit.cwd and not (cwd.is_dir() and any(holder(cwd, [g.path]) for g in granted)):
@@ -92,11 +98,27 @@ def plan(
         # With no grant there is no outside socket to reach, and some runtimes need their own.
         unix_sockets=unit.files.sockets or unit.files.display or not granted,
     )
-    return Plan(spec, layout, tuple(dict.fromkeys(g.path for g in granted if g.path.is_dir())))
+    folders = tuple(dict.fromkeys(grant.path for grant in granted if grant.path.is_dir()))
+    return Plan(spec, layout, folders, writable, frozenset(runtime.code), others_code)
+
+
+def is_outdated(running: Plan, unit: Unit, site: Site) -> bool:
+    """Whether a running sandbox reaches something that has since come under protection."""
+    protected = [*site.configuration, *code.of_others(unit, site, running.writable)]
+    protected += [path for path in running.writable if holder(path, protected)]
+    return any(map(running.shows, site.secret_files)) or any(
+        access_at(running.layout, path) is Access.WRITE and os.path.lexists(path)
+        for path in protected
+    )
 
 
 def _layout(
-    granted: list[Grant], system: set[Path], code: set[Path], site: Site, links: dict[Path, str]
+    granted: list[Grant],
+    system: set[Path],
+    own_code: set[Path],
+    others_code: set[Path],
+    site: Site,
+    links: dict[Path, str],
 ) -> Layout:
     """Adds to `links` those that stand in a granted home folder."""
     named = {grant.path for grant in granted if grant.named}
@@ -111,13 +133,16 @@ def _layout(
     hide = frozenset(path for path in {*secret, site.user} if os.path.lexists(path))
 
     write = [grant for grant in shown.values() if grant.writable]
-    guard = {*code, *site.executed}
+    guard = {*own_code, *site.executed}
     for grant in write:
         guard.update(_executed(grant, hide, site))
-    guard = (guard - {grant.path for grant in write if grant.path in named}) | site.installation
+    guard -= {grant.path for grant in write if grant.path in named}
+    # Naming these lifts nothing, nor does a grant of something inside them.
+    always = {*site.installation, *site.configuration, *others_code}
+    guard |= always | {grant.path for grant in write if holder(grant.path, always)}
 
     layout = lay_out(
-        read=[*system, *code, *(path for path, grant in shown.items() if not grant.writable)],
+        read=[*system, *own_code, *(path for path, grant in shown.items() if not grant.writable)],
         write=[grant.path for grant in write],
         hide=hide,
         guard=filter(os.path.lexists, guard),

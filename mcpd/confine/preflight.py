@@ -7,10 +7,11 @@ from pathlib import Path
 from mcpd.config.references import expand, references
 from mcpd.config.schema import Fault
 from mcpd.config.unit import Unit
-from mcpd.confine import grants, known
+from mcpd.confine import code, grants, known
 from mcpd.confine.paths import holder, real
 from mcpd.confine.plan import plan
-from mcpd.confine.runtime import Runtime, interpreter_for, invocation_of, locate, lock_of, script_of
+from mcpd.confine.programs import locate, script_of
+from mcpd.confine.runtime import Runtime, interpreter_for, invocation_of, lock_of
 from mcpd.confine.site import Site
 
 _ANY_HOME = Path("/")
@@ -42,7 +43,7 @@ def code_version(unit: Unit, site: Site, workspace: Path | None) -> list[object]
 def check_quickly(unit: Unit, site: Site) -> None:
     """Raise Refused if the program is missing or a grant is out of bounds."""
     code_version(unit, site, None)
-    list(grants.resolve(unit, site, None))
+    grants.resolve(unit, site, None)
 
 
 def check_fully(unit: Unit, site: Site) -> None:
@@ -55,28 +56,23 @@ def check_fully(unit: Unit, site: Site) -> None:
 
 def _code(unit: Unit, site: Site) -> set[Path]:
     command = _command(unit, site, None)
-    return Runtime(command, site).code if command else set()
+    granted = [grant.path for grant in grants.resolve(unit, site, None)]
+    return Runtime(command, site, None, granted).code if command else set()
 
 
 def warnings(units: Mapping[str, Unit], site: Site) -> Iterator[tuple[str, Fault]]:
     """Things that work as written but are unlikely to be meant. The units must pass the checks."""
-    code = {name: _code(unit, site) for name, unit in units.items()}
     for name, unit in units.items():
-        granted = list(grants.resolve(unit, site, None))
-        for grant in (grant for grant in granted if grant.writable):
-            for other in sorted(units.keys() - {name}):
-                if any(_overlaps(grant.path, path, site) for path in code[other]):
-                    cause = f'writing to {grant.path} can change the code of the unit "{other}"'
-                    yield name, Fault(grant.key, cause, "narrow the grant, or move that code")
-        visible = [*known.SYSTEM, *known.RESERVED, *code[name], *(g.path for g in granted)]
+        granted = grants.resolve(unit, site, None)
+        writable = {grant.path: grant for grant in granted if grant.writable}
+        for path, other in code.of_others(unit, site, writable).items():
+            for grant in (writable[each] for each in writable if holder(each, [path])):
+                cause = f'{grant.path} stays read-only, since the unit "{other}" runs code from it'
+                yield name, Fault(grant.key, cause, "move that server to a folder of its own")
+        visible = [*known.SYSTEM, *known.RESERVED, *_code(unit, site), *(g.path for g in granted)]
         for index, word in enumerate(_command(unit, site, None)):
             exists = os.path.isabs(word) and os.path.exists(word)
             if index and exists and not holder(real(word), visible):
                 cause = f"the command names {word}, which the server cannot see"
                 fix = f'add "{unit.command[index]}" to read or write in [files]'
                 yield name, Fault(("command", index), cause, fix)
-
-
-def _overlaps(grant: Path, code: Path, site: Site) -> bool:
-    hidden_at_home = holder(site.user, [grant]) and str(code).startswith(f"{site.user}/.")
-    return not hidden_at_home and bool(holder(code, [grant]) or holder(grant, [code]))

@@ -2,43 +2,24 @@
 
 import os
 import re
-import shutil
-import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from mcpd.config.schema import Fault
-from mcpd.confine import known
-from mcpd.confine.paths import follow, holder
+from mcpd.confine import known, pointers, programs
+from mcpd.confine.paths import follow, holder, real
+from mcpd.confine.programs import FIRST_WORD
 from mcpd.confine.site import Refused, Site
 from mcpd.packages import launchers
 from mcpd.packages.launchers import Invocation, Package
 from mcpd.packages.store import MOUNT, BadLock, Lock, Shelf
 from mcpd_sandbox.mounts import Bind
 
-_INTERPRETER = re.compile(r"(python|pypy|node|nodejs|bun|deno|tsx|ruby|perl|php|bash|sh)[\d.]*")
-_INLINE_CODE = {"-c", "-m", "-e", "-p", "--eval"}
-_MANAGERS = ("pyenv", "rbenv", "nodenv", "asdf", "mise")
-# What shows that the parent of a bin folder is one runtime's own, and which parts of it to show.
+# What shows that the parent of a bin folder is one runtime's own.
 _PREFIX_SIGNS = ("pyvenv.cfg", "conda-meta", "lib/python3*/os.py", "bin/node", "lib/ruby")
-_PREFIX_PARTS = ("pyvenv.cfg", "bin", "lib", "lib64", "libexec", "share", "ssl")
-_FIRST_WORD = ("command", 0)
-
-
-def locate(word: str, site: Site) -> Path:
-    """The program that a command's first word names. Raises Refused."""
-    if "/" in word and not word.startswith("/"):
-        fix = "start it with /, ~/ or ${workspace}"
-        raise Refused(Fault(_FIRST_WORD, f'"{word}" is not an absolute path', fix))
-    if found := shutil.which(word, path=":".join(site.search_path)):
-        return Path(found)
-    if os.path.isfile(word) and "/" in word:
-        raise Refused(Fault(_FIRST_WORD, f"{word} is not executable", f"run chmod +x {word}"))
-    fix = "give its full path, or add its folder to `path` in mcpd.toml"
-    if " " in word:
-        fix = 'give each argument on its own: command = ["program", "argument"]'
-    raise Refused(Fault(_FIRST_WORD, f'the program "{word}" was not found', fix))
+_MAX_READ = 4096  # of a file that a server may have written
 
 
 def invocation_of(command: Sequence[str]) -> Invocation | None:
@@ -47,7 +28,7 @@ def invocation_of(command: Sequence[str]) -> Invocation | None:
         return launchers.parse(command) if command else None
     except launchers.Unsupported as error:
         fix = "write it as npx PACKAGE or uvx PACKAGE, or install it and name its program"
-        raise Refused(Fault(_FIRST_WORD, str(error), fix)) from error
+        raise Refused(Fault(FIRST_WORD, str(error), fix)) from error
 
 
 def lock_of(package: Package, site: Site) -> Lock | None:
@@ -55,7 +36,7 @@ def lock_of(package: Package, site: Site) -> Lock | None:
     try:
         return Shelf(site.places, package).read()
     except BadLock as error:
-        raise Refused(Fault(_FIRST_WORD, error.cause, error.fix)) from error
+        raise Refused(Fault(FIRST_WORD, error.cause, error.fix)) from error
 
 
 def interpreter_for(command: Sequence[str], package: Package, site: Site) -> Path:
@@ -66,45 +47,64 @@ def interpreter_for(command: Sequence[str], package: Package, site: Site) -> Pat
 
 
 def beside(program: Path, name: str, site: Site) -> Path:
-    """A version manager keeps commands next to the version that runs them. Raises Refused."""
-    is_there = program.is_absolute() and program.with_name(name).is_file()
-    return _behind_shim(program.with_name(name) if is_there else locate(name, site), site)
-
-
-def script_of(command: Sequence[str]) -> Path | None:
-    """The file that an interpreter is told to run: it is the command as much as they are."""
-    if _INTERPRETER.fullmatch(os.path.basename(command[0])):
-        for word in command[1:]:
-            if word in _INLINE_CODE:
-                break
-            if not word.startswith("-") and word != "run":
-                return Path(word) if os.path.isabs(word) and os.path.isfile(word) else None
-    return None
+    """The program `name` of the same runtime as `program`. Raises Refused."""
+    return programs.behind_shim(programs.neighbour(program, name, site), site)
 
 
 class Runtime:
-    """What one command needs, gathered on construction. Raises Refused."""
+    """What one command needs, gathered on construction. Raises Refused.
 
-    def __init__(self, command: Sequence[str], site: Site) -> None:
+    `granted` are the real paths of the unit's grants. Without `resolves_shims` no version
+    manager is asked, and its whole folder counts as code.
+    """
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        site: Site,
+        workspace: Path | None = None,
+        granted: Sequence[Path] = (),
+        *,
+        resolves_shims: bool = True,
+    ) -> None:
         self.code: set[Path] = set()
+        self.script: Path | None = None  # the real path of the script that is run
         self.links: dict[Path, str] = {}
         self.path: list[str] = []  # folders for PATH, so that `#!/usr/bin/env node` finds the same
         self.environment: dict[str, str] = {}
         self.mounts: list[Bind] = []
         self.arguments = command[1:]
-        self._site = site
+        self._site = replace(site, writers=site.writers.in_workspace(workspace))
+        self._granted = granted
+        self._resolves_shims = resolves_shims
         self._seen: set[Path] = set()
+        invocation = invocation_of(command)
+        self.is_package = invocation is not None
         try:
-            if invocation := invocation_of(command):
+            if invocation is None:
+                self._add_command(command)
+            else:
                 self._add_package(command, invocation)
-                return
-            self.program = _behind_shim(locate(command[0], site), site)
-            self._add_program(self.program)
-            if script := script_of(command):
-                self._add_script(self._show(script))
         except OSError as error:
             cause = f"cannot read {error.filename}: {error.strerror}"
-            raise Refused(Fault(_FIRST_WORD, cause, "reinstall the program")) from error
+            raise Refused(Fault(FIRST_WORD, cause, "reinstall the program")) from error
+
+    def _add_command(self, command: Sequence[str]) -> None:
+        self.program = self._behind_shim(programs.locate(command[0], self._site))
+        self._add_program(self.program)
+        script = programs.script_of(command)
+        if script:
+            self.script = self._show(script)
+            self._add_script(self.script)
+        elif not programs.is_interpreter(self.program) and _shebang(real(self.program)):
+            self.script = real(self.program)
+
+    def _behind_shim(self, program: Path) -> Path:
+        if self._resolves_shims:
+            return programs.behind_shim(program, self._site)
+        if programs.manager_of(program):
+            self.code.add(real(program.parent.parent))
+        return program
 
     def _add_package(self, command: Sequence[str], invocation: Invocation) -> None:
         """Nothing in the package is looked at: its links and #! lines could name any file."""
@@ -117,13 +117,15 @@ class Runtime:
             self._add_program(Path(lock.current.interpreter))
         else:  # a start installs it first
             self.program = MOUNT / "not-installed"
-            self._add_program(interpreter_for(command, package, self._site))
+            if self._resolves_shims:
+                self._add_program(interpreter_for(command, package, self._site))
 
     def _show(self, path: Path) -> Path:
+        pointers.check_links(path, self._site.writers, self._granted)
         trail = follow(path)
         if store := holder(trail.real, [*self._site.sealed, *self._site.key_stores]):
             cause = f"the command needs {trail.real}, but no server may run from {store}"
-            raise Refused(Fault(_FIRST_WORD, cause, "move it to another folder"))
+            raise Refused(Fault(FIRST_WORD, cause, "move it to another folder"))
         self.links |= trail.links
         if trail.real.exists():
             self.code.add(trail.real)
@@ -139,21 +141,27 @@ class Runtime:
         for step in [*follow(program).links, file]:
             if step.parent.name == "bin":
                 self._add_prefix(step.parent.parent)
-        if os.access(file, os.R_OK):
-            with file.open("rb") as stream:
-                first = stream.readline(4096)
-            if first.startswith(b"#!"):
-                self._add_script(file)
-                self._add_interpreter(os.fsdecode(first[2:]).split(), program)
+        shebang = _shebang(file)
+        if shebang:
+            self._add_script(file)
+            self._add_interpreter(shebang, program, file)
 
-    def _add_interpreter(self, shebang: list[str], program: Path) -> None:
-        if shebang and os.path.basename(shebang[0]) == "env":
+    def _add_interpreter(self, shebang: list[str], program: Path, file: Path) -> None:
+        if os.path.basename(shebang[0]) == "env":
             name = next((w for w in shebang[1:] if not w.startswith("-") and "=" not in w), "sh")
-            interpreter = beside(program, name, self._site)
+            interpreter = programs.neighbour(program, name, self._site)
+            # Which interpreter is on the PATH is the user's choice, not the script's.
+            if "/" in name or not (programs.is_interpreter(name) or name == "uv"):
+                self._check_pointer(file, interpreter)
+            interpreter = self._behind_shim(interpreter)
             self.path.insert(0, str(interpreter.parent))
             self._add_program(interpreter)
-        elif shebang and os.path.isabs(shebang[0]):
+        elif os.path.isabs(shebang[0]):
+            self._check_pointer(file, Path(shebang[0]))
             self._add_program(Path(shebang[0]))
+
+    def _check_pointer(self, pointer: Path, target: Path) -> None:
+        pointers.check(pointer, target, self._site.writers, self._granted)
 
     def _add_prefix(self, prefix: Path) -> None:
         user = self._site.user
@@ -166,20 +174,29 @@ class Runtime:
                     self._show(packages)
                 self.environment["PYTHONUSERBASE"] = str(prefix)
         elif any(any(prefix.glob(sign)) for sign in _PREFIX_SIGNS):
-            for part in (prefix / name for name in _PREFIX_PARTS):
+            for part in (prefix / name for name in known.RUNTIME_PARTS):
                 if part.is_symlink():  # such as lib64; not followed, lest it lead out of the prefix
                     self.links[part] = os.readlink(part)
                 elif part.exists():
                     self._show(part)
-            for python in _interpreters_of_venv(prefix):
-                self._add_program(python)
+            self._add_venv(prefix)
+
+    def _add_venv(self, prefix: Path) -> None:
+        """The venv's python, and the one that it was made from, should it be a copy."""
+        config = prefix / "pyvenv.cfg"
+        if config.is_symlink() or not config.is_file():
+            return
+        self._add_program(prefix / "bin/python")
+        home = re.search(rb"^home *= *(/[^\0\n]*?)\s*$", _beginning(config), re.MULTILINE)
+        if home:
+            original = Path(os.fsdecode(home[1]), "python3")
+            self._check_pointer(config, original)
+            self._add_program(original)
 
     @staticmethod
     def _is_python_script(program: Path) -> bool:
-        if program.is_symlink():  # pipx and uv link to a venv, which has its own packages
-            return False
-        with program.open("rb") as stream:
-            return bool(re.match(rb"#!.*python", stream.readline(4096)))
+        # pipx and uv link to a venv, which has its own packages.
+        return not program.is_symlink() and "python" in " ".join(_shebang(program))
 
     def _add_script(self, script: Path) -> None:
         """A Node script needs the packages beside it, and the rest of its own."""
@@ -196,35 +213,18 @@ class Runtime:
                     break
 
 
-def _behind_shim(program: Path, site: Site) -> Path:
-    """A version manager's shim needs the whole manager, so ask it for the real program."""
-    root = program.parent.parent
-    manager = next((name for name in _MANAGERS if root.name.lstrip(".") == name), None)
-    if program.parent.name != "shims" or manager is None:
-        return program
-    search = ":".join([str(root / "bin"), *site.search_path])
-    environment = {"HOME": str(site.user), "PATH": search}
-    environment |= {f"{manager.upper()}_{key}": str(root) for key in ("ROOT", "DATA_DIR")}
+def _shebang(file: Path) -> list[str]:
+    """The words of a script's #! line."""
+    if not os.access(file, os.R_OK):
+        return []
+    line = _beginning(file).partition(b"\n")[0]
+    return os.fsdecode(line[2:]).replace("\0", " ").split() if line.startswith(b"#!") else []
+
+
+def _beginning(file: Path) -> bytes:
+    """A server can swap the file for a pipe at any time, and that must not block."""
+    descriptor = os.open(file, os.O_RDONLY | os.O_NONBLOCK)
     try:
-        # From /, so that no project's version file has a say outside the sandbox.
-        answer = subprocess.check_output(
-            [manager, "which", program.name],
-            cwd="/",
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            timeout=10,
-        )
-    except (OSError, subprocess.SubprocessError) as error:
-        cause = f"{program} is a shim, and `{manager} which {program.name}` fails"
-        raise Refused(Fault(_FIRST_WORD, cause, "name the real program")) from error
-    return Path(os.fsdecode(answer.strip()))
-
-
-def _interpreters_of_venv(prefix: Path) -> Iterator[Path]:
-    """The venv's python, and the one that it was made from, should it be a copy."""
-    config = prefix / "pyvenv.cfg"
-    if config.is_file():
-        yield prefix / "bin/python"
-        if home := re.search(rb"^home *= *(/.*?)\s*$", config.read_bytes(), re.MULTILINE):
-            yield Path(os.fsdecode(home[1]), "python3")
+        return os.read(descriptor, _MAX_READ)
+    finally:
+        os.close(descriptor)

@@ -1,22 +1,23 @@
 """The facts about this user and machine that every unit's file policy rests on."""
 
-import functools
+import contextlib
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 import mcpd
 import mcpd_sandbox
-from mcpd.config.references import expand, literal, references
+from mcpd.config.references import expand, literal, project_of, references
 from mcpd.config.schema import Fault
 from mcpd.config.settings import Network, Settings, loopback_address
 from mcpd.config.unit import Unit
 from mcpd.confine import known
-from mcpd.confine.paths import follow, real, real_below
-from mcpd.places import Places
+from mcpd.confine.paths import follow, holder, real, real_below
+from mcpd.confine.writers import DamagedHistory, Writers, granted_before
+from mcpd.places import CA_VARIABLES, Places
 
 
 class Refused(Exception):
@@ -42,17 +43,15 @@ class Site:
     installation: frozenset[Path]  # no grant writes to these
     anchors: frozenset[Path]  # links by which mcpd finds its own files
     executed: frozenset[Path]
-    write_grants: tuple[str, ...]  # of every unit, as written
-
-    @functools.cached_property
-    def server_writable(self) -> frozenset[Path]:
-        """Any unit's server may have planted links in these."""
-        fixed = (grant for grant in self.write_grants if not references(grant))
-        return frozenset(real(expand(grant, self.places.user, None)) for grant in fixed)
+    configuration: frozenset[Path]  # settings that lie outside mcpd's folders; no grant writes them
+    units: Mapping[str, Unit]
+    writers: Writers
 
     @classmethod
     def survey(cls, places: Places, settings: Settings, units: Mapping[Path, Unit | None]) -> Self:
         user, real_user = places.user, real(places.user)
+        valid = {file.stem: unit for file, unit in units.items() if unit}
+        writers = _writers(places, real_user, valid.values())
         folders = [
             *(expand(literal(folder), user, None) for folder in settings.path),
             *filter(os.path.isabs, os.environ.get("PATH", "").split(":")),
@@ -62,17 +61,18 @@ class Site:
         own = [places.units, places.settings, places.state, places.cache, places.socket]
         own += filter(os.path.islink, units)
         sealed = [*own, *known.BUSES, user / ".local/state/mcpd", user / ".config/mcpd/units"]
-        secret_files = [
-            real(expand(secret.file, user, None))
-            for unit in filter(None, units.values())
-            for secret in unit.secrets.values()
-            if secret.file
-        ]
+        secrets = (secret for unit in valid.values() for secret in unit.secrets.values())
+        named = (Path(expand(secret.file, user, None)) for secret in secrets if secret.file)
+        secret_files = list(_unless_planted(named, writers))
         sealed += secret_files
         if runtime := os.environ.get("XDG_RUNTIME_DIR"):
             sealed.append(Path(runtime, "bus"))
         code = [Path(package.__path__[0]) for package in (mcpd, mcpd_sandbox)]
         code += map(Path, (sys.prefix, sys.base_prefix))
+        # An editor saves by replacing the file, so it is the folder that has to be protected.
+        linked = [real(file).parent for file in (places.settings, *units) if file.is_symlink()]
+        linked = [folder for folder in linked if not holder(real_user, [folder])]
+        authorities = filter(None, (settings.network.ca_file, *map(os.environ.get, CA_VARIABLES)))
         return cls(
             places=places,
             user=real_user,
@@ -81,12 +81,50 @@ class Site:
             search_path=tuple(dict.fromkeys(folders)),
             sealed=frozenset(map(real, sealed)),
             secret_files=frozenset(secret_files),
-            key_stores={real_below(real_user, name): user / name for name in known.KEY_STORES},
+            key_stores={
+                _key_store(name, real_user, writers): user / name for name in known.KEY_STORES
+            },
             installation=frozenset(map(real, code)),
             anchors=frozenset(
                 link for path in own + code if path.exists() for link in follow(path).links
             ),
             executed=frozenset(real(user / folder) for folder in folders)
             | {real_below(real_user, name) for name in known.EXECUTED_AT_HOME},
-            write_grants=tuple(g for unit in units.values() if unit for g in unit.files.write),
+            configuration=frozenset([*linked, *map(real, map(os.path.expanduser, authorities))]),
+            units=valid,
+            writers=writers,
         )
+
+
+def _writers(places: Places, user: Path, units: Iterable[Unit]) -> Writers:
+    written: list[Path] = []
+    projects = set()
+    for unit in units:
+        fixed = (grant for grant in unit.files.write if not references(grant))
+        written += (Path(expand(grant, places.user, None)) for grant in fixed)
+        projects.add(project_of(unit, places.user))
+    try:
+        earlier = granted_before(places)
+    except DamagedHistory:
+        earlier = frozenset([user])  # without the record, any folder may have been granted
+    # A grant that leads through a planted link is refused, so it makes nothing writable.
+    first_guess = Writers(user, earlier | set(map(real, written)))
+    granted = earlier | set(_unless_planted(written, first_guess))
+    return Writers(user, granted, frozenset(filter(None, projects)))
+
+
+def _unless_planted(paths: Iterable[Path], writers: Writers) -> Iterator[Path]:
+    """The real paths. A planted link could aim at /usr, and so stop every unit."""
+    for path in paths:
+        with contextlib.suppress(OSError):
+            trail = follow(path)
+            if not writers.planted_link(trail):
+                yield trail.real
+
+
+def _key_store(name: str, user: Path, writers: Writers) -> Path:
+    """Where a key store really is, unless a server could have redirected it."""
+    plain, found = user / name, real_below(user, name)
+    if found != plain and writers.server_folder(real(plain.parent)):
+        return real(plain.parent) / plain.name
+    return found

@@ -4,7 +4,8 @@ import os
 from pathlib import Path
 
 from mcpd.confine import known
-from mcpd.confine.paths import holder, real
+from mcpd.confine.paths import follow, holder, real
+from mcpd.confine.writers import Writers
 
 HOW_TO_GIVE = "start the host in a project folder, or pass `--workspace DIR` to `mcpd connect`"
 
@@ -16,6 +17,18 @@ def named(folder: str, user: Path) -> Path:
         raise ValueError(f"the workspace {folder} is not a folder")
     if holder(user, [path]):
         raise ValueError(f"the workspace {folder} is the home folder or above it; name a project")
+    return path
+
+
+def chosen(folder: str, writers: Writers) -> Path:
+    """A workspace that a client's settings name. They outlast a server's changes to the disk.
+
+    Raises ValueError.
+    """
+    path = named(folder, writers.user)
+    planted = writers.planted_link(follow(Path(folder)))
+    if planted:
+        raise ValueError(f"the workspace {folder} cannot be used: {planted}; name the real path")
     return path
 
 

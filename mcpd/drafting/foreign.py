@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from mcpd.confine.paths import holder, real
-from mcpd.confine.runtime import script_of
+from mcpd.confine.programs import script_of
 from mcpd.drafting import reach
 from mcpd.drafting.draft import Draft
 from mcpd.drafting.launch import NOT_THE_SERVERS, Launch, Origin, Unsuitable

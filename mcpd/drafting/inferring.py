@@ -8,7 +8,7 @@ from pathlib import Path
 from mcpd.config.references import WORKSPACE, expand, literal, references
 from mcpd.confine import known
 from mcpd.confine.paths import holder, real
-from mcpd.confine.runtime import script_of
+from mcpd.confine.programs import script_of
 from mcpd.drafting import clues, fitting, foreign, reach
 from mcpd.drafting.draft import Draft, Questions
 from mcpd.drafting.launch import Launch, Origin, Unsuitable, option_and_value

@@ -14,7 +14,7 @@ from mcpd.drafting.blanks import Blanks, Value, legible
 from mcpd.drafting.draft import NETWORK_QUESTION, Draft, Questions, chosen_hosts
 from mcpd.drafting.inferring import Reader
 from mcpd.drafting.launch import NOT_THE_SERVERS, Launch, Origin, Unsuitable
-from mcpd.drafting.ready import recognise
+from mcpd.drafting.ready import ready_units, recognise
 from mcpd.drafting.remote import Remote, from_remote
 from mcpd.drafting.serverjson import Entry, Input, Package, Transport
 from mcpd.text import one_line
@@ -109,7 +109,8 @@ def _remarks(package: Package, command: list[str]) -> list[str]:
         remarks.append(f"its arguments for {command[0]} are left out: {' '.join(flagged)}")
     if url := package.registry_base_url:
         remarks.append(f"its entry names {url}; mcpd installs only from your own registry")
-    if ready := recognise(Launch(tuple(command), {})):
+    ready = recognise(Launch(tuple(command), {}))
+    if ready and ready in ready_units().values():
         remarks.append(f"`mcpd add {ready.name}` runs this package with the grants that it needs")
     return remarks
 

@@ -153,7 +153,7 @@ class _Connection:
         user = self._router.user_home
         if (chosen := get(params, "workspace", str)) is not None:
             try:
-                caller.workspace = workspace.named(chosen, user)
+                caller.workspace = workspace.chosen(chosen, self._router.registry.writers())
             except ValueError as error:
                 if strict:
                     raise RpcError(INVALID_PARAMS, str(error)) from None

@@ -119,7 +119,7 @@ class Planner:
             raise Unsuitable(f"it is refused or disabled in {file}")
 
     def _server(self, scope: Scope, name: str, entry: Table) -> Server:
-        user, writable = self._around.user, tuple(self._site.server_writable)
+        user, writable = self._around.user, tuple(self._site.writers.granted)
         origin = Origin(user, scope.project, is_foreign=scope.is_foreign, writable=writable)
         way = remotes.remote_of(entry, scope, self._around) or plain(
             entries.launch_of(entry, scope, self._around), origin

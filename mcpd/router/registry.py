@@ -1,6 +1,7 @@
 """The units that are declared, each with a backend for every workspace that it is used in."""
 
 import contextlib
+from dataclasses import replace
 from pathlib import Path
 
 import structlog
@@ -10,10 +11,12 @@ from mcpd.audit.trail import Trail
 from mcpd.config.edits import Effect, effect, essence
 from mcpd.config.references import needs_workspace
 from mcpd.config.unit import Unit
+from mcpd.confine.plan import is_outdated
 from mcpd.confine.preflight import code_version
 from mcpd.confine.site import Refused, Site
 from mcpd.confine.sources import source_stamp
 from mcpd.confine.survey import Declared, stamp, survey, survey_site
+from mcpd.confine.writers import DamagedHistory, Writers, granted_before
 from mcpd.places import Places
 from mcpd.router.backend import Backend, OnChange
 from mcpd.router.background import Background
@@ -82,7 +85,7 @@ class Registry:
                 self._update(entry, declared)
             self._warm(entry)
         for entry in self.entries.values():
-            if self._sees_a_secret(entry):
+            if self._reaches_too_far(entry):
                 self._retire(entry, Effect.STOP)
 
     def _new_entry(self, name: str, declared: Declared) -> Entry:
@@ -91,11 +94,21 @@ class Registry:
         pins = Pins(self.places, name, journal)
         return Entry(name, declared, journal, self._quarantines(name, declared), pins)
 
-    def _sees_a_secret(self, entry: Entry) -> bool:
-        """Its sandbox may have been built before another unit named that file."""
-        backends = *entry.backends.values(), *entry.retiring
-        plans = filter(None, (run.instance.plan for b in backends for run in b.service.runs))
-        return any(plan.shows(file) for plan in plans for file in self.survey.site.secret_files)
+    def _reaches_too_far(self, entry: Entry) -> bool:
+        """Its sandbox may have been built before another unit named a secret's file, or code."""
+        return any(
+            is_outdated(run.instance.plan, backend.unit, self.survey.site)
+            for backend in [*entry.backends.values(), *entry.retiring]
+            for run in backend.service.runs
+            if run.instance.plan
+        )
+
+    def writers(self) -> Writers:
+        """Read anew, since a sandbox may have been started for another workspace."""
+        writers = self.survey.site.writers
+        with contextlib.suppress(DamagedHistory):  # the survey has allowed for that
+            return replace(writers, granted=writers.granted | granted_before(self.places))
+        return writers
 
     def _quarantines(self, name: str, declared: Declared) -> Quarantines:
         keys = declared.document.keys() if declared.unit and declared.document else None

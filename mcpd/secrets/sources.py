@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import re
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
@@ -12,11 +13,15 @@ import trio
 
 from mcpd.config.references import expand
 from mcpd.config.unit import Secret
+from mcpd.confine import unconfined
 from mcpd.confine.site import Site
 from mcpd.places import SHELL_VARIABLES
 from mcpd.secrets.store import MAX_SIZE, PATIENCE, SecretError, Store, clean
 from mcpd.wire import Wire
 from mcpd_sandbox.spawn import Process
+
+_PLAIN_WORD = re.compile(r"""[('"`]?[A-Za-z][a-z']{0,13}[)'"`]?[.,:;!?]?""")
+_LABEL = re.compile(r"(password|passphrase|token|secret|key|bearer|value)\W*", re.IGNORECASE)
 
 
 async def fetch(
@@ -26,10 +31,16 @@ async def fetch(
     expanded = functools.partial(expand, user=site.places.user, workspace=None)
     try:
         if secret.command:
-            return clean(await _run(list(map(expanded, secret.command)), site, note))
+            command = list(map(expanded, secret.command))
+            await _in_thread(unconfined.check_command, command, site)
+            return clean(await _run(command, site, note))
         if secret.file:
-            return clean(await _in_thread(_read, Path(expanded(secret.file))))
+            file = Path(expanded(secret.file))
+            return clean(await _in_thread(unconfined.read_file, file, MAX_SIZE + 1, site))
         return await _in_thread(Store(site.places).get, unit, name)
+    except unconfined.Untrusted as error:
+        fix = f"keep what [secrets.{name}] names in a folder that no unit may write to"
+        raise SecretError(f"the secret {name} was not fetched: {error}; fix: {fix}") from None
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}; fix: correct [secrets.{name}]"
         raise SecretError(f"the secret {name} is missing: {cause}") from None
@@ -40,11 +51,6 @@ async def fetch(
 _in_thread = functools.partial(trio.to_thread.run_sync, abandon_on_cancel=True)
 
 
-def _read(file: Path) -> bytes:
-    with file.open("rb") as stream:
-        return stream.read(MAX_SIZE + 1)
-
-
 async def _run(command: list[str], site: Site, note: Callable[[str], None]) -> bytes:
     """It is the user's own command, so it runs as the user would run it: outside any sandbox."""
     # The same, whoever started this process, so that what works once works under a host too.
@@ -52,7 +58,7 @@ async def _run(command: list[str], site: Site, note: Callable[[str], None]) -> b
     environment |= {
         "HOME": str(site.places.user),
         "LANG": "C.UTF-8",
-        "PATH": ":".join(site.search_path),
+        "PATH": unconfined.search_path(site),
     }
     output, errors = bytearray(), bytearray()
     with contextlib.ExitStack() as cleanup, trio.move_on_after(PATIENCE) as patience:
@@ -84,8 +90,23 @@ async def _run(command: list[str], site: Site, note: Callable[[str], None]) -> b
         for wire in wires * 2:
             wire.read()
         if status:
-            note(errors.decode(errors="replace"))
+            note(_plain_words(errors.decode(errors="replace")))
             raise SecretError(f"its command ended with status {status}")
     if patience.cancelled_caught and len(output) <= MAX_SIZE:
         raise SecretError(f"its command did not end within {PATIENCE} s")
     return bytes(output)
+
+
+def _plain_words(stderr: str) -> str:
+    """What a failed command printed, without whatever could be the secret that it was to give."""
+    lines = []
+    for line in stderr.splitlines():
+        if line.startswith("+"):  # a shell's trace, which shows every value
+            continue
+        words = line.split()
+        shown = (
+            word if _PLAIN_WORD.fullmatch(word) and not _LABEL.fullmatch(before) else "[redacted]"
+            for before, word in zip(["", *words], words, strict=False)
+        )
+        lines.append(" ".join(shown))
+    return "\n".join(lines)

@@ -15,6 +15,7 @@ from mcpd.config.unit import Unit
 from mcpd.confine.outside import user_network
 from mcpd.confine.plan import Plan, plan
 from mcpd.confine.site import Refused, Site
+from mcpd.confine.writers import DamagedHistory, remember_granted
 from mcpd.policy.redaction import AllSecrets, Redactor
 from mcpd.secrets.provision import Provision
 from mcpd.secrets.store import SecretError
@@ -53,6 +54,7 @@ class Grounds:
 class Enclosure:
     sandbox: Sandbox
     plan: Plan
+    site: Site
     network: Network
     group: Path | None
 
@@ -95,7 +97,7 @@ class Enclosure:
         async with contextlib.AsyncExitStack() as cleanup, trio.open_nursery() as nursery:
             try:
                 await self._build(streams, alter, cleanup, nursery)
-            except (Refused, SandboxError, SecretError, OSError) as error:
+            except (DamagedHistory, Refused, SandboxError, SecretError, OSError) as error:
                 failure = one_line(str(error))
             except trio.TooSlowError:
                 failure = "its sandbox was not ready within start_timeout; fix: narrow its grants"
@@ -153,6 +155,9 @@ class Enclosure:
                 lambda: plan(unit, site, self._workspace, home, secrets, network.trust_bundle()),
                 abandon_on_cancel=True,
             )
+            if self.plan.writable:
+                await trio.to_thread.run_sync(remember_granted, site.places, self.plan.writable)
+            self.site = site
             spec = alter(self.plan.spec)
             self.sandbox = await cleanup.enter_async_context(
                 launch(spec, streams, self.group, at_gate)

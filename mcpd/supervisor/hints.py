@@ -8,10 +8,12 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from mcpd.confine.exposure import risk_of
 from mcpd.confine.known import RESERVED
 from mcpd.confine.layout import Access, access_at
 from mcpd.confine.paths import holder, real
 from mcpd.confine.plan import Plan
+from mcpd.confine.site import Site
 from mcpd_sandbox.egress.rules import PUBLIC
 
 if TYPE_CHECKING:
@@ -53,7 +55,7 @@ def for_no_network(unit: str) -> Hint:
     return Hint(refused, f"mcpd allow {unit} --host HOST")
 
 
-def for_paths(unit: str, error: str, plan: Plan) -> list[Hint]:
+def for_paths(unit: str, error: str, plan: Plan, site: Site) -> list[Hint]:
     """For paths in a server's error that exist outside. The server must never see these."""
     hints = []
     is_write = "EROFS" in error or "Read-only file system" in error
@@ -63,12 +65,28 @@ def for_paths(unit: str, error: str, plan: Plan) -> list[Hint]:
             path = path.parent
         access = access_at(plan.layout, path)
         is_refused = access is Access.HIDDEN or (access is Access.READ and is_write)
-        if is_refused and os.path.exists(path) and _may_be_granted(path):
-            verb = "write" if is_write else "read"
+        if not is_refused or not os.path.exists(path) or not _may_be_granted(path):
+            continue
+        verb = "write" if is_write else "read"
+        refused = f"{unit} may not {verb} {path}."
+        reason = _reason_against(path, plan, site, is_write=is_write)
+        if reason:
+            hints.append(Hint(f"{refused} That is meant to be so: {reason}."))
+        else:
             command = shlex.join(["mcpd", "allow", unit, f"--{verb}", str(path)])
-            hints.append(Hint(f"{unit} may not {verb} {path}.", command))
+            hints.append(Hint(refused, command))
     return hints
 
 
 def _may_be_granted(path: Path) -> bool:
     return len(path.parts) > 2 and not holder(path, RESERVED)
+
+
+def _reason_against(path: Path, plan: Plan, site: Site, *, is_write: bool) -> str | None:
+    """A server chooses the paths in its errors, so it must not get mcpd to advise a risky one."""
+    code = holder(path, plan.others_code)
+    if is_write and code:
+        return f'the unit "{plan.others_code[code]}" runs code from there'
+    if is_write and holder(path, plan.own_code):
+        return "that is its own code"
+    return risk_of(path, site, is_write=is_write)

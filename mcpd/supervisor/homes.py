@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import os
-import shutil
 import tempfile
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -11,7 +10,7 @@ from pathlib import Path
 import trio
 
 from mcpd.config.unit import Unit
-from mcpd.files import private_folder
+from mcpd.files import private_folder, remove_tree
 from mcpd.places import Places
 
 
@@ -30,23 +29,21 @@ async def open_home(
         label = workspace_label(None if unit.home == "unit" else workspace)
         yield private_folder(places.state / "homes" / name / label).resolve()
         return
-    folder = tempfile.TemporaryDirectory(
-        prefix=f"{os.getpid()}-",
-        dir=private_folder(_throwaways(places)).resolve(),
-        ignore_cleanup_errors=True,
-    )
+    parent = private_folder(_throwaways(places)).resolve()
+    folder = Path(tempfile.mkdtemp(prefix=f"{os.getpid()}-", dir=parent))
     try:
-        yield Path(folder.name)
+        yield folder
     finally:
-        with trio.CancelScope(shield=True):
-            await trio.to_thread.run_sync(folder.cleanup)
+        with trio.CancelScope(shield=True), contextlib.suppress(OSError):  # the next daemon tries
+            await trio.to_thread.run_sync(remove_tree, folder)
 
 
 def clear_throwaways(places: Places) -> None:
     """Remove the homes that a killed process left. A running `mcpd shell` may have one too."""
     for home in _throwaways(places).glob("*"):
         if not Path("/proc", home.name.partition("-")[0]).exists():
-            shutil.rmtree(home, ignore_errors=True)
+            with contextlib.suppress(OSError):
+                remove_tree(home)
 
 
 def _throwaways(places: Places) -> Path:

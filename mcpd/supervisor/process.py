@@ -85,7 +85,7 @@ class Sandboxed:
         if enclosure in self._running:
             if enclosure.network.look_for_refusals():
                 instance.on_refused(hints.for_no_network(self.name))
-            for hint in hints.for_paths(self.name, error, enclosure.plan):
+            for hint in hints.for_paths(self.name, error, enclosure.plan, enclosure.site):
                 instance.journal.hint(hint)
 
     def allow(self, reach: Sequence[Rule]) -> None:

@@ -107,9 +107,3 @@ def test_a_grant_that_reaches_too_far_is_refused(home, files, cause):
     home.puppet(files=files)
     assert cause in home.run("check", status=1)
     assert cause in failure_of(home.host().call("p__echo"))
-
-
-def test_check_flags_a_write_grant_over_another_units_code(home):
-    home.puppet()
-    home.unit("editor", command=["cat"], files={"write": [home.root / "servers"]})
-    assert 'can change the code of the unit "p"' in home.run("check")

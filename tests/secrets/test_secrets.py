@@ -170,3 +170,12 @@ def test_the_desktop_keyring_is_used_where_the_session_has_one(home):
     assert home.status("p")["state"] == "idle"  # nothing is fetched until it is needed
     assert "keyring" in failure_of(home.host().call("p__echo"))
     assert "secrets.json" in home.run("secret", "set", "p", "TOKEN", stdin=VALUE)
+
+
+@pytest.mark.parametrize("script", ["set -x; T=$(cat t)", "echo token: $(cat t) is stale >&2"])
+@pytest.mark.parametrize("value", ["ghp_Dummy7Qx2Lm9Zr4Tb8", "swordfish"])
+def test_a_failed_commands_output_keeps_the_value_out_of_the_log(home, script, value):
+    home.file("user/t", value)
+    home.puppet(secrets={"TOKEN": {"command": ["sh", "-c", f"{script}; false"]}})
+    assert "ended with status 1" in failure_of(home.host().call("p__echo"))
+    assert value not in home.log("p")

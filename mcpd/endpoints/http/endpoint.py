@@ -182,7 +182,7 @@ class Endpoint:
         try:
             self._router.check(identity.view)
             chosen = identity.workspace
-            folder = workspace.named(chosen, self._router.user_home) if chosen else None
+            folder = workspace.chosen(chosen, self._router.registry.writers()) if chosen else None
         except RpcError as error:
             raise Refusal(404, str(error)) from None
         except ValueError as error:

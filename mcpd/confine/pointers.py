@@ -1,0 +1,64 @@
+"""Decides how far a file in an untrusted folder may steer what a sandbox is shown.
+
+A *pointer* is a link, a #! line or the `home` of a pyvenv.cfg. mcpd mounts what a command's
+pointers lead to, so a planted one could name any file of the user's. A pointer in an untrusted
+folder may therefore lead only to:
+
+1. the system's folders, or the unit's own grants, which the sandbox shows anyway;
+2. the same runtime: its own venv or version, or its own node_modules;
+3. an interpreter that is not in somebody else's venv or untrusted folder.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from mcpd.config.schema import Fault
+from mcpd.confine import known
+from mcpd.confine.paths import follow, holder
+from mcpd.confine.programs import FIRST_WORD, is_interpreter
+from mcpd.confine.site import Refused
+from mcpd.confine.writers import Writers
+
+
+def check_links(path: Path, writers: Writers, granted: Sequence[Path]) -> None:
+    """Raise Refused if a link on the way to `path` leads too far. Raises OSError on a loop."""
+    for link in follow(path).links:
+        check(link, link, writers, granted)
+
+
+def check(pointer: Path, target: Path, writers: Writers, granted: Sequence[Path]) -> None:
+    """Raise Refused unless the file or link `pointer` may lead to `target`."""
+    untrusted = writers.folders(pointer.parent)
+    if not untrusted:
+        return
+    trail = follow(target)
+    # A grant of the home folder does not show all that is in it.
+    shown = [grant for grant in granted if not holder(writers.user, [grant])]
+    allowed = [*known.SYSTEM, *known.ETC, *shown, *_runtime_of(pointer)]
+    # A link in a bin folder brings that folder's runtime along, so each one counts as an end.
+    ends = [link for link in trail.links if link.parent.name == "bin"] + [trail.real]
+    for end in ends:
+        if not holder(end, allowed) and not _is_plain_interpreter(end, untrusted, writers):
+            cause = f"{pointer} is in {untrusted[0]}, where others can write, and leads elsewhere"
+            fix = "if you made it so, name the real program or interpreter in the command"
+            raise Refused(Fault(FIRST_WORD, cause, fix))
+
+
+def _runtime_of(pointer: Path) -> list[Path]:
+    modules = [folder for folder in pointer.parents if folder.name == "node_modules"]
+    if modules:
+        return modules[-1:]
+    if pointer.name == "pyvenv.cfg":
+        return [pointer.parent / "bin"]
+    if pointer.parent.name == "bin":
+        return [pointer.parent.with_name(part) for part in known.RUNTIME_PARTS]
+    return []
+
+
+def _is_plain_interpreter(path: Path, untrusted: list[Path], writers: Writers) -> bool:
+    if not is_interpreter(path) or path.is_dir():
+        return False
+    others = set(writers.folders(path.parent))
+    if others:  # such as the venv beside a project's script
+        return others <= set(untrusted)
+    return not (path.parent.parent / "pyvenv.cfg").exists()

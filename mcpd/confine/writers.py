@@ -1,0 +1,118 @@
+"""Who besides the user may have written a file or made a link.
+
+Two kinds of folder are untrusted:
+
+1. A folder that a server can write to, or once could. What it left there outlives its grant.
+2. A project: the client's workspace, a unit's `project`, or any git checkout. A stranger's
+   repository can put any file or link there.
+
+mcpd follows no link out of such a folder, and runs nothing from a folder of the first kind
+outside a sandbox.
+"""
+
+import os
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal, NamedTuple, Self
+
+import msgspec
+
+from mcpd import files
+from mcpd.confine import known
+from mcpd.confine.paths import Trail, holder
+from mcpd.places import Places
+
+
+class PlantedLink(NamedTuple):
+    """A link that a server or a repository could have made."""
+
+    link: Path
+    folder: Path
+
+    def __str__(self) -> str:
+        return f"the link {self.link} is in {self.folder}, where others can put links"
+
+
+@dataclass(frozen=True)
+class Writers:
+    """All paths, those passed to the methods too, are real ones."""
+
+    user: Path
+    granted: frozenset[Path]
+    projects: frozenset[Path] = frozenset()
+
+    def in_workspace(self, workspace: Path | None) -> Self:
+        return replace(self, projects=self.projects | {workspace}) if workspace else self
+
+    def server_folder(self, path: Path) -> Path | None:
+        """The write grant, present or past, through which a server could change `path`."""
+        return next(iter(self._grants_over(path)), None)
+
+    def chosen_folders(self, path: Path) -> list[Path]:
+        """The write grants and the projects that hold `path`, leaving other checkouts aside."""
+        projects = [folder for folder in (path, *path.parents) if folder in self.projects]
+        return self._grants_over(path) + projects
+
+    def folders(self, path: Path) -> list[Path]:
+        """Every untrusted folder that holds `path`."""
+        return self.chosen_folders(path) + list(filter(self._is_checkout, (path, *path.parents)))
+
+    def planted_link(self, trail: Trail) -> PlantedLink | None:
+        """The first link on the way that lies in an untrusted folder."""
+        for link in trail.links:
+            for folder in self.folders(link.parent):
+                return PlantedLink(link, folder)
+        return None
+
+    def _grants_over(self, path: Path) -> list[Path]:
+        grants = [folder for folder in (path, *path.parents) if folder in self.granted]
+        if self._is_closed_to_home_grants(path):
+            return [grant for grant in grants if not holder(self.user, [grant])]
+        return grants
+
+    def _is_closed_to_home_grants(self, path: Path) -> bool:
+        """A grant of the home folder leaves out the folder itself, hidden entries and ~/bin."""
+        if not holder(path, [self.user]):
+            return False
+        below = path.relative_to(self.user).parts
+        return not below or below[0].startswith(".") or below[0] in known.EXECUTED_AT_HOME
+
+    def _is_checkout(self, folder: Path) -> bool:
+        """The user's own tools are checkouts too: /etc, the home folder, ~/.pyenv, ~/.nvm."""
+        is_system = len(folder.parts) <= 2 or holder(folder, known.SYSTEM)
+        is_hidden_at_home = folder.parent == self.user and folder.name.startswith(".")
+        if is_system or is_hidden_at_home or holder(self.user, [folder]):
+            return False
+        return os.path.lexists(folder / ".git")
+
+
+class DamagedHistory(Exception):
+    """The record of earlier write grants cannot be read. The argument gives the fix."""
+
+
+class _History(msgspec.Struct):
+    format: Literal[1]
+    folders: list[bytes]  # as bytes, since a path need not be UTF-8
+
+
+def granted_before(places: Places) -> frozenset[Path]:
+    """Every path that a sandbox was ever given for writing. Raises DamagedHistory."""
+    try:
+        history = msgspec.json.decode(places.write_grants.read_bytes(), type=_History)
+    except FileNotFoundError:
+        return frozenset()
+    except (OSError, msgspec.DecodeError) as error:
+        cause = f"{places.write_grants} cannot be read: {error}"
+        raise DamagedHistory(f"{cause}; fix: restore or delete it") from error
+    return frozenset(Path(os.fsdecode(folder)) for folder in history.folders)
+
+
+def remember_granted(places: Places, paths: Collection[Path]) -> None:
+    """Call this before a sandbox may write to these paths. Raises DamagedHistory or OSError."""
+    if granted_before(places).issuperset(paths):
+        return
+    with files.locked(places.write_grants):
+        kept = filter(os.path.lexists, granted_before(places).union(paths))
+        history = _History(1, sorted(map(os.fsencode, kept)))
+        files.replace(places.write_grants, msgspec.json.encode(history))
