@@ -1,6 +1,6 @@
 """Private data, untrusted text and a way out: with all three, a stranger's words can leak data."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 import msgspec
@@ -15,6 +15,13 @@ class Parts(NamedTuple):
     private: str | None
     untrusted: str | None
     outbound: str | None
+
+
+class Role(NamedTuple):
+    """The parts that one edition of a unit plays."""
+
+    unit: str
+    parts: Parts
 
 
 def parts(unit: Unit) -> Parts:
@@ -52,16 +59,16 @@ def is_complete(units: Iterable[Parts]) -> bool:
     return bool(played) and all(played)
 
 
-def hazard(name: str, called: Parts, used: dict[str, Parts]) -> str | None:
-    """Why a call to the unit `name` could be a leak, after calls to the `used` ones.
+def hazard(called: Role, used: Collection[Role]) -> str | None:
+    """Why a call to a unit could be a leak, after calls to the `used` ones.
 
     Its own private data counts too, since one call can both read and send.
     """
-    untrusted = [unit for unit, played in used.items() if played.untrusted]
-    private = [unit for unit, played in (used | {name: called}).items() if played.private]
-    if not (called.outbound and untrusted and private):
+    untrusted = sorted({role.unit for role in used if role.parts.untrusted})
+    private = sorted({role.unit for role in (*used, called) if role.parts.private})
+    if not (called.parts.outbound and untrusted and private):
         return None
     return (
         f"This conversation has untrusted text (from {', '.join(untrusted)}) and private data"
-        f" (in {', '.join(private)}), and {name} can send data out."
+        f" (in {', '.join(private)}), and {called.unit} can send data out."
     )

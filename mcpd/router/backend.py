@@ -14,7 +14,7 @@ from mcpd.policy import trifecta
 from mcpd.protocol.capabilities import deliverable
 from mcpd.protocol.messages import Json
 from mcpd.protocol.revisions import Client, Era
-from mcpd.router import tasks
+from mcpd.router import admission, tasks
 from mcpd.router.background import Background
 from mcpd.router.call import Call, not_sent
 from mcpd.router.caller import Caller, View
@@ -49,7 +49,7 @@ class Backend:
     ) -> None:
         self.name = name = entry.name
         self.unit = unit
-        self.parts = trifecta.parts(unit)
+        self.role = trifecta.Role(name, trifecta.parts(unit))
         self.workspace = workspace
         self.catalogue = catalogue
         self.trail = (journal := entry.journal).trail
@@ -73,7 +73,7 @@ class Backend:
 
     async def _carry(self, instance: Instance) -> None:
         """A server that says it is shared may own a store, so an earlier version must go first."""
-        while self.predecessors and self.unit.share in ("all", "workspace"):
+        while self.predecessors and not sharing.is_private(self.unit):
             await self.predecessors[-1].retired.wait()
             self.predecessors = [each for each in self.predecessors if not each.retired.is_set()]
         self.predecessors = []
@@ -82,7 +82,7 @@ class Backend:
     def amend(self, unit: Unit) -> None:
         """Take on an edit that needs no restart."""
         self.unit = self.service.unit = unit
-        self.parts = trifecta.parts(unit)
+        self.role = trifecta.Role(self.name, trifecta.parts(unit))
         self.transport.allow(unit.reach())
         self.service.signal(machine.Signal.RELEASE)
         self.screen.reconsider()
@@ -152,36 +152,40 @@ class Backend:
         """Raises Unavailable."""
         if caller.gone:
             raise Unavailable("its host has gone.")
-        # A host may outlast any number of edits. Only the trifecta cares what it used before.
+        # A client may outlast any number of edits.
         for old in [each for each in caller.backends if each.retired.is_set()]:
-            if (old.name, old.parts) == (self.name, self.parts):
-                caller.backends.remove(old)
-                old.service.leave(caller)
+            caller.backends.remove(old)
+            old.service.leave(caller)
         caller.backends.add(self)
         return await self.service.acquire(caller, self._terms(caller), is_urgent=True)
 
-    def deliver(self, call: Call) -> None:
-        """Send a call now, or in its turn once the host's instance is up."""
-        caller = call.request.session.caller
+    def ready_for(self, caller: Caller) -> Upstream | None:
+        """The client's instance, if a call can go to it now without passing an earlier one."""
         upstream = self.service.serving.get(caller)
-        if caller in self._waiting:
-            self._waiting[caller].append(call)
-        elif upstream and not upstream.instance.ending:
-            call.send(upstream)
-        else:
-            self._waiting[caller] = [call]
-            self.spawn(self._deliver_later, caller)
+        if upstream is None or upstream.instance.ending or caller in self._waiting:
+            return None
+        return upstream
 
-    async def _deliver_later(self, caller: Caller) -> None:
+    def enqueue(self, call: Call) -> None:
+        """Keep a call until its client's instance is up."""
+        caller = call.request.caller
+        if caller not in self._waiting:
+            self._waiting[caller] = []
+            self.spawn(self._admit_when_ready, caller)
+        self._waiting[caller].append(call)
+
+    async def _admit_when_ready(self, caller: Caller) -> None:
+        failure = None
         try:
-            upstream = await self.acquire(caller)
+            await self.acquire(caller)
         except Unavailable as error:
-            for call in self._waiting.pop(caller):
-                call.request.fail(not_sent(self.name, str(error)))
-        else:
-            for call in self._waiting.pop(caller):
-                if call.request.is_open:
-                    call.send(upstream)
+            failure = not_sent(self.name, str(error))
+        is_replaced = caller.index is not None and self not in caller.index.listings
+        for call in self._waiting.pop(caller):
+            if failure and not is_replaced:
+                call.request.fail(failure)
+            else:
+                admission.readmit(call)
 
     async def dismiss(self, caller: Caller) -> None:
         """Let go of a host that has gone, once the tasks that it began here are over."""

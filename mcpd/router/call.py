@@ -19,19 +19,21 @@ from mcpd.protocol.messages import (
 )
 from mcpd.protocol.revisions import LAST_LEGACY, MODERN, envelope
 from mcpd.protocol.translate import COMPLETE, downgrade_result, translate_error
-from mcpd.router import rounds, tasks, uris
+from mcpd.router import admission, listing, rounds, tasks, uris
 from mcpd.router.session import Request
 from mcpd.supervisor.instance import MAX_UNREAD
 from mcpd.supervisor.waiters import Waiter
 
 if TYPE_CHECKING:
-    from mcpd.router.backend import Backend
+    from mcpd.router.consent import Ground
+    from mcpd.router.index import Route
     from mcpd.router.parking import Parking
     from mcpd.router.upstream import Upstream
 
 INTERACTIVE = ("tools/call", "prompts/get", "resources/read")  # may end in a question
 
 _TRUE = raw(True)
+_NOTHING: frozenset[Ground] = frozenset()
 
 Arguments = TypeVarTuple("Arguments")
 
@@ -43,26 +45,32 @@ def not_sent(unit: str, cause: str) -> str:
 class Call(Waiter):
     __slots__ = (
         "_detour",
+        "agreed",
         "backend",
-        "is_admitted",
+        "is_counted",
+        "kind",
         "params",
         "parking",
         "request",
         "rounds",
+        "route",
         "ticket",
         "upstream",
     )
 
     may_ask = True
 
-    def __init__(self, request: Request, backend: Backend, params: Fields) -> None:
-        """`params` are those for the server."""
-        self.backend = backend
+    def __init__(self, request: Request, route: Route, kind: listing.Kind, params: Fields) -> None:
+        """`kind` is the list that the route comes from. `params` are those for the server."""
+        self.route = route
+        self.kind = kind
+        self.backend = route.backend
         self.params = params
         self.request = request
         self.upstream: Upstream | None = None
         self.ticket = self.rounds = 0
-        self.is_admitted = False
+        self.agreed = _NOTHING
+        self.is_counted = False  # against the rate
         self.parking: Parking | None = None
         self._detour: trio.CancelScope | None = None
         request.on_cancel = self._cancel
@@ -79,7 +87,7 @@ class Call(Waiter):
             request.fail(not_sent(self.backend.name, "it has not read the calls before this one."))
             return
         if upstream.held and "name" in self.params and (key := self._pin_key()) in upstream.held:
-            request.refuse(key.held_in(self.backend.name))
+            self.refuse(key.held_in(self.backend.name))
             return
         if instance.is_modern:
             capabilities = self.backend.declared(request.caller, client, modern_server=True)
@@ -111,8 +119,7 @@ class Call(Waiter):
     def _cancel(self, reason: str | None) -> None:
         if self._detour:
             self._detour.cancel()
-        if self.upstream and self.ticket in self.upstream.instance.waiters:
-            self.upstream.on_abandoned(self)
+        if self.upstream:
             self.upstream.instance.cancel(self.ticket, reason)
 
     def on_progress(self, params: Fields) -> None:
@@ -121,10 +128,7 @@ class Call(Waiter):
 
     def on_failure(self, cause: str) -> None:
         name = self.backend.name
-        hint = ""
-        if self.upstream:
-            hint = self.upstream.hint_for(self)
-            self.upstream.on_abandoned(self)
+        hint = self.upstream.hint_for(self) if self.upstream else ""
         effect = " The call may have taken effect, and mcpd has not repeated it."
         self.request.fail(
             f"{name} did not complete {self.request.method}: {cause}."
@@ -137,6 +141,13 @@ class Call(Waiter):
         """An earlier part of it was sent."""
         return bool(self.rounds) or "taskId" in self.params
 
+    def refuse(self, cause: str) -> None:
+        if self._has_begun:
+            effect = "An earlier round of the request was sent, and may have taken effect."
+            self.request.fail(f"{cause} {effect}", "refused")
+        else:
+            self.request.refuse(cause)
+
     def on_unsent(self, cause: str) -> None:
         if self._has_begun:
             self.on_failure(cause)
@@ -148,7 +159,7 @@ class Call(Waiter):
             self.on_failure(cause)
         else:
             self.upstream = None
-            self.backend.deliver(self)
+            admission.readmit(self)
 
     def on_reply(self, reply: Message) -> None:
         upstream, request, result = self.upstream, self.request, reply.result

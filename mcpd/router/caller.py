@@ -14,7 +14,9 @@ from mcpd.protocol.revisions import MODERN, Client
 from mcpd.text import one_line
 
 if TYPE_CHECKING:
+    from mcpd.policy.trifecta import Role
     from mcpd.router.backend import Backend
+    from mcpd.router.consent import Ground
     from mcpd.router.index import Index
     from mcpd.router.parking import Parking
     from mcpd.router.session import Session
@@ -56,7 +58,10 @@ class Caller:
     parked: dict[str, Parking] = field(default_factory=dict)
     tasks: dict[str, Task] = field(default_factory=dict)
     links: dict[str, str] = field(default_factory=dict)  # URIs met in results, with their unit
-    continuations: list[bytes] = field(default_factory=list)  # retries that are not new calls
+    used: set[Role] = field(default_factory=set)  # as each unit was when a call went to it
+    # Retries that are not new calls, each with what the user has agreed to.
+    continuations: list[tuple[bytes, frozenset[Ground]]] = field(default_factory=list)
+    is_authorized: Callable[[], bool] = lambda: True  # False once its token is revoked
     has_past: bool = False  # it goes on from a caller that is gone, and may have used any unit
     gone: bool = False
     host: str = ""  # the name that it gives itself

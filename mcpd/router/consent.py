@@ -1,12 +1,10 @@
-"""The checks that only some views have: a rate, and asking the user before a call."""
+"""Asking the user before a call: when, with which form, and which answer counts."""
 
 from __future__ import annotations
 
 import hashlib
 import json
-from typing import TYPE_CHECKING
-
-import trio
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from mcpd.policy import trifecta
 from mcpd.policy.screening import reveal
@@ -18,50 +16,67 @@ from mcpd.text import one_line
 
 if TYPE_CHECKING:
     from mcpd.router.call import Call
-    from mcpd.router.index import Index, Route
+    from mcpd.router.index import Index
 
 MAX_SHOWN = 4000  # characters of one argument
 _MAX_ARGUMENTS = 100
 _MAX_CONTINUATIONS = 256
-_NO_FIELDS = {"type": "object", "properties": {}}
+_FIELD, _YES = "allow", "yes"
+# Some clients accept a form unasked if it needs no input, or fill in its first value.
+_FORM = {
+    "type": "object",
+    "properties": {_FIELD: {"type": "string", "title": "Allow this call?", "enum": ["no", _YES]}},
+    "required": [_FIELD],
+}
 
 
-def admit(call: Call, route: Route, index: Index) -> None:
-    if _continues(call):
-        call.backend.deliver(call)
-    elif why := _reason_to_ask(call, route, index):
-        call.meanwhile(_ask_first, call, route, why)
-    else:
-        _deliver_within_rate(call)
+class Ground(NamedTuple):
+    """What a yes covers: one kind of question, about one edition of a unit."""
+
+    kind: Literal["rule", "trifecta"]
+    edition: str
 
 
-def _deliver_within_rate(call: Call) -> None:
-    request, backend = call.request, call.backend
-    rate = backend.unit.tools.rate if request.method == "tools/call" else None
-    if rate and (wait := backend.meter.admit(rate, trio.current_time())):
-        request.refuse(f"{backend.name} is limited to {rate} calls; try again in {wait:.1f} s.")
-    else:
-        call.is_admitted = True
-        backend.deliver(call)
+def _ground(kind: Literal["rule", "trifecta"], call: Call) -> Ground:
+    return Ground(kind, call.backend.catalogue.fingerprint)
 
 
-def _reason_to_ask(call: Call, route: Route, index: Index) -> str | None:
-    reasons = [route.question and f"You asked to be asked, in {route.question}."]
-    if index.minds_trifecta and call.request.method != "completion/complete":
-        caller = call.request.caller
-        used = {b.name: b.parts for b in (index.listings if caller.has_past else caller.backends)}
-        reasons.append(trifecta.hazard(call.backend.name, call.backend.parts, used))
-    return " ".join(filter(None, reasons)) or None
+def reasons_to_ask(call: Call, index: Index) -> dict[Ground, str]:
+    """Those that the user has not yet agreed to for this call."""
+    reasons = {}
+    if call.route.question:
+        reasons[_ground("rule", call)] = f"You asked to be asked, in {call.route.question}."
+    if index.minds_trifecta and (hazard := _hazard(call, index)):
+        reasons[_ground("trifecta", call)] = hazard
+    return {ground: why for ground, why in reasons.items() if ground not in call.agreed}
 
 
-async def _ask_first(call: Call, route: Route, why: str) -> None:
+def _hazard(call: Call, index: Index) -> str | None:
+    if call.request.method == "completion/complete":
+        return None
+    caller = call.request.caller
+    names = {role.unit for role in caller.used}
+    # An edit may say that a unit has played a part all along, but cannot take one back.
+    current = {each.role for each in index.listings if caller.has_past or each.name in names}
+    return trifecta.hazard(call.backend.role, caller.used | current)
+
+
+def excuse_own_use(call: Call, index: Index) -> None:
+    """A call that completes the trifecta by being sent is not asked about in its later rounds."""
+    if _hazard(call, index):
+        call.agreed |= {_ground("trifecta", call)}
+
+
+async def obtain(call: Call, reasons: dict[Ground, str]) -> bool:
+    """Ask the user. Without a yes, refuse the call."""
+    route, why = call.route, " ".join(reasons.values())
     is_resource = call.request.method == "resources/read"
     name = "reading a resource" if is_resource else one_line(reveal(route.name), 200)
     subject = f"{name} of {route.backend.name}"
     arguments = get(call.params, "arguments", Json)
     if arguments is None and bytes(call.params.get("arguments", b"null")) != b"null":
-        call.request.refuse(f"the arguments of {subject} cannot be shown to the user.")
-        return
+        call.refuse(f"the arguments of {subject} cannot be shown to the user.")
+        return False
     # The server must read the very arguments that the user does.
     call.params = {k: v for k, v in call.params.items() if k.casefold() != "arguments"}
     if arguments is not None:
@@ -69,18 +84,21 @@ async def _ask_first(call: Call, route: Route, why: str) -> None:
     details = _lines({"uri": route.name} if is_resource else arguments or {})
     message = "\n".join([f"Allow {subject}?", why, "", *details])
     try:
-        question = pack(message=message, requestedSchema=_NO_FIELDS)
+        question = pack(message=message, requestedSchema=_FORM)
         answer = await questions.put(call.request.caller, call, ELICIT, question)
     except RpcError as error:
-        call.request.refuse(f"{subject} needs the user's consent, but {error}. {why}")
-        return
-    index = call.request.caller.index
-    if get(answer, "action", str) != "accept":
-        call.request.refuse(f"the user did not allow {subject}.")
-    elif index is None or not index.still_allows(route, call.request.method):
-        call.request.refuse(f"{subject} or its rules changed while the user was asked.")
-    else:
-        _deliver_within_rate(call)
+        call.refuse(f"{subject} needs the user's consent, but {error}. {why}")
+        return False
+    if not _agrees(answer):
+        call.refuse(f"the user did not allow {subject}.")
+        return False
+    call.agreed = call.agreed.union(reasons)
+    return True
+
+
+def _agrees(answer: Fields) -> bool:
+    choice = get(get(answer, "content", Fields), _FIELD, str)
+    return get(answer, "action", str) == "accept" and choice == _YES
 
 
 def _lines(arguments: Json) -> list[str]:
@@ -98,17 +116,19 @@ def _lines(arguments: Json) -> list[str]:
 def carry_over(call: Call, result: Fields) -> None:
     """The server wants this call again, with answers. That is not another call."""
     pending = call.request.caller.continuations
-    pending.append(_fingerprint(call, result))
+    pending.append((_fingerprint(call, result), call.agreed))
     del pending[:-_MAX_CONTINUATIONS]
 
 
-def _continues(call: Call) -> bool:
+def take_over(call: Call) -> None:
+    """Give a retry what the call that it continues had passed. That works once."""
     pending = call.request.caller.continuations
-    is_retry = pending and call.params.keys() & {"requestState", "inputResponses"}
-    if is_retry and (fingerprint := _fingerprint(call, call.params)) in pending:
-        pending.remove(fingerprint)
-        call.is_admitted = True
-    return call.is_admitted
+    fingerprint = _fingerprint(call, call.params)
+    for position, (awaited, agreed) in enumerate(pending):
+        if awaited == fingerprint:
+            del pending[position]
+            call.agreed, call.is_counted = agreed, True
+            return
 
 
 def _fingerprint(call: Call, holder_of_state: Fields) -> bytes:

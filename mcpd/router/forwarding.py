@@ -1,9 +1,8 @@
-"""The requests that go to a server. Every one passes `_dispatch`, where the rules apply."""
+"""The requests that go to a server. Each is routed here, and then meets the rules."""
 
 from collections.abc import Callable
 
 from mcpd.audit.records import MAX_TEXT
-from mcpd.policy.rules import restricts
 from mcpd.protocol.capabilities import WITH_TASKS
 from mcpd.protocol.headers import check_arguments
 from mcpd.protocol.messages import (
@@ -20,7 +19,7 @@ from mcpd.protocol.messages import (
     require,
 )
 from mcpd.protocol.revisions import LAST_LEGACY, MODERN, OLDEST, TASKS_EXTENSION, declares
-from mcpd.router import consent, names, parking, tasks, uris
+from mcpd.router import admission, consent, names, parking, tasks, uris
 from mcpd.router.call import Call, not_sent
 from mcpd.router.caller import Caller
 from mcpd.router.entry import Entry
@@ -37,11 +36,11 @@ def call_tool(router: Router, request: Request) -> None:
 
 
 def get_prompt(router: Router, request: Request) -> None:
-    resolve(router, request, PROMPTS, require(request.params, "name"), _by("name"))
+    resolve(router, request, PROMPTS, require(request.params, "name"), _by_key(PROMPTS))
 
 
 def read_resource(router: Router, request: Request) -> None:
-    resolve(router, request, RESOURCES, require(request.params, "uri"), _by("uri"))
+    resolve(router, request, RESOURCES, require(request.params, "uri"), _by_key(RESOURCES))
 
 
 def complete(router: Router, request: Request) -> None:
@@ -56,15 +55,15 @@ def complete(router: Router, request: Request) -> None:
             request.answer(pack(completion={"values": []}))
             return
         put_last(reference, kind.key, route.name)
-        _dispatch(request, route, request.params | {"ref": raw(reference)})
+        _dispatch(request, route, kind, request.params | {"ref": raw(reference)})
 
     resolve(router, request, kind, require(reference, kind.key), proceed)
 
 
-def _by(key: str) -> Proceed:
+def _by_key(kind: Kind) -> Proceed:
     def proceed(request: Request, route: Route) -> None:
-        put_last(params := dict(request.params), key, route.name)
-        _dispatch(request, route, params)
+        put_last(params := dict(request.params), kind.key, route.name)
+        _dispatch(request, route, kind, params)
 
     return proceed
 
@@ -80,21 +79,22 @@ def _call_tool(request: Request, route: Route) -> None:
     if route.task_support == "required":
         params.setdefault("task", raw({}))
     put_last(params, "name", route.name)
-    _dispatch(request, route, params)
+    _dispatch(request, route, TOOLS, params)
 
 
-def _dispatch(request: Request, route: Route, params: Fields) -> None:
+def _dispatch(request: Request, route: Route, kind: Kind, params: Fields) -> None:
     request.record_in(route.backend.trail, route.name[:MAX_TEXT] if "name" in params else None)
     index = request.session.caller.index
     assert index
     if route.refusal:
         request.refuse(route.refusal)
-    elif "requestState" in params and parking.resume(request):
-        pass
-    elif index.has_checks:
-        consent.admit(Call(request, route.backend, params), route, index)
-    else:
-        route.backend.deliver(Call(request, route.backend, params))
+        return
+    if "requestState" in params and parking.resume(request):
+        return
+    call = Call(request, route, kind, params)
+    if "requestState" in params or "inputResponses" in params:
+        consent.take_over(call)
+    admission.admit(call, index)
 
 
 def resolve(router: Router, request: Request, kind: Kind, name: str, proceed: Proceed) -> None:
@@ -158,20 +158,14 @@ async def _resolve_slowly(
         await router.await_fresh(caller, kind, list(router.index(caller).listings))
 
     index = router.index(caller)
-    found = _lookup(index, caller, kind, name)
-    if not found and not index.merged:
-        # A server may take names that it does not list. Under rules, it might read one as another.
-        found = [
-            Route(backend, name)
-            for backend, listing in index.listings.items()
-            if kind is RESOURCES or not (listing and listing.held)
-            if kind is not TOOLS or not restricts(backend.unit.tools)
-        ]
+    found = _lookup(index, caller, kind, name) or index.unlisted(kind, name)
     if len(found) != 1:
         if entry and kind is TOOLS and request.is_open:
             request.record_in(entry.journal.trail, name.removeprefix(f"{entry.name}__")[:MAX_TEXT])
         raise _not_found(request, kind, name, found)
-    if request.is_open:
+    if not caller.is_authorized():
+        request.refuse(admission.REVOKED)
+    elif request.is_open:
         proceed(request, found[0])
 
 
@@ -199,7 +193,7 @@ def follow_task(router: Router, request: Request) -> None:
         )
     task = tasks.find(request.caller, request.params)
     put_last(params := dict(request.params), "taskId", task.own_id)
-    Call(request, task.upstream.backend, params).send(task.upstream)
+    Call(request, Route(task.upstream.backend, task.own_id), TOOLS, params).send(task.upstream)
 
 
 def list_tasks(router: Router, request: Request) -> None:

@@ -11,7 +11,7 @@ from msgspec import Raw, Struct
 
 from mcpd.config.settings import Profile
 from mcpd.policy import pins
-from mcpd.policy.rules import Rules, asks, permits
+from mcpd.policy.rules import Rules, asks, permits, restricts
 from mcpd.protocol.headers import Mirror, mirrors_of
 from mcpd.protocol.messages import Fields, get, raw
 from mcpd.protocol.translate import downgrade_tool
@@ -42,9 +42,9 @@ class Index:
         self.is_searched = profile is not None and profile.mode == "search"
         self._rules = {backend: backend.unit.tools for backend in listings}
         self.minds_trifecta = profile is not None and profile.trifecta == "ask"
-        self.has_checks = bool(profile and (profile.ask or self.minds_trifecta)) or any(
-            rules.ask or rules.rate for rules in self._rules.values()
-        )
+        units_ask = any(rules.ask for rules in self._rules.values())
+        self.may_ask = units_ask or self.minds_trifecta or bool(profile and profile.ask)
+        self.has_checks = self.may_ask or any(rules.rate for rules in self._rules.values())
         self._known = {backend: listing for backend, listing in listings.items() if listing}
         self._pages: dict[tuple[Kind, str], Raw] = {}
 
@@ -90,13 +90,31 @@ class Index:
                 routes[public.get(name, name)] = Route(backend, name, refusal)
         return routes
 
-    def still_allows(self, route: Route, method: str) -> bool:
-        """Whether a route that an earlier index gave is good in this one."""
-        same = (
-            r for r in self.tools.values() if (r.backend, r.name) == (route.backend, route.name)
-        )
-        is_refused = method == "tools/call" and any(each.refusal for each in same)
-        return route.backend in self.listings and not is_refused
+    def unlisted(self, kind: Kind, name: str) -> list[Route]:
+        """A server may take names that it does not list. Under rules, it might mistake one."""
+        if self.merged:
+            return []
+        return [
+            Route(backend, name)
+            for backend, listing in self.listings.items()
+            if kind is RESOURCES or not (listing and listing.held)
+            if kind is not TOOLS or not restricts(self._rules[backend])
+        ]
+
+    def route_again(self, backend: Backend, kind: Kind, name: str) -> Route | None:
+        """This index's route to what an earlier one led to. `name` is the server's own."""
+        if kind is RESOURCES:
+            return Route(backend, name)
+        listed = self._by_own_name.get((backend, kind, name))
+        return listed or next(iter(self.unlisted(kind, name)), None)
+
+    @cached_property
+    def _by_own_name(self) -> dict[tuple[Backend, Kind, str], Route]:
+        return {
+            (route.backend, kind, route.name): route
+            for kind, routes in ((TOOLS, self.tools), (PROMPTS, self.prompts))
+            for route in routes.values()
+        }
 
     def _named(self, kind: Kind) -> Iterator[tuple[Backend, str, str, Fields]]:
         for backend, listing in self._known.items():

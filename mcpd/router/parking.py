@@ -99,6 +99,7 @@ class Parking:
             )
             self._give_up("the call has ended")
         else:
+            retry.params = self._call.request.params  # the answers were for mcpd, not for a server
             self._call.serve(retry)
             if self._questions:
                 self._park()

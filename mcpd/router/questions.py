@@ -67,14 +67,14 @@ def _cannot(method: str, why: str) -> RpcError:
 
 
 def label(method: str, params: Fields, caller: Caller, upstream: Upstream) -> None:
-    """In a merged view the host would credit every question to mcpd, so name the unit."""
+    """Name the unit wherever a server's question could pass for mcpd's or another unit's."""
     if upstream.tasks:
         tasks.publish_ids(params, upstream)
-    if not caller.view.merged or method == ROOTS:
-        return
-    unit = upstream.backend.name
-    params["_meta"] = raw((get(params, "_meta", Fields) or {}) | pack(**{"mcpd/unit": unit}))
-    if method == ELICIT:
+    unit, merged = upstream.backend.name, caller.view.merged
+    if method == ELICIT and (merged or (caller.index and caller.index.may_ask)):
         params["message"] = raw(f"[{unit}] {get(params, 'message', str) or ''}")
-    elif method == SAMPLE and "includeContext" in params:
+    if not merged or method == ROOTS:
+        return
+    params["_meta"] = raw((get(params, "_meta", Fields) or {}) | pack(**{"mcpd/unit": unit}))
+    if method == SAMPLE and "includeContext" in params:
         params["includeContext"] = raw("none")  # to the host, "thisServer" means every unit

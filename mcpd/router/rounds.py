@@ -9,7 +9,7 @@ import trio
 from mcpd.protocol.capabilities import ELICIT, ROOTS
 from mcpd.protocol.messages import Fields, RpcError, get, pack, raw
 from mcpd.protocol.revisions import MODERN, declares
-from mcpd.router import consent, questions, roots
+from mcpd.router import admission, consent, questions, roots
 
 if TYPE_CHECKING:
     from mcpd.router.call import Call
@@ -31,8 +31,7 @@ def on_input_required(call: Call, upstream: Upstream, result: Fields) -> None:
         if not ours or len(ours) < len(asked):
             # The server asks again for whatever is missing, so mcpd's share can wait till then.
             pass_on(result, {key: asked[key] for key in asked if key not in ours}, call, upstream)
-            if call.is_admitted:
-                consent.carry_over(call, result)
+            consent.carry_over(call, result)
             call.request.answer(result, "asked")
             return
     call.meanwhile(_answer_and_retry, call, upstream, ours, result)
@@ -65,7 +64,7 @@ async def _answer_and_retry(call: Call, upstream: Upstream, asked: Asked, result
             return
     call.params.pop("requestState", None)
     call.params |= pack(inputResponses=answers, requestState=result.get("requestState"))
-    call.backend.deliver(call)
+    admission.readmit(call)
 
 
 async def elicit_urls(call: Call, upstream: Upstream, elicitations: list[Fields]) -> None:
@@ -83,7 +82,7 @@ async def elicit_urls(call: Call, upstream: Upstream, elicitations: list[Fields]
                 f"{call.backend.name} needs a page to be visited, which was declined."
             )
             return
-    call.backend.deliver(call)
+    admission.readmit(call)
 
 
 def _may_go_on(call: Call) -> bool:

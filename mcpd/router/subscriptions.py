@@ -45,9 +45,15 @@ class Subscriptions:
     def _wanted_uris(self) -> set[str]:
         if not self._instance.greeting.offers("resources", "subscribe"):
             return set()
-        watches = (watch for caller in self._upstream.callers for watch in caller.watches)
-        name = self._upstream.backend.name
-        return {uri for watch in watches for unit, uri in watch.resources if unit == name}
+        name, wanted = self._upstream.backend.name, set()
+        for caller in self._upstream.callers:
+            uris = {
+                uri for watch in caller.watches for unit, uri in watch.resources if unit == name
+            }
+            if uris:
+                self._upstream.note_heard_from(caller)
+            wanted |= uris
+        return wanted
 
     def _wanted_filter(self) -> Json:
         offers = self._instance.greeting.offers

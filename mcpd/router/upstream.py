@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import secrets
-import weakref
 from collections.abc import Container
 from typing import TYPE_CHECKING
 
@@ -40,10 +39,9 @@ class Upstream:
         self.tasks: dict[str, tasks.Task] = {}
         self._run = run
         self._levels_heard: set[str | None] = set()
-        self._sole_caller: Caller | None = None  # while no other has ever called
+        self._sole_caller: Caller | None = None  # while it has heard from no other
+        self._is_fresh = True  # it has heard from no client
         self._is_mixed = False  # several hosts have had calls open since there was last none
-        # Calls that it may still work on. Their hosts have often gone, and need not be kept.
-        self._abandoned: dict[object, tuple[weakref.ref[Caller], float]] = {}
         self._questions: dict[object, trio.CancelScope] = {}
         self._visits: dict[str, Caller] = {}  # by elicitationId
 
@@ -93,10 +91,16 @@ class Upstream:
             task.forget()
         self.on_listing_changed(None)
 
+    def note_heard_from(self, caller: Caller) -> None:
+        """The server learns something of this client, which it may repeat at any later time."""
+        if caller is not self._sole_caller:
+            self._sole_caller = caller if self._is_fresh else None
+            self._is_fresh = False
+
     def before_call(self, request: Request) -> None:
         caller = request.session.caller
         if caller is not self._sole_caller:
-            self._sole_caller = None if self.calls else caller
+            self.note_heard_from(caller)
             calls = (each for each in self.instance.waiters.values() if isinstance(each, Call))
             other = next(calls, None)
             self._is_mixed = other is not None and (
@@ -125,30 +129,19 @@ class Upstream:
         if self._run.private and not self.instance.is_modern:
             self.instance.send(Message(method="notifications/roots/list_changed"))
 
-    def on_abandoned(self, call: Call) -> None:
-        if not self._run.private:
-            until = trio.current_time() + self.instance.limits.call_timeout
-            self._abandoned[call.ticket] = weakref.ref(call.request.caller), until
-            self._forget_abandoned()
-
     def on_late_reply(self, ticket: object) -> None:
-        self._abandoned.pop(ticket, None)
-
-    def _forget_abandoned(self) -> None:
-        while self._abandoned and next(iter(self._abandoned.values()))[1] < trio.current_time():
-            del self._abandoned[next(iter(self._abandoned))]
+        """Its call was cancelled or timed out, so it is dropped."""
 
     def _owner(self, params: Fields) -> Caller | None:
-        """The one host that a message can be for, or None if that is not certain."""
+        """The one client that a message can be for, or None if that is not certain.
+
+        An open call proves nothing: a server may speak of any call that it has ever had.
+        """
         if self._run.private:
             return self.callers[0] if self.callers else None
         if task := self.tasks.get(tasks.related_id(params) or ""):
             return task.caller
-        self._forget_abandoned()
-        active = {call.request.caller for call in self.open_calls()}
-        possible = active | {caller() for caller, _ in self._abandoned.values()}
-        possible |= {task.caller for task in self.tasks.values()}
-        return active.pop() if active and len(possible) == 1 else None
+        return self._sole_caller
 
     def _calls_of(self, caller: Caller | None) -> list[Call]:
         return [call for call in self.open_calls() if call.request.caller is caller]
@@ -214,9 +207,7 @@ class Upstream:
         level = get(params, "level", str)
         data = bytes(params.get("data", b""))[:4096].decode(errors="replace")
         self.instance.note(f"{level}: {data}", "log")
-        # A legacy server logs whenever it likes, so an open call proves nothing about a line.
-        is_traceable = self._run.private or self.instance.is_modern
-        caller = self._owner(params) if is_traceable else self._sole_caller
+        caller = self._owner(params)
         if caller is None:
             return
         if caller.view.merged:

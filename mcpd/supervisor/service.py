@@ -229,7 +229,7 @@ class Service(Generic[User, A]):
         era = sharing.settle(self.unit, self.speaks, wanted).era
         for run in self.runs:
             has_room = not (run.private and run.users) and not run.instance.ending
-            if has_room and (run.terms.era is era or self.unit.share in ("all", "workspace")):
+            if has_room and (run.terms.era is era or not run.private):
                 return run
         return None
 
@@ -239,7 +239,7 @@ class Service(Generic[User, A]):
             return run
         era = sharing.settle(self.unit, self.speaks, wanted).era
         for run in self.runs:
-            # Until a server has answered, it is unknown whether this host will need its own.
+            # Until a server has answered, its era is unknown, and one probe is enough.
             if not run.ready and era not in self.speaks:
                 return None
             # A shared server may own a store, so its successor waits until it has gone.
@@ -250,7 +250,7 @@ class Service(Generic[User, A]):
     def _start(self, wanted: Terms) -> Run[User, A]:
         terms = sharing.settle(self.unit, self.speaks, wanted)
         instance = Instance(self.unit.limits, self._journal)
-        run = Run[User, A](instance, terms, sharing.is_private(self.unit, terms.era))
+        run = Run[User, A](instance, terms, sharing.is_private(self.unit))
         instance.listener = run.attendant = self._attend(run)
         self.runs.append(run)
         self._nursery.start_soon(self._supervise, run, wanted)
@@ -323,13 +323,6 @@ class Service(Generic[User, A]):
     def _opened_in(self, run: Run[User, A], era: Era, wanted: Terms) -> None:
         self.speaks |= {run.terms.era: False, era: True}
         run.terms = sharing.in_era(self.unit, era, wanted)
-        run.private = sharing.is_private(self.unit, era)
-        if run.private:
-            del run.users[1:]
-            if not run.users and not self._keep_warm:  # its host went before that was known
-                run.idle.deadline = trio.current_time()
-        elif any(not (r is run or r.private or r.instance.ending) for r in self.runs):
-            run.instance.close(Blame.NOBODY, "a shared instance serves its hosts")
 
     def _ended(self, run: Run[User, A]) -> None:
         ending = run.instance.ending

@@ -19,9 +19,9 @@ class Terms(NamedTuple):
 NEUTRAL = Terms(Era.MODERN, EVERYTHING)
 
 
-def is_private(unit: Unit, era: Era) -> bool:
-    """A legacy server assumes one client, and may keep a login or a history for it."""
-    return unit.share == "none" or (unit.share == "auto" and era is Era.LEGACY)
+def is_private(unit: Unit) -> bool:
+    """Whatever its era, a server may keep a login or a choice for what it takes for one client."""
+    return unit.share not in ("all", "workspace")
 
 
 def settle(unit: Unit, speaks: Mapping[Era, bool], wanted: Terms) -> Terms:
@@ -36,5 +36,5 @@ def settle(unit: Unit, speaks: Mapping[Era, bool], wanted: Terms) -> Terms:
 
 def in_era(unit: Unit, era: Era, wanted: Terms) -> Terms:
     # Only a private legacy server hears one host's capabilities when it is opened.
-    own = era is Era.LEGACY and is_private(unit, era)
+    own = era is Era.LEGACY and is_private(unit)
     return Terms(era, wanted.capabilities if own else EVERYTHING)

@@ -96,8 +96,9 @@ def test_a_token_opens_its_own_view_until_it_is_revoked(home):
     eventually(lambda: not home.pids("p"))
 
 
-def test_tokens_share_neither_sessions_nor_legacy_servers(home):
-    home.puppet()
+@pytest.mark.parametrize("server", [LEGACY, MODERN])
+def test_tokens_share_neither_sessions_nor_servers(home, server):
+    home.puppet(revision=server)
     home.settings(http={"listen": "127.0.0.1:0"})
     tokens = [json.loads(home.run("token", "create", name, "--json"))["token"] for name in "ab"]
     one, other = (Web(home, token=token) for token in tokens)
@@ -108,13 +109,28 @@ def test_tokens_share_neither_sessions_nor_legacy_servers(home):
     assert other.legacy("p__echo").status == 404
 
 
-def test_modern_hosts_without_tokens_are_told_apart_by_process_or_name(home, web):
+@pytest.mark.parametrize("auth", ["token", "same-user"])
+def test_modern_clients_are_told_apart_by_process_or_name(home, auth):
+    home.puppet(revision=MODERN)
+    home.settings(http={"listen": "127.0.0.1:0", "auth": auth})
+    token = json.loads(home.run("token", "create", "ide", "--json"))["token"]
+    web, named = Web(home, token=token), Web(home, "/mcp?host=b", token)
     ours = value(web.modern("p__pid"))
     if (child := os.fork()) == 0:
         os._exit(value(web.modern("p__pid")) == ours)
     assert os.waitpid(child, 0)[1] == 0
     eventually(lambda: len(home.pids("p")) == 1)  # the child's server ends with it
-    assert value(web.modern("p__pid")) == ours != value(Web(home, "/mcp?host=b").modern("p__pid"))
+    assert value(web.modern("p__pid")) == ours != value(named.modern("p__pid"))
+
+
+def test_the_trifecta_follows_a_token_across_its_clients(home):
+    home.puppet(trifecta={"private": True, "untrusted": True, "outbound": True})
+    profiles = {"wary": {"units": ["p"], "trifecta": "ask"}}
+    home.settings(http={"listen": "127.0.0.1:0"}, profiles=profiles)
+    token = json.loads(home.run("token", "create", "ide", "--profile", "wary", "--json"))["token"]
+    one, other = (Web(home, f"/mcp/profiles/wary?host={name}", token) for name in "ab")
+    assert value(one.modern("p__echo")) == {}
+    assert b"needs the user's consent" in other.modern("p__echo").read()
 
 
 def test_a_web_page_cannot_get_in(web):

@@ -24,8 +24,8 @@ from tests.support.home import Home, is_alive
 
 STEADY = "steady"  # no fault is aimed at it, so its calls may fail only with the daemon
 UNITS = {
-    STEADY: ([MODERN], {}),
-    "modern": ([MODERN], {"network": {"allow": ["unused.invalid"]}}),
+    STEADY: ([MODERN], {"share": "all"}),
+    "modern": ([MODERN], {"share": "all", "network": {"allow": ["unused.invalid"]}}),
     "shared": ([LEGACY], {"share": "all"}),
     "private": (["2025-06-18"], {}),
     "dual": ([LEGACY, MODERN], {}),
@@ -44,8 +44,8 @@ ROUNDS = (True, False, False, False, False, True)
 SLACK = Holdings(memory=16384, shim_memory=3072, descriptors=4, processes=2, cgroups=0)
 
 
-def is_private(unit, revision):
-    return unit == "private" or (unit == "dual" and revision != MODERN)
+def is_private(unit):
+    return "share" not in UNITS[unit][1]
 
 
 class _NoVictim(Exception):
@@ -106,7 +106,7 @@ class Chaos:
         self._token, self._is_calm = json.loads(created)["token"], False
         async with trio.open_nursery() as nursery:
             for host in self._residents:
-                units = [unit for unit in UNITS if not is_private(unit, host.revision)]
+                units = [unit for unit in UNITS if not is_private(unit)]
                 nursery.start_soon(self._work, host, units, self._dice(number, host.owner), None)
             for place, (kind, era) in enumerate(SEATS):
                 nursery.start_soon(self._fill_seat, f"{number}.{place}", kind, era)
@@ -215,7 +215,7 @@ class Chaos:
         response = await host.call(unit, tool, arguments)
         if self._kills_daemon and "requestState" in str(response.get("error")):
             return False  # it was parked in a daemon that has gone
-        is_its_own = is_private(unit, host.revision)
+        is_its_own = is_private(unit)
         has_succeeded = self.books.settle(arguments, response, unit, is_private=is_its_own)
         require(has_succeeded or unit != STEADY or self._kills_daemon, "disturbed", response)
         return has_succeeded
@@ -224,7 +224,7 @@ class Chaos:
         """Bring the daemon to the same state as at every rest, and see what it holds then."""
         await run_sync(self._daemon.control, "reload")
         for host in self._residents:
-            for unit in (each for each in UNITS if not is_private(each, host.revision)):
+            for unit in (each for each in UNITS if not is_private(each)):
                 with trio.move_on_after(PATIENCE_FOR["not recovered"]) as patience:
                     while not await self._call(host, unit):
                         await trio.sleep(0.05)
@@ -233,7 +233,7 @@ class Chaos:
 
     def _measure(self, ceiling):
         daemon, shims = self._daemon, [host.process.pid for host in self._residents]
-        shared = {unit: int(not is_private(unit, MODERN)) for unit in UNITS}
+        shared = {unit: int(not is_private(unit)) for unit in UNITS}
 
         def left_over():
             found = *daemon.census(), len(daemon.servers(self._script))

@@ -5,7 +5,7 @@ from mcpd.policy.rate import Meter
 from tests.support import ERAS, MODERN, failure_of, value_of
 
 ASKABLE = {"elicitation": {}}
-YES, NO = {"action": "accept", "content": {}}, {"action": "decline"}
+YES, NO = {"action": "accept", "content": {"allow": "yes"}}, {"action": "decline"}
 
 
 def sent(host, prefix=""):
@@ -47,7 +47,7 @@ def test_a_servers_own_questions_are_not_another_call(home, revision, server):
     host = home.host("p", revision=revision, capabilities=ASKABLE)
     params = {"message": "Its own", "requestedSchema": {"type": "object", "properties": {}}}
     questions, result = host.converse("ask", YES, method="elicitation/create", params=params)
-    assert [each["params"]["message"][:7] for each in questions] == ["Allow a", "Its own"]
+    assert [each["params"]["message"][:7] for each in questions] == ["Allow a", "[p] Its"]
     assert value_of(result) == {"result": YES}
 
 
@@ -59,7 +59,7 @@ def test_a_rule_that_comes_while_the_user_is_asked_holds(home):
     home.puppet("p", tools={"deny": ["echo"]})
     home.run("reload")
     host.post(id=question["id"], result=YES)
-    assert "changed while the user was asked" in failure_of(host.result(call))
+    assert "not allowed" in failure_of(host.result(call))
 
 
 @pytest.mark.parametrize("mode", ["list", "search"])
@@ -125,3 +125,66 @@ def test_a_new_daemon_does_not_take_an_old_conversation_for_clean(home, three):
     home.kill(home.daemon())
     host.request("ping")
     assert len(host.converse("post__pid", NO)[0]) == 1
+
+
+NOT_A_YES = [
+    {"action": "accept"},
+    *({"action": "accept", "content": content} for content in ({}, None, {"other": "yes"})),
+    *({"action": "accept", "content": {"allow": value}} for value in ("no", "YES", True, ["yes"])),
+    YES | {"action": "decline"},
+]
+
+
+@pytest.mark.parametrize("revision", ["2025-06-18", *ERAS])
+@pytest.mark.parametrize("rule", [{"ask": ["p__echo"]}, {"trifecta": "ask"}])
+def test_only_the_agreeing_value_passes(home, revision, rule):
+    home.puppet(trifecta={"private": True, "untrusted": True, "outbound": True})
+    home.settings(profiles={"wary": {"units": ["p"]} | rule})
+    client = home.host("--profile", "wary", revision=revision, capabilities=ASKABLE)
+    client.call("p__pid")
+    for answer in NOT_A_YES:
+        [question], result = client.converse("p__echo", answer)
+        assert "did not allow" in failure_of(result), answer
+    form = question["params"]["requestedSchema"]
+    [(name, field)] = form["properties"].items()
+    assert form["required"] == [name] and field["enum"] == ["no", "yes"] and "default" not in field
+    assert value_of(client.converse("p__echo", YES, a=1)[1]) == {"a": 1}
+
+
+def test_a_server_never_gets_the_answer_to_mcpds_question(home):
+    home.puppet("p", MODERN, tools={"ask": ["ask"]})
+    client = home.host("p", revision=MODERN, capabilities=ASKABLE)
+    client.converse("ask", YES, method="roots/list", params={})
+    _, retry, _ = client.value("received", method="tools/call")
+    assert list(retry["params"]["inputResponses"]) == ["q"]
+
+
+@pytest.mark.parametrize("revision", ERAS)
+def test_a_servers_copy_of_the_question_is_labelled_and_allows_nothing(home, revision):
+    home.puppet(tools={"ask": ["echo"]})
+    client = home.host("p", revision=revision, capabilities=ASKABLE)
+    [genuine], _ = client.converse("echo", NO)
+    [copy], _ = client.converse("ask", YES, **genuine)
+    assert copy["params"]["message"] == "[p] " + genuine["params"]["message"]
+    assert "did not allow" in failure_of(client.converse("echo", NO)[1])
+
+
+@pytest.mark.parametrize("edit", [{}, {"env": {"EDITION": 2}}])
+def test_an_edit_does_not_hide_what_a_unit_has_brought(home, three, edit):
+    client = home.host("--profile", "wary", capabilities=ASKABLE)
+    client.value("notes__pid"), client.value("inbox__pid")
+    home.puppet("inbox", **edit)
+    home.run("reload")
+    client.value("inbox__pid")
+    [question], _ = client.converse("post__pid", NO)
+    assert "untrusted text (from inbox)" in question["params"]["message"]
+
+
+@pytest.mark.parametrize("revision", ERAS)
+def test_a_first_call_is_not_its_own_hazard(home, revision):
+    home.puppet("p", MODERN, trifecta={"private": True, "untrusted": True, "outbound": True})
+    home.settings(profiles={"wary": {"units": ["p"], "trifecta": "ask"}})
+    client = home.host("--profile", "wary", revision=revision, capabilities=ASKABLE)
+    params = {"message": "Its own", "requestedSchema": {"type": "object", "properties": {}}}
+    [question], _ = client.converse("p__ask", YES, method="elicitation/create", params=params)
+    assert question["params"]["message"] == "[p] Its own"

@@ -126,7 +126,6 @@ def test_log_messages_respect_the_hosts_level(home, era, server):
 def test_a_log_line_of_uncertain_owner_reaches_no_host(home, server):
     home.puppet(revision=server, share="all")
     one, other = home.host(), home.host()
-    other.begin("p__hold")
     other.call("p__echo")
     log(one, "error")
     assert one.unprompted() == other.unprompted() == []

@@ -8,6 +8,8 @@ from mcpd.protocol.revisions import MODERN, Client
 from mcpd.router import parking
 from mcpd.router.call import Call
 from mcpd.router.caller import Caller, View
+from mcpd.router.index import Route
+from mcpd.router.listing import TOOLS
 from mcpd.router.session import Request, Session
 
 
@@ -17,7 +19,8 @@ async def test_a_parked_call_expires(nursery, autojump_clock):
     request = Request(
         Session(caller, channel), channel, Client(MODERN, {}), 1, "tools/call", {}, None
     )
-    call = Call(request, types.SimpleNamespace(spawn=nursery.start_soon), {})
+    route = Route(types.SimpleNamespace(spawn=nursery.start_soon), "tool")
+    call = Call(request, route, TOOLS, {})
 
     with pytest.raises(RpcError, match="did not come back"):
         await parking.Parking(call).ask("elicitation/create", {})

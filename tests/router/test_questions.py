@@ -141,9 +141,25 @@ def test_two_hosts_on_a_shared_legacy_server_never_get_each_others_question(home
     assert questions == [] and "cannot tell which host" in value_of(result)["error"]["message"]
     asker.call("p__release")
     bystander.result(waiting)
-    questions, result = asker.converse("p__ask", ACCEPT, **FORM)
-    assert len(questions) == 1 and value_of(result) == {"result": ACCEPT}
     assert bystander.unprompted() == []
+
+
+@pytest.mark.parametrize("era", ERAS)
+@pytest.mark.parametrize("use", ["call", "subscription"])
+def test_a_shared_server_asks_nobody_once_it_has_heard_from_two_clients(home, era, use):
+    resources = [{"uri": "note://a", "name": "a"}]
+    home.puppet(share="all", options={"resources": resources})
+    asker, other = home.host(revision=era, capabilities=ABLE), home.host()
+    assert len(asker.converse("p__ask", ACCEPT, **FORM)[0]) == 1
+    if use == "call":
+        other.call("p__echo")
+    else:
+        other.request("resources/subscribe", uri="note://a")
+    other.close()
+    turn = {"role": "user", "content": {"type": "text", "text": "Hello"}}
+    sampling = {"method": "sampling/createMessage", "params": {"messages": [turn], "maxTokens": 9}}
+    for question in FORM, sampling, ROOTS:
+        assert asker.converse("p__ask", ACCEPT, **question)[0] == []
 
 
 def test_a_cancelled_call_may_still_be_the_one_that_asks(home):

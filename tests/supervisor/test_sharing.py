@@ -13,7 +13,13 @@ def starts(home, unit="p"):
 
 @pytest.mark.parametrize(
     ("share", "server", "processes"),
-    [("auto", LEGACY, 2), ("auto", MODERN, 1), ("all", LEGACY, 1), ("none", MODERN, 2)],
+    [
+        ("auto", LEGACY, 2),
+        ("auto", MODERN, 2),
+        ("all", LEGACY, 1),
+        ("all", MODERN, 1),
+        ("none", MODERN, 2),
+    ],
 )
 def test_share_decides_how_many_processes_two_hosts_get(home, share, server, processes):
     home.puppet(revision=server, share=share)
@@ -26,6 +32,17 @@ def test_a_server_of_both_eras_is_opened_in_its_hosts(home, era):
     home.puppet(options={"revisions": [LEGACY, MODERN]})
     home.host(revision=era).call("p__echo")
     assert [each["revision"] for each in home.status("p")["instances"]] == [era]
+
+
+def test_a_server_that_is_kept_running_serves_one_client_only(home):
+    home.puppet(revision=MODERN, start="always")
+    first, second = home.host(revision=MODERN), home.host(revision=MODERN)
+    used = {first.value("p__pid"), second.value("p__pid")}
+    assert len(used) == 2
+    earlier = set(home.pids("p"))
+    first.close(), second.close()
+    eventually(lambda: set(home.pids("p")) - earlier)
+    assert len(home.host().value("p__received", method="tools/call")) == 1
 
 
 def test_a_private_server_ends_with_its_host(home):

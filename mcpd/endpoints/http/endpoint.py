@@ -12,6 +12,8 @@ from mcpd.endpoints.http.channels import Reply, Standing
 from mcpd.endpoints.http.connection import Exchange, Refusal
 from mcpd.endpoints.http.guard import METRICS, Guard, Identity
 from mcpd.endpoints.http.neighbour import Neighbour
+from mcpd.endpoints.tokens import Token
+from mcpd.policy.trifecta import Role
 from mcpd.protocol import parsing
 from mcpd.protocol.headers import check_envelope
 from mcpd.protocol.messages import Fields, Message, RpcError, encode, get
@@ -46,12 +48,14 @@ class Endpoint:
         self._session_timeout = session_timeout
         self._clients: dict[str | Identity, _Client] = {}  # legacy ones by their session id
         self._lapsed = collections.deque[Identity](maxlen=MAX_CLIENTS)  # modern ones never know
+        # One conversation can run a process for each request, so the trifecta follows the token.
+        self._used: dict[Token, set[Role]] = {}
 
     @property
     def has_clients(self) -> bool:
         return bool(self._clients)
 
-    def admit(self, exchange: Exchange, neighbour: Neighbour | None) -> None:
+    def admit(self, exchange: Exchange, neighbour: Neighbour) -> None:
         identity = self._guard.identify(exchange, neighbour)
         if exchange.target.partition(b"?")[0] == METRICS.encode():
             if exchange.method != "GET":
@@ -99,7 +103,9 @@ class Endpoint:
         else:
             raise Refusal(406, "a GET must accept text/event-stream")
 
-    def _post(self, exchange: Exchange, identity: Identity, neighbour: Neighbour | None) -> None:
+    def _post(self, exchange: Exchange, identity: Identity, neighbour: Neighbour) -> None:
+        if not self._guard.honours(identity.token):  # the body can come long after the head
+            raise Refusal(401, "this token has been revoked")
         body, exchange.body = b"".join(exchange.body), []
         try:
             if (batch := parsing.split_batch(body)) is not None:
@@ -124,7 +130,8 @@ class Endpoint:
             [session] = client.sessions
             self._relay(exchange, session, message, Reply(exchange, client.standing))
         else:
-            if neighbour and not identity.host:
+            # Every window of a client has the same token, so only their processes tell them apart.
+            if not identity.host and (identity.token is None or neighbour.is_visible):
                 identity = identity._replace(host=neighbour.process)
             self._post_modern(exchange, identity, message, meta)
 
@@ -190,5 +197,8 @@ class Endpoint:
         if len(self._clients) >= MAX_CLIENTS:
             raise Refusal(503, f"there are {MAX_CLIENTS} sessions already; end some with DELETE")
         caller = self._router.admit(Caller(identity.view, folder, has_past=key in self._lapsed))
+        caller.is_authorized = lambda: self._guard.honours(identity.token)
+        if isinstance(key, Identity) and identity.token:
+            caller.used = self._used.setdefault(identity.token, set())
         self._clients[key] = client = _Client(identity, caller)
         return client

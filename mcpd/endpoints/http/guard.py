@@ -26,7 +26,7 @@ class Identity(NamedTuple):
     token: Token | None  # None if the kernel vouches for the user
     view: View
     workspace: str | None
-    host: str = ""  # tells apart the hosts that have neither a token nor a session
+    host: str = ""  # tells apart the clients that have no session
 
 
 class Guard:
@@ -36,7 +36,7 @@ class Guard:
         self._origins = {f"http://{each}" for each in self._hosts}
         self._tokens = tokens
 
-    def identify(self, exchange: Exchange, neighbour: Neighbour | None) -> Identity:
+    def identify(self, exchange: Exchange, neighbour: Neighbour) -> Identity:
         """Raises Refusal."""
         headers = exchange.headers
         # A page in the user's browser is the same user, and DNS rebinding can bring it here.
@@ -47,9 +47,9 @@ class Guard:
         token = self._authenticate(headers.get("authorization", ""), neighbour)
         return _identity(token, exchange.target)
 
-    def _authenticate(self, authorization: str, neighbour: Neighbour | None) -> Token | None:
+    def _authenticate(self, authorization: str, neighbour: Neighbour) -> Token | None:
         if self._tokens is None:
-            if not (neighbour and neighbour.is_own_user):
+            if not neighbour.is_own_user:
                 raise Refusal(403, "only the user who runs this daemon may connect")
             return None
         scheme, _, secret = authorization.partition(" ")
@@ -63,12 +63,12 @@ class Guard:
         return token
 
     def still_allows(self, identity: Identity) -> bool:
-        if has_ended(identity.host):
-            return False
+        return not has_ended(identity.host) and self.honours(identity.token)
+
+    def honours(self, token: Token | None) -> bool:
+        """False once the token is revoked."""
         try:
-            return (
-                not (identity.token and self._tokens) or identity.token.sha256 in self._tokens.all()
-            )
+            return not (token and self._tokens) or token.sha256 in self._tokens.all()
         except TokenError:
             return False
 
@@ -84,8 +84,9 @@ def _identity(token: Token | None, target: bytes) -> Identity:
     view = View(found["unit"], found["profile"])
     asked = dict(parse_qsl(query)) if query else {}
     workspace = asked.get("workspace")
+    name = f"named:{asked['host']}" if "host" in asked else ""
     if token is None:
-        return Identity(None, view, workspace, f"named:{asked['host']}" if "host" in asked else "")
+        return Identity(None, view, workspace, name)
     if view != (token.unit, token.profile) or workspace not in (None, token.workspace):
         raise Refusal(403, "this token is for another view or workspace")
-    return Identity(token, view, token.workspace)
+    return Identity(token, view, token.workspace, name)

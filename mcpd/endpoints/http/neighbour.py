@@ -31,6 +31,10 @@ class Neighbour:
                             return _name_of(pid)
         return wanted
 
+    @property
+    def is_visible(self) -> bool:
+        return self.is_own_user and self.process.startswith("process:")
+
 
 def _name_of(pid: int) -> str:
     started = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[19]

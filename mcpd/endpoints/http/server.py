@@ -21,8 +21,7 @@ _FULL = b"HTTP/1.1 503 Service Unavailable\r\ncontent-length: 0\r\nconnection: c
 
 class Server:
     def __init__(self, router: Router, settings: Http, host: str, port: int) -> None:
-        self._asks_kernel = settings.auth == "same-user"
-        tokens = None if self._asks_kernel else Tokens(router.registry.places.tokens)
+        tokens = None if settings.auth == "same-user" else Tokens(router.registry.places.tokens)
         self._endpoint = Endpoint(router, Guard(host, port, tokens), settings.session_timeout)
         self._connections: set[Connection] = set()
         self._in_use = trio.Event()
@@ -40,7 +39,7 @@ class Server:
                 accepted.send(_FULL)
             return
         accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-        neighbour = Neighbour(accepted) if self._asks_kernel else None
+        neighbour = Neighbour(accepted)
         connection = Connection(
             accepted, lambda exchange: self._endpoint.admit(exchange, neighbour)
         )
