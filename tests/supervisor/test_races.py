@@ -42,19 +42,20 @@ def serving(tmp_path, nursery, method, **result):
     return Service("p", Unit(("server",)), journal, transport, lambda _: SlowAttendant(), nursery)
 
 
-async def test_a_server_that_turns_out_private_does_not_linger(tmp_path, nursery, autojump_clock):
+async def test_a_server_whose_client_left_does_not_linger(tmp_path, nursery, autojump_clock):
     service = serving(tmp_path, nursery, "initialize", protocolVersion=LEGACY, capabilities={})
     with trio.move_on_after(0.5):
         await service.acquire("host", NEUTRAL)
     service.leave("host")
     await trio.sleep(60)
-    assert service.speaks[Era.LEGACY] and not service.runs and not service.last_failure
+    assert not service.runs and not service.last_failure
 
 
-async def test_two_servers_that_turn_out_shared_become_one(tmp_path, nursery, autojump_clock):
+async def test_clients_of_both_eras_start_one_shared_server(tmp_path, nursery, autojump_clock):
     service = serving(
         tmp_path, nursery, "server/discover", supportedVersions=[MODERN], capabilities={}
     )
+    service.unit = Unit(("server",), share="all")
     service.speaks[Era.MODERN] = True
     async with trio.open_nursery() as hosts:
         for era in Era.LEGACY, Era.MODERN:
