@@ -50,6 +50,7 @@ class Backend:
         self.name = name = entry.name
         self.unit = unit
         self.role = trifecta.Role(name, trifecta.parts(unit))
+        self.edition = object()  # stands for this backend without keeping it alive
         self.workspace = workspace
         self.catalogue = catalogue
         self.trail = (journal := entry.journal).trail

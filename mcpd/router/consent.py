@@ -34,11 +34,11 @@ class Ground(NamedTuple):
     """What a yes covers: one kind of question, about one edition of a unit."""
 
     kind: Literal["rule", "trifecta"]
-    edition: str
+    edition: object
 
 
 def _ground(kind: Literal["rule", "trifecta"], call: Call) -> Ground:
-    return Ground(kind, call.backend.catalogue.fingerprint)
+    return Ground(kind, call.backend.edition)
 
 
 def reasons_to_ask(call: Call, index: Index) -> dict[Ground, str]:
