@@ -204,7 +204,9 @@ def test_arguments_in_a_question_and_in_the_audit_trail(home, capped):
     capped(250)
 
     def shown(**arguments):
-        [question], _ = host.converse("p__echo", {"action": "accept", "content": {}}, **arguments)
+        [question], _ = host.converse(
+            "p__echo", {"action": "accept", "content": {"allow": "yes"}}, **arguments
+        )
         return question["params"]["message"]
 
     fitting = {f"a{n}": "~" * 3990 for n in range(4)} | {f"b{n}": "~" for n in range(30)}
