@@ -1,4 +1,7 @@
-"""Reads an install's program and versions. A package may have written any file there."""
+"""Reads an install's program and versions. A package may have written any file there.
+
+Nothing of the install is running by then, so a file cannot change between a check and its use.
+"""
 
 import os
 import re
@@ -10,12 +13,14 @@ import msgspec
 from mcpd.packages.launchers import Package, normal_name
 from mcpd.packages.registries import InstallError
 
+_MAX_SIZE = 32 << 20
+_RECORD = re.compile(r"(?P<name>\w[\w.]*)-(?P<version>\w[\w.+!-]*)\.dist-info", re.ASCII)
+
 
 class Contents(NamedTuple):
     version: str
     program: str
     versions: dict[str, str]
-    has_scripts: bool = False
 
 
 class _Locked(msgspec.Struct, rename="camel"):
@@ -26,66 +31,100 @@ class _Locked(msgspec.Struct, rename="camel"):
     has_install_script: bool = False
 
     @property
+    def is_commit(self) -> bool:
+        return self.resolved.startswith("git")
+
+    @property
     def exact_version(self) -> str:
-        is_commit = self.resolved.startswith("git")
-        return (
-            f"{self.version}+{self.resolved.rpartition('#')[2][:12]}" if is_commit else self.version
-        )
+        if self.is_commit:
+            return f"{self.version}+{self.resolved.rpartition('#')[2][:12]}"
+        return self.version
 
 
-class _NpmLock(msgspec.Struct):
+class _Packages(msgspec.Struct):
     packages: dict[str, _Locked]
 
 
-def of_npm(package: Package, folder: Path) -> Contents:
-    """Raises InstallError."""
-    try:
-        locked = msgspec.json.decode(_read(folder / "package-lock.json"), type=_NpmLock).packages
-        asked = locked.pop("").dependencies
-        name = package.name if package.name in asked else min(asked)
-        own = locked[f"node_modules/{name}"]
-    except (msgspec.DecodeError, LookupError, ValueError) as error:
-        raise InstallError("npm left no usable lock file; fix: use npm 7 or later") from error
-    # As npx chooses: the only program, or the one that is called like the package.
-    only = next(iter(own.bin)) if len(set(own.bin.values())) == 1 else None
-    program = package.program or only or name.rpartition("/")[2]
-    if not os.path.lexists(folder / "node_modules/.bin" / program):
-        raise _no_program(package, program, list(own.bin), "npx -p PACKAGE PROGRAM")
-    versions = {
-        path.removeprefix("node_modules/").replace("/node_modules/", " > "): each.exact_version
-        for path, each in locked.items()
-        if os.path.lexists(folder / path)  # the lock also lists other platforms' packages
-    }
-    has_scripts = any(each.has_install_script for each in locked.values())
-    return Contents(own.exact_version, f"node_modules/.bin/{program}", versions, has_scripts)
+class NpmLock:
+    """What a package-lock.json says. Raises InstallError."""
+
+    def __init__(self, content: bytes) -> None:
+        self.content = content
+        try:
+            self._locked = msgspec.json.decode(content, type=_Packages).packages
+            self.asked = self._locked.pop("").dependencies
+        except (msgspec.DecodeError, LookupError, ValueError, RecursionError) as error:
+            raise InstallError("npm left no usable lock file; fix: use npm 7 or later") from error
+        self.has_scripts = any(each.has_install_script for each in self._locked.values())
+        self.has_git_sources = any(each.is_commit for each in self._locked.values())
+
+    def contents(self, package: Package, folder: Path) -> Contents:
+        """Raises InstallError."""
+        name = package.name if package.name in self.asked else min(self.asked, default="")
+        own = self._locked.get(f"node_modules/{name}", _Locked())
+        # As npx chooses: the only program, or the one that is called like the package.
+        only = next(iter(own.bin)) if len(set(own.bin.values())) == 1 else None
+        program = package.program or only or name.rpartition("/")[2]
+        if not _has_program(folder / "node_modules/.bin", program):
+            raise _no_program(package, program, list(own.bin), "npx -p PACKAGE PROGRAM")
+        versions = {
+            path.removeprefix("node_modules/").replace("/node_modules/", " > "): each.exact_version
+            for path, each in self._locked.items()
+            # The lock also lists other platforms' packages.
+            if path.startswith("node_modules/") and _exists(folder / path)
+        }
+        return Contents(own.exact_version, f"node_modules/.bin/{program}", versions)
 
 
 def of_uv(package: Package, folder: Path) -> Contents:
     """Raises InstallError."""
-    venv = next((each.parent for each in folder.glob("tools/*/pyvenv.cfg")), folder)
-    offered = sorted(each.name for each in folder.glob("bin/*"))
+    tools = (each for each in _entries(folder / "tools") if _exists(each / "pyvenv.cfg"))
+    venv = next(tools, folder)
+    offered = [each.name for each in _entries(folder / "bin")]
     wanted = package.program or (offered[0] if len(offered) == 1 else venv.name)
-    spellings = (
-        name for name in (wanted, normal_name(wanted)) if os.path.lexists(venv / "bin" / name)
-    )
+    spellings = (name for name in (wanted, normal_name(wanted)) if _has_program(venv / "bin", name))
     if (program := next(spellings, None)) is None:
         raise _no_program(package, wanted, offered, "uvx --from PACKAGE PROGRAM")
     versions = {}
-    for record in venv.glob("lib/*/site-packages/*.dist-info"):
-        name, _, version = record.stem.partition("-")
-        commit = re.search(rb'"commit_id": ?"(\w{12})', _read(record / "direct_url.json"))
-        versions[normal_name(name)] = f"{version}+{commit[1].decode()}" if commit else version
+    for library in _entries(venv / "lib"):
+        for record in _entries(library / "site-packages"):
+            if found := _RECORD.fullmatch(record.name):
+                commit = re.search(rb'"commit_id": ?"(\w{12})', read(record / "direct_url.json"))
+                suffix = f"+{commit[1].decode()}" if commit else ""
+                versions[normal_name(found["name"])] = found["version"] + suffix
     path = venv.relative_to(folder) / "bin" / program
     return Contents(versions.get(venv.name, ""), str(path), versions)
 
 
-def _read(file: Path) -> bytes:
-    """Nothing for a link, which could lead anywhere, or for a pipe."""
-    return file.read_bytes() if file.is_file() and file.resolve() == file else b""
+def read(file: Path) -> bytes:
+    """Nothing for a link, which could lead anywhere, for a pipe or for a huge file."""
+    if _is_direct(file) and file.is_file() and file.stat().st_size <= _MAX_SIZE:
+        return file.read_bytes()
+    return b""
+
+
+def _is_direct(path: Path) -> bool:
+    """Whether it is reached without a link or a "..", for a path below a real folder."""
+    steps = [*reversed(path.parents), path]
+    return ".." not in path.parts and not any(map(os.path.islink, steps))
+
+
+def _exists(path: Path) -> bool:
+    return _is_direct(path.parent) and path.name != ".." and os.path.lexists(path)
+
+
+def _entries(folder: Path) -> list[Path]:
+    if not (_is_direct(folder) and folder.is_dir()):
+        return []
+    return sorted(each for each in folder.iterdir() if each.name.isprintable())
+
+
+def _has_program(folder: Path, name: str) -> bool:
+    return name not in ("", ".") and "/" not in name and _exists(folder / name)
 
 
 def _no_program(package: Package, wanted: str, offered: list[str], form: str) -> InstallError:
-    others = ", ".join(offered) or "none"
+    others = ", ".join(offered[:20]) or "none"
     return InstallError(
         f"{package.name} has no program {wanted} (it has {others}); fix: write {form}"
     )

@@ -100,6 +100,35 @@ def registry_flag(package: Package, variable: str) -> str | None:
     return (_NPM_VARIABLES if package.manager == "npm" else _UV_VARIABLES).get(variable.upper())
 
 
+def chooses_registry(package: Package, variable: str) -> bool:
+    """Whether the launcher would take its packages from elsewhere, given this variable."""
+    if package.manager == "npm":
+        pattern = r"NPM_CONFIG_((@.+:)?REGISTRY|USERCONFIG|GLOBALCONFIG)"
+    else:
+        pattern = r"(UV|PIP)_((DEFAULT_|NO_)?INDEX|(EXTRA_)?INDEX_URL|FIND_LINKS|CONFIG_FILE)"
+    return re.fullmatch(pattern, variable.upper()) is not None
+
+
+def as_written(package: Package, command: Sequence[str]) -> list[str]:
+    """npm's requirements with their @latest, without which it may prefer an older version."""
+    words = {word.removeprefix("--package=").removeprefix("-p=") for word in command}
+    return [
+        f"{each}@latest" if f"{each}@latest" in words else each for each in package.requirements
+    ]
+
+
+def at_versions(package: Package, versions: Mapping[str, str]) -> list[str]:
+    """npm's requirements, with each one from a registry held to its entry in `versions`."""
+    held = []
+    for requirement in package.requirements:
+        name = _NPM_NAME.match(requirement)
+        if name and name[0] in versions and not re.search("[:/]", requirement[name.end() :]):
+            held.append(f"{name[0]}@{versions[name[0]]}")
+        else:
+            held.append(requirement)
+    return held
+
+
 def with_flags(command: Sequence[str], flags: Sequence[str]) -> tuple[str, ...]:
     """A launcher's command, with more flags for the launcher."""
     program = os.path.basename(command[0])

@@ -1,4 +1,4 @@
-"""Keeps registries' passwords out of an install: it gets stand-ins, which the gateway swaps."""
+"""Keeps registries' passwords out of an install: it gets placeholders, which the gateway swaps."""
 
 import base64
 import re
@@ -10,15 +10,17 @@ from mcpd_sandbox.egress.credentials import Credential, stand_in_for
 from mcpd_sandbox.egress.rules import Rule
 
 # The password in a URL, or else its user name, which is then a token.
-_IN_URL = re.compile(r"(?P<start>https?://([^/@:\s]*:)?)(?P<secret>[^/@\s]+)@(?P<host>[^/\s]+)")
+_IN_URL = re.compile(r"(?P<start>https?://([^/@:\s]*:)?)(?P<secret>[^/\s]+)@(?P<host>[^/,\s]+)")
+_READING = (b"GET", b"HEAD")
 
 
 def disguise(settings: Mapping[str, str]) -> tuple[dict[str, str], list[Credential]]:
-    """The settings with a stand-in for each password, and what each stands for."""
+    """The settings with a placeholder for each password, and what each stands for."""
     credentials = []
 
     def stand_in(value: str, url: str) -> str:
-        credentials.append(Credential(value, stand_in_for(value), [Rule.parse(host_of(url))]))
+        hosts = [Rule.parse(host_of(url))]
+        credentials.append(Credential(value, stand_in_for(value), hosts, methods=_READING))
         return credentials[-1].stand_in
 
     def in_url(found: re.Match[str]) -> str:

@@ -1,8 +1,9 @@
 """Where installed packages are kept, and which release of each is in use."""
 
+import contextlib
 import hashlib
+import os
 import re
-import shutil
 import tempfile
 from pathlib import Path
 
@@ -35,6 +36,14 @@ class Release(msgspec.Struct, frozen=True):
     interpreter: str  # the node or python outside that it was installed with
     versions: dict[str, str]  # of everything in it
 
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"release-\w+", self.folder):
+            raise ValueError("a release's folder must be one of mcpd's own")
+        if os.path.isabs(self.program) or ".." in Path(self.program).parts:
+            raise ValueError("a release's program must be in its folder")
+        if not os.path.isabs(self.interpreter) or "\0" in self.program + self.interpreter:
+            raise ValueError("a release's interpreter must be a full path")
+
 
 class _Stamp(msgspec.Struct, frozen=True):
     """What a lock of any format has."""
@@ -57,13 +66,15 @@ class Shelf:
         self._file = self.folder / "lock.json"
 
     def read(self) -> Lock | None:
-        """None if nothing usable is installed, which a new install mends. Raises BadLock."""
-        if (lock := self._lock()) is None:
-            return None
-        is_whole = self.path(lock.current).is_dir() and Path(lock.current.interpreter).exists()
-        return lock if is_whole else None
+        """None if there is nothing to run until an installer has been at work. Raises BadLock."""
+        lock = self.locked()
+        return lock if lock and self.is_whole(lock.current) else None
 
-    def _lock(self) -> Lock | None:
+    def is_whole(self, release: Release) -> bool:
+        return os.path.isdir(self.path(release)) and os.path.exists(release.interpreter)
+
+    def locked(self) -> Lock | None:
+        """None if no versions were ever resolved. Raises BadLock."""
         fix = f"restore it, or delete {self.folder} to resolve the versions anew"
         try:
             content = self._file.read_bytes()
@@ -81,6 +92,10 @@ class Shelf:
     def path(self, release: Release) -> Path:
         return (self.folder / release.folder).resolve()
 
+    def npm_lock(self, folder: str) -> Path:
+        """A copy of a release's package-lock.json, from before any of its code ran."""
+        return self.folder / f"{folder}.json"
+
     def new_folder(self) -> Path:
         """It lasts until the next `tidy`, unless it has become a release by then."""
         return Path(tempfile.mkdtemp(prefix="release-", dir=self.folder)).resolve()
@@ -90,12 +105,13 @@ class Shelf:
         files.replace(self._file, msgspec.json.encode(Lock(_FORMAT, current, previous)))
 
     def tidy(self) -> None:
-        """Delete every folder but the two releases. The caller must keep installs out.
+        """Delete everything but the two releases. The caller must keep installs out.
 
         Raises BadLock.
         """
-        lock = self._lock()
+        lock = self.locked()
         kept = {each.folder for each in (lock.current, lock.previous) if each} if lock else ()
-        for folder in self.folder.iterdir():
-            if folder.is_dir() and folder.name not in kept:
-                shutil.rmtree(folder, ignore_errors=True)
+        for each in self.folder.glob("release-*"):
+            if each.stem not in kept:
+                with contextlib.suppress(OSError):  # the next install tries again
+                    files.remove_tree(each)

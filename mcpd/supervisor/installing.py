@@ -1,29 +1,25 @@
 """Installs a unit's package, all or nothing, in sandboxes that hold nothing of the user's."""
 
 import contextlib
-import functools
-import os
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator
 from pathlib import Path
 
+import msgspec
 import trio
-from uv import find_uv_bin
 
+from mcpd import files
 from mcpd.config.unit import Unit
-from mcpd.confine import known, runtime
+from mcpd.confine import runtime
+from mcpd.confine.paths import follow, real
 from mcpd.confine.site import Refused, Site
-from mcpd.files import private_folder, try_lock
-from mcpd.packages import contents, launchers, registries
-from mcpd.packages.contents import Contents
+from mcpd.packages import contents, launchers
+from mcpd.packages.contents import Contents, NpmLock
 from mcpd.packages.launchers import Package
-from mcpd.packages.logins import disguise
 from mcpd.packages.registries import InstallError
-from mcpd.packages.store import MOUNT, BadLock, Release, Shelf
-from mcpd.supervisor.yard import NPMRC, Progress, Yard
-from mcpd_sandbox.egress.credentials import Credential
+from mcpd.packages.store import BadLock, Lock, Release, Shelf
+from mcpd.supervisor import install_settings, install_steps
+from mcpd.supervisor.yard import Progress, Yard
 from mcpd_sandbox.errors import SandboxError
-
-_MAX_DETOURS = 4  # an index, the host of its files, and a redirect from each
 
 
 class Installer:
@@ -38,59 +34,96 @@ class Installer:
         self.warning: str | None = None  # about an install that succeeded
 
     async def ensure(self) -> Release:
-        async with self._exclusive():
-            if lock := self._shelf.read():
-                return lock.current
-            self._shelf.switch(release := await self._install(), None)
+        """Resolves versions only if none are locked."""
+        async with self._exclusive() as lock:
+            if lock is None:
+                self._shelf.switch(release := await self._install(), None)
+                return release
+            release = await self._restored(lock.current)
+            if release != lock.current:
+                self._shelf.switch(release, lock.previous)
             return release
 
     async def update(self, *, force: bool) -> tuple[Release | None, Release]:
         """Resolve the versions anew. Returns the release before and the one after."""
-        async with self._exclusive():
-            old = lock.current if (lock := self._shelf.read()) else None
+        async with self._exclusive() as lock:
             new = await self._install()
-            if old and old.versions == new.versions and not force:
+            if lock is None:
+                self._shelf.switch(new, None)
+                return None, new
+            old = lock.current
+            if force or old.versions != new.versions:
+                self._shelf.switch(new, old)
+                return old, new
+            if self._shelf.is_whole(old):
                 return old, old
-            self._shelf.switch(new, old)
-            return old, new
+            self._shelf.switch(new, lock.previous)
+            return new, new
 
     async def roll_back(self) -> tuple[Release, Release]:
-        async with self._exclusive():
-            lock = self._shelf.read()
+        async with self._exclusive() as lock:
             if not (lock and lock.previous):
                 raise InstallError(f"{self._package.name} has no earlier release")
-            self._shelf.switch(lock.previous, lock.current)
-            return lock.current, lock.previous
+            earlier = await self._restored(lock.previous)
+            self._shelf.switch(earlier, lock.current)
+            return lock.current, earlier
 
     @contextlib.asynccontextmanager
-    async def _exclusive(self) -> AsyncIterator[None]:
+    async def _exclusive(self) -> AsyncIterator[Lock | None]:
         """Keeps other processes out, and clears away whatever the lock file does not name."""
-        with (private_folder(self._shelf.folder) / "busy").open("w") as busy:
-            while not try_lock(busy.fileno()):
+        with (files.private_folder(self._shelf.folder) / "busy").open("w") as busy:
+            while not files.try_lock(busy.fileno()):
                 await trio.sleep(0.1)
             try:
-                self._shelf.read()
+                lock = self._shelf.locked()
             except BadLock as error:
                 raise InstallError(str(error)) from error
             try:
-                yield
+                yield lock
             finally:
                 with trio.CancelScope(shield=True):
                     await trio.to_thread.run_sync(self._shelf.tidy)
 
-    async def _install(self) -> Release:
+    async def _restored(self, release: Release) -> Release:
+        """The same versions, fit to run even if their folder or interpreter has gone."""
+        if self._shelf.is_whole(release):
+            return release
+        if self._package.manager == "npm" and self._shelf.path(release).is_dir():
+            # Unlike a venv, node_modules does not say where its interpreter is.
+            return msgspec.structs.replace(release, interpreter=str(self._interpreter()))
+        new = await self._install(like=release)
+        for name, version in release.versions.items():
+            if new.versions.get(name, version) != version:
+                cause = f"its files or its interpreter are gone, and {name} {version} cannot be had"
+                fix = "run `mcpd update`, which moves to newer versions"
+                raise InstallError(f"{self._package.name} was not restored: {cause}; fix: {fix}")
+        return new
+
+    def _interpreter(self) -> Path:
+        try:
+            found = runtime.interpreter_for(self._unit.command, self._package, self._site)
+            folder = follow(found.parent)
+        except (Refused, OSError) as error:
+            raise InstallError(f"{self._package.name} was not installed: {error}") from error
+        if self._site.writers.planted_link(folder):
+            return found  # so that planning the sandbox sees the link, and judges it
+        return folder.real / found.name  # fnm makes a link to that folder for each shell
+
+    async def _install(self, like: Release | None = None) -> Release:
         package, timeout = self._package, self._unit.limits.install_timeout
         for name in self._unit.env:
-            if flag := launchers.registry_flag(package, name):
+            if launchers.chooses_registry(package, name):
                 cause = f"{name} in [env] is for the server, and no install sees it"
-                raise InstallError(f"{cause}; fix: put {flag}=URL in the command instead")
+                flag = launchers.registry_flag(package, name)
+                fix = f"put {flag}=URL in the command" if flag else "put it in your own settings"
+                raise InstallError(f"{cause}; fix: {fix} instead")
+        interpreter = self._interpreter()
         folder, home = self._shelf.new_folder(), self._shelf.new_folder()
         try:
-            interpreter = runtime.interpreter_for(self._unit.command, package, self._site)
             with trio.fail_after(timeout):
                 yard = Yard(self._unit, self._site, folder, home, self._progress)
                 steps = self._with_npm if package.manager == "npm" else self._with_uv
-                found = await steps(yard, interpreter)
+                found = await steps(yard, interpreter, like)
         except trio.TooSlowError:
             cause = f"it took over install_timeout ({timeout:g} s); fix: raise that in [limits]"
             raise InstallError(f"{package.name} was not installed: {cause}") from None
@@ -99,55 +132,25 @@ class Installer:
         self.warning = yard.refusals  # a script may shrug off a failed download
         return Release(folder.name, found.version, found.program, str(interpreter), found.versions)
 
-    async def _with_npm(self, yard: Yard, node: Path) -> Contents:
-        package, npm = self._package, runtime.beside(node, "npm", self._site)
-        reading = functools.partial(registries.of_npm, package, npm, node, os.environ)
-        yard.use(package, await trio.to_thread.run_sync(reading, abandon_on_cancel=True))
-        flags = [f"--prefix={MOUNT}", f"--userconfig={NPMRC}", "--no-audit", "--no-fund"]
-        flags += ["--no-update-notifier", "--loglevel=http"]
-        settings, logins = disguise(yard.registries.settings)
-        command = [str(npm), "install", "--ignore-scripts", *flags, "--", *package.requirements]
-        await yard.run(command, logins=logins, npmrc=settings, only_fetches=True)
-        found = contents.of_npm(package, yard.folder)
-        if found.has_scripts:  # apart, so that they cannot even use a stand-in to publish
-            await yard.run([str(npm), "rebuild", "--foreground-scripts", *flags], npmrc=settings)
-        return found
+    async def _with_npm(self, yard: Yard, node: Path, like: Release | None) -> Contents:
+        package, command = self._package, self._unit.command
+        npm = runtime.beside(node, "npm", self._site)
+        yard.use(package, install_settings.of_npm(package, command[0], npm, node, self._site))
+        is_own = all(install_settings.is_installed(real(each), self._site) for each in (npm, node))
+        if (
+            is_own and "registry" not in yard.registries.settings
+        ):  # another's could ask for any host
+            await install_steps.allow_default_registry(yard, npm)
+        wanted: list[str] | NpmLock = launchers.as_written(package, command)
+        if like and self._shelf.npm_lock(like.folder).exists():
+            wanted = NpmLock(self._shelf.npm_lock(like.folder).read_bytes())
+        elif like:  # mcpd 0.1.0 kept no copy of npm's lock
+            wanted = launchers.at_versions(package, like.versions)
+        lock = await install_steps.with_npm(yard, npm, wanted)
+        files.replace(self._shelf.npm_lock(yard.folder.name), lock.content)
+        return lock.contents(package, yard.folder)
 
-    async def _with_uv(self, yard: Yard, python: Path) -> Contents:
-        package, uv = self._package, find_uv_bin()
-        yard.use(package, registries.of_uv(package, self._site.places.user, os.environ))
-        variables, logins = disguise(yard.registries.settings)
-        variables |= {"UV_LINK_MODE": "copy", "UV_NO_PROGRESS": "1", "UV_NO_CONFIG": "1"}
-        for name, place in ("TOOL", "tools"), ("TOOL_BIN", "bin"), ("PYTHON_INSTALL", "python"):
-            variables[f"UV_{name}_DIR"] = str(MOUNT / place)
-
-        variables["PATH"] = ":".join([str(python.parent), *known.SYSTEM_PATH])
-        if not package.names_registry:  # the user's own index is trusted; a project's may not be
-            await _allow_file_hosts(yard, uv, variables, logins)
-
-        first, *others = package.requirements
-        command = [uv, "tool", "install", "--compile-bytecode", *(f"--with={r}" for r in others)]
-        command += (f"{flag}={value}" for flag, value in package.options if flag == "--python")
-        try:
-            await yard.run(
-                [*command, "--no-build", "--", first], variables, logins, only_fetches=True
-            )
-        except InstallError:  # something may have to be built, which runs the package's code
-            await yard.run([*command, "--", first], variables, logins)
-        return contents.of_uv(package, yard.folder)
-
-
-async def _allow_file_hosts(
-    yard: Yard, uv: str, variables: Mapping[str, str], logins: Sequence[Credential]
-) -> None:
-    """An index keeps its files on hosts that no setting names, perhaps at private addresses.
-
-    So fetch one wheel that every index has. No package's code runs for that, which makes
-    whichever host uv asks for the index's own.
-    """
-    probe = [uv, "pip", "install", "--no-deps", "--no-build", "--target=/tmp/probe", "wheel"]
-    for _ in range(_MAX_DETOURS):
-        with contextlib.suppress(InstallError):
-            await yard.run(probe, {**variables, "UV_HTTP_RETRIES": "0"}, logins, is_quiet=True)
-        if not yard.allow_refused():
-            return
+    async def _with_uv(self, yard: Yard, python: Path, like: Release | None) -> Contents:
+        yard.use(self._package, install_settings.of_uv(self._package, self._site))
+        await install_steps.with_uv(yard, python, self._package, like.versions if like else {})
+        return contents.of_uv(self._package, yard.folder)

@@ -1,4 +1,4 @@
-"""The step before every start: a unit's package is installed if it is not there yet."""
+"""The step before every start: a unit's package is installed or restored if it cannot run."""
 
 from collections.abc import Callable
 

@@ -13,7 +13,7 @@ import msgspec
 import trio
 
 from mcpd.config.references import literal
-from mcpd.config.unit import Limits, Unit
+from mcpd.config.unit import Files, Limits, Unit
 from mcpd.confine.outside import user_network
 from mcpd.confine.plan import plan
 from mcpd.confine.site import Site
@@ -32,7 +32,6 @@ from mcpd_sandbox.errors import SandboxError
 from mcpd_sandbox.launch import Sandbox, launch
 from mcpd_sandbox.mounts import Bind, File
 
-NPMRC = Path("/mcpd/npmrc")
 _INTERVAL = 0.5
 
 _CHATTER = re.compile(r"npm (http|notice|warn deprecated)|.*complete log of this run|\s*$")
@@ -49,6 +48,7 @@ class Yard:
         self, unit: Unit, site: Site, folder: Path, home: Path, progress: Progress
     ) -> None:
         self.folder = folder
+        self.files: dict[Path, str] = {}  # made in each sandbox
         # A package manager needs more than many a server is given.
         self._limits = Limits(
             memory=max(unit.limits.memory, Limits().memory),
@@ -59,6 +59,7 @@ class Yard:
         self._progress = progress
         self._hosts = set(unit.network.allow)  # the package's code will reach these anyway
         self._refused: set[str] = set()
+        self._reached: set[str] = set()
 
     def use(self, package: Package, chosen: Registries) -> None:
         self.registries = chosen
@@ -70,31 +71,35 @@ class Yard:
         self._hosts |= new
         return bool(new)
 
+    def allow_reached(self) -> None:
+        """Keep open the hosts that the last command used."""
+        self._hosts |= self._reached
+
     async def run(
         self,
         command: Sequence[str],
         variables: Mapping[str, str] | None = None,
         logins: Sequence[Credential] = (),
-        npmrc: Mapping[str, str] | None = None,
         *,
         is_quiet: bool = False,
-        only_fetches: bool = False,
+        reaches_public: bool = False,
     ) -> None:
-        """A command that `only_fetches` may follow a dependency to any public address."""
+        """Raises InstallError, Refused or SandboxError."""
         self._refused.clear()
-        network = self._network(self._hosts | {PUBLIC} if only_fetches else self._hosts, logins)
-        program = Unit(command=(literal(command[0]),))
+        self._reached.clear()
+        network = self._network(self._hosts | {PUBLIC} if reaches_public else self._hosts, logins)
+        indexes = Files(read=tuple(literal(str(each)) for each in self.registries.folders))
+        program = Unit(command=(literal(command[0]),), files=indexes)
         planning = functools.partial(
             plan, program, self._site, None, self._home, trust_bundle=network.trust_bundle()
         )
         spec = (await trio.to_thread.run_sync(planning, abandon_on_cancel=True)).spec
-        settings = "".join(f"{key}={value}\n" for key, value in (npmrc or {}).items())
-        own = Bind(MOUNT, self.folder, writable=True), File(NPMRC, settings.encode())
+        made = (File(path, text.encode()) for path, text in self.files.items())
         spec = dataclasses.replace(
             spec,
             command=[spec.command[0], *command[1:]],
             environment={**spec.environment, **(variables or {})},
-            mounts=[*spec.mounts, *own],
+            mounts=[*spec.mounts, Bind(MOUNT, self.folder, writable=True), *made],
         )
         last: collections.deque[str] = collections.deque(maxlen=8)
         ours, theirs = os.pipe()
@@ -159,6 +164,7 @@ class Yard:
             logins,
             lambda: self._site.http_ports,
             lambda refusal: self._refused.add(str(refusal.target)),
+            lambda target: self._reached.add(str(target)),
         )
 
     async def _listen(

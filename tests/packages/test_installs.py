@@ -26,7 +26,7 @@ try:
     found["file"] = open(sys.argv[1]).read()
 except OSError as error:
     found["file"] = error.strerror
-token = found["npmrc"].partition("_authToken=")[2].split()[0]
+token = found["npmrc"].partition("_authToken=")[2].split()[0].strip('"')
 try:
     request = urllib.request.Request(sys.argv[2], headers={"Authorization": "Bearer " + token})
     found["registry"] = urllib.request.urlopen(request).status
@@ -34,14 +34,6 @@ except OSError as error:
     found["registry"] = error.code
 json.dump(found, open("found.json", "w"))
 """
-
-
-@pytest.fixture
-def registry(home):
-    with Registry() as made:
-        home.file("user/.npmrc", f"registry={made.url}\n")
-        yield made
-        made.shutdown()
 
 
 def evaluate(host, code):

@@ -13,6 +13,7 @@ from urllib.parse import unquote
 from tests.support import PYTHON, SERVERS
 
 PUPPET = (SERVERS / "puppet.py").read_text()
+_BUILD_SYSTEM = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
 
 
 class Registry(http.server.ThreadingHTTPServer):
@@ -21,6 +22,7 @@ class Registry(http.server.ThreadingHTTPServer):
         self.url = f"http://localhost:{self.server_port}"
         self.files = {}
         self.requests = []
+        self.logins = []  # the method and the Authorization header of each request
         self.authorization = None  # what every request must then carry
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
@@ -29,14 +31,8 @@ class Registry(http.server.ThreadingHTTPServer):
         files = {"serve": f"#!{PYTHON}\n{PUPPET}", "package.json": json.dumps(manifest)} | (
             files or {}
         )
-        archive = io.BytesIO()
-        with tarfile.open(fileobj=archive, mode="w:gz") as tar:
-            for path, text in files.items():
-                member = tarfile.TarInfo(f"package/{path}")
-                member.size, member.mode = len(text.encode()), 0o755
-                tar.addfile(member, io.BytesIO(text.encode()))
-        self.files[path := f"/{name}/-/{version}.tgz"] = archive.getvalue()
-        digest = base64.b64encode(hashlib.sha512(archive.getvalue()).digest()).decode()
+        self.files[path := f"/{name}/-/{version}.tgz"] = _tarball("package", files)
+        digest = base64.b64encode(hashlib.sha512(self.files[path]).digest()).decode()
         manifest["dist"] = {"tarball": self.url + path, "integrity": f"sha512-{digest}"}
         manifest["hasInstallScript"] = "scripts" in manifest
         listing = json.loads(self.files.get(f"/{name}", '{"versions": {}}'))
@@ -44,24 +40,51 @@ class Registry(http.server.ThreadingHTTPServer):
         listing |= {"name": name, "dist-tags": {"latest": version}}
         self.files[f"/{name}"] = json.dumps(listing).encode()
 
-    def wheel(self, name, version, files_at=None):
+    def wheel(self, name, version, files_at=None, requires=()):
         """`files_at` is another registry, for an index that keeps its files elsewhere."""
-        record = f"{name}-{version}.dist-info"
+        self._list(name, *wheel_file(name, version, requires), files_at or self)
+
+    def source(self, name, version, on_build=""):
+        """A Python package without a wheel. Its build runs the code `on_build`."""
+        file, content = wheel_file(name, version)
         files = {
-            f"{name}.py": PUPPET.removesuffix("main()\n"),
-            f"{record}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
-            f"{record}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-            f"{record}/entry_points.txt": f"[console_scripts]\n{name} = {name}:main\n",
-            f"{record}/RECORD": "",
+            "pyproject.toml": _BUILD_SYSTEM,
+            "backend.py": f"{on_build}\ndef build_wheel(folder, *_, **__):\n"
+            f"    open(folder + '/{file}', 'wb').write({content!r})\n    return '{file}'\n",
         }
-        archive = io.BytesIO()
-        with zipfile.ZipFile(archive, "w") as zipped:
-            for path, text in files.items():
-                zipped.writestr(path, text)
-        keeper, file = files_at or self, f"{name}-{version}-py3-none-any.whl"
-        keeper.files[f"/{file}"] = archive.getvalue()
+        self._list(name, f"{name}-{version}.tar.gz", _tarball(f"{name}-{version}", files), self)
+
+    def _list(self, name, file, content, keeper):
+        keeper.files[f"/{file}"] = content
         link = f'<a href="{keeper.url}/{file}">{file}</a>'.encode()
         self.files[f"/simple/{name}/"] = self.files.get(f"/simple/{name}/", b"") + link
+
+
+def wheel_file(name, version, requires=()):
+    record = f"{name}-{version}.dist-info"
+    needs = "".join(f"Requires-Dist: {each}\n" for each in requires)
+    files = {
+        f"{name}.py": PUPPET.removesuffix("main()\n"),
+        f"{record}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}",
+        f"{record}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{record}/entry_points.txt": f"[console_scripts]\n{name} = {name}:main\n",
+        f"{record}/RECORD": "",
+    }
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as zipped:
+        for path, text in files.items():
+            zipped.writestr(path, text)
+    return f"{name}-{version}-py3-none-any.whl", archive.getvalue()
+
+
+def _tarball(top, files):
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w:gz") as tar:
+        for path, text in files.items():
+            member = tarfile.TarInfo(f"{top}/{path}")
+            member.size, member.mode = len(text.encode()), 0o755
+            tar.addfile(member, io.BytesIO(text.encode()))
+    return archive.getvalue()
 
 
 class _Handler(http.server.BaseHTTPRequestHandler):
@@ -69,8 +92,11 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         self.do_HEAD()
         self.wfile.write(self.body)
 
+    do_PUT = do_GET
+
     def do_HEAD(self):
         registry, path = self.server, unquote(self.path)
+        registry.logins.append((self.command, self.headers["Authorization"]))
         registry.requests.append(path)
         is_refused = registry.authorization not in (None, self.headers["Authorization"])
         self.body = b"" if is_refused else registry.files.get(path, b"")
