@@ -151,7 +151,7 @@ class Chaos:
 
     def _restart(self, unit, luck):
         # A restart leaves an instance waiting, which a rest could not tell from a forgotten one.
-        self._daemon.control("restart", unit="dual" if unit == "private" else unit)
+        self._daemon.control("restart", unit="modern" if is_private(unit) else unit)
 
     def _kill_daemon(self, unit, luck):
         doomed, self._daemon.is_doomed = self._daemon.descendants(), True
@@ -164,7 +164,7 @@ class Chaos:
         while not self._is_calm:
             revision = era if era == MODERN else dice.choice(REVISIONS[2:4])
             unit = dice.choice([None, None, *UNITS]) if kind is StdioHost else None
-            # All modern requests with one token count as one host.
+            # All modern requests of one process with one token count as one client.
             owner = (
                 seat if (kind, era) == (HttpHost, MODERN) else f"{seat}.{(serial := serial + 1)}"
             )
