@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from mcpd.files import open_private, private_folder
+from mcpd.base.files import open_private, private_folder
 
 SIZE = 1 << 20
 

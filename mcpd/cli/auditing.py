@@ -8,13 +8,13 @@ from fnmatch import fnmatchcase
 import click
 import msgspec
 
-from mcpd.audit.reading import Reader, Record
+from mcpd.audit.reader import Reader, Record
 from mcpd.audit.records import CallRecord
+from mcpd.base.paths import Paths
+from mcpd.base.text import one_line
 from mcpd.cli import screen
-from mcpd.cli.common import Json, NoUnit, json_option, say, say_json, with_places
+from mcpd.cli.common import Json, NoUnit, json_option, say, say_json, with_paths
 from mcpd.config.values import Seconds
-from mcpd.places import Places
-from mcpd.text import one_line
 
 _TOPICS = ("call", "egress", "secret", "state", "pin")
 # Arguments may hold a number that no float can, such as 1e999.
@@ -33,9 +33,9 @@ _decode = msgspec.json.Decoder(float_hook=lambda n: n if math.isinf(float(n)) el
 @click.option("--all", "everything", is_flag=True, help="All that are kept.")
 @click.option("-f", "--follow", is_flag=True, help="Keep printing new records.")
 @json_option
-@with_places
+@with_paths
 def audit(
-    places: Places,
+    paths: Paths,
     unit: str | None,
     named: str | None,
     since: str | None,
@@ -53,8 +53,8 @@ def audit(
       mcpd audit --outcome refused --follow
     """
     unit = unit or named
-    if unit and not ((places.audit / unit).exists() or (places.units / f"{unit}.toml").exists()):
-        raise NoUnit(places, unit)
+    if unit and not ((paths.audit / unit).exists() or (paths.units / f"{unit}.toml").exists()):
+        raise NoUnit(paths, unit)
     start = _moment(since) if since else 0
     given = {key: pattern for key, pattern in patterns.items() if pattern}
 
@@ -64,7 +64,7 @@ def audit(
             for key, pattern in given.items()
         )
 
-    reader = Reader(places.audit, unit, wanted)
+    reader = Reader(paths.audit, unit, wanted)
     records = reader.latest(200 if lines is None and not (everything or since) else lines)
     if not (records or follow or as_json):
         say("No record matches.", err=True)

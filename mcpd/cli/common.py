@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mcpd import address, claim
+from mcpd.base import address
+from mcpd.base.paths import Paths
+from mcpd.base.text import inert
 from mcpd.cli import screen
-from mcpd.places import Places
-from mcpd.text import inert
+from mcpd.daemon import instance_lock
 
 if TYPE_CHECKING:
     from mcpd.config.unit import Unit
@@ -39,10 +40,10 @@ class Failure(click.ClickException):
 
 
 class NoUnit(Failure):
-    def __init__(self, places: Places, name: str) -> None:
+    def __init__(self, paths: Paths, name: str) -> None:
         from mcpd.config.load import unit_files
 
-        known = ", ".join(unit_files(places)) or "none"
+        known = ", ".join(unit_files(paths)) or "none"
         super().__init__(f'there is no unit "{name}" (known: {known})')
 
 
@@ -51,8 +52,8 @@ class Stuck(Failure):
 
     exit_code = 4
 
-    def __init__(self, places: Places) -> None:
-        self.fix = claim.how_to_kill(places)
+    def __init__(self, paths: Paths) -> None:
+        self.fix = instance_lock.how_to_kill(paths)
         super().__init__(f"the daemon does not answer: it is frozen or stuck.\n  fix: {self.fix}")
 
 
@@ -61,16 +62,16 @@ def chosen_home(option: str | None) -> str | None:
     return address.chosen_home(option or click.get_current_context().find_root().params["home"])
 
 
-def with_places(command: Callable[..., None]) -> Callable[..., None]:
+def with_paths(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command `--home`, pass it the places, and turn the usual errors into messages."""
 
     @home_option
     @functools.wraps(command)
     def wrapper(home: str | None, **options: object) -> None:
-        places = Places.find(chosen_home(home))
-        places.remember_shell()
+        paths = Paths.find(chosen_home(home))
+        paths.remember_shell()
         try:
-            command(places, **options)
+            command(paths, **options)
         except BrokenPipeError:
             raise  # click ends quietly
         except KeyboardInterrupt:
@@ -124,55 +125,55 @@ class Line:
         raise Failure("the daemon hung up; see `mcpd logs`")
 
 
-def unit_named(places: Places, name: str) -> "Unit":
+def unit_named(paths: Paths, name: str) -> "Unit":
     from mcpd.config.document import Invalid
     from mcpd.config.load import load_unit, unit_files
 
-    files = unit_files(places)
+    files = unit_files(paths)
     if name not in files:
-        raise NoUnit(places, name)
+        raise NoUnit(paths, name)
     try:
         return load_unit(files[name])[0]
     except Invalid as invalid:
         raise Failure(str(invalid)) from invalid
 
 
-def ask(places: Places, verb: str, patience: float | None, **params: object) -> Json | None:
+def ask(paths: Paths, verb: str, patience: float | None, **params: object) -> Json | None:
     """The answer of the daemon, or None if none is running. Raises Stuck after `patience`."""
-    connection = address.connect(places.home)
-    return _ask(places, connection, verb, patience, params) if connection else None
+    connection = address.connect(paths.home)
+    return _ask(paths, connection, verb, patience, params) if connection else None
 
 
 def _ask(
-    places: Places, connection: socket.socket, verb: str, patience: float | None, params: Json
+    paths: Paths, connection: socket.socket, verb: str, patience: float | None, params: Json
 ) -> Json:
     with connection:
         connection.settimeout(patience)
         try:
             return Line(connection).request(f"mcpd/{verb}", **params)
         except TimeoutError:
-            raise Stuck(places) from None
+            raise Stuck(paths) from None
 
 
-def refuse_if_stuck(places: Places) -> None:
+def refuse_if_stuck(paths: Paths) -> None:
     """Call this before a request that may rightly take any time. Raises Stuck."""
     try:
         with contextlib.suppress(ConnectionError):
-            ask(places, "ping", PATIENCE)
+            ask(paths, "ping", PATIENCE)
     except Stuck:
         raise
     except Failure:
         pass  # a refusal or a hang-up is a sign of life too
 
 
-def tell_daemon(places: Places, verb: str = "reload", **params: object) -> None:
+def tell_daemon(paths: Paths, verb: str = "reload", **params: object) -> None:
     """Have an edit in force before the command ends, if there is a daemon."""
-    refuse_if_stuck(places)
-    ask(places, verb, None, **params)
+    refuse_if_stuck(paths)
+    ask(paths, verb, None, **params)
 
 
-def control(places: Places, verb: str, **params: object) -> Json:
+def control(paths: Paths, verb: str, **params: object) -> Json:
     """The answer of the daemon, which is started if need be."""
-    refuse_if_stuck(places)
+    refuse_if_stuck(paths)
     patience = _FIRST_PATIENCE if verb == "status" else None
-    return _ask(places, address.connect_or_start(places.home), verb, patience, params)
+    return _ask(paths, address.connect_or_start(paths.home), verb, patience, params)

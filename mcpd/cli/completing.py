@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mcpd import address
+from mcpd.base import address
+from mcpd.base.paths import Paths
 from mcpd.cli.common import Failure, ask, say
-from mcpd.places import Places
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
-Names = Callable[[Places, dict[str, Any]], Iterable[str]]  # given the words typed so far
+Names = Callable[[Paths, dict[str, Any]], Iterable[str]]  # given the words typed so far
 
 _PATIENCE = 1
 # A shell puts a completion on the command line unquoted, and a server chooses its tools' names.
@@ -35,24 +35,24 @@ def completion(shell: str) -> None:
     say(completer(root, {}, "mcpd", "_MCPD_COMPLETE").source())
 
 
-def _units(places: Places, typed: dict[str, Any]) -> Iterable[str]:
-    return (file.stem for file in places.units.glob("*.toml"))
+def _units(paths: Paths, typed: dict[str, Any]) -> Iterable[str]:
+    return (file.stem for file in paths.units.glob("*.toml"))
 
 
-def _profiles(places: Places, typed: dict[str, Any]) -> Iterable[str]:
+def _profiles(paths: Paths, typed: dict[str, Any]) -> Iterable[str]:
     import tomllib
 
-    return map(str, tomllib.loads(places.settings.read_text("utf-8-sig")).get("profiles", ()))
+    return map(str, tomllib.loads(paths.settings.read_text("utf-8-sig")).get("profiles", ()))
 
 
-def _tools(places: Places, typed: dict[str, Any]) -> Iterable[str]:
+def _tools(paths: Paths, typed: dict[str, Any]) -> Iterable[str]:
     """A key press is no reason to start the daemon."""
     from mcpd.cli.trying import request
 
-    if ask(places, "ping", _PATIENCE) is None:
+    if ask(paths, "ping", _PATIENCE) is None:
         return ()
     view = {"unit": typed.get("unit"), "profile": typed.get("profile")}
-    listed = request(places, view, typed.get("workspace"), "tools/list")
+    listed = request(paths, view, typed.get("workspace"), "tools/list")
     return (tool["name"] for tool in listed["tools"])
 
 
@@ -68,7 +68,7 @@ class _Name(click.types.StringParamType):
         home = ctx.params.get("home") or ctx.find_root().params.get("home")
         names = []
         with contextlib.suppress(OSError, ValueError, TypeError, Failure, address.Unreachable):
-            names = sorted(self._names(Places.find(address.chosen_home(home)), ctx.params))
+            names = sorted(self._names(Paths.find(address.chosen_home(home)), ctx.params))
         fitting = (name for name in names if name.startswith(incomplete))
         return list(map(CompletionItem, filter(_HARMLESS.fullmatch, fitting)))
 

@@ -2,17 +2,17 @@
 
 import click
 
-from mcpd import shim
-from mcpd.cli.common import Failure, control, say, with_places
-from mcpd.places import Places
+from mcpd.base.paths import Paths
+from mcpd.cli.common import Failure, control, say, with_paths
+from mcpd.connect import shim
 
 
 def _command(verb: str, summary: str) -> click.Command:
     @click.command(verb, help=summary)
     @click.argument("unit")
-    @with_places
-    def command(places: Places, unit: str) -> None:
-        after = control(places, verb, unit=unit, cwd=shim.whereabouts(None)["cwd"])
+    @with_paths
+    def command(paths: Paths, unit: str) -> None:
+        after = control(paths, verb, unit=unit, cwd=shim.whereabouts(None)["cwd"])
         if verb in ("start", "restart") and not after["instances"]:
             evidence = "".join(f"\n  | {line}" for line in after["stderr"])
             raise Failure(f"{unit} did not start: {after['reason']}{evidence}")
@@ -29,10 +29,10 @@ quarantine = _command("quarantine", "Kill a unit, and keep it down until it is r
 
 
 @click.command()
-@with_places
-def reload(places: Places) -> None:
+@with_paths
+def reload(paths: Paths) -> None:
     """Read the units and settings again. Saving a file does this too."""
-    report = control(places, "reload")
+    report = control(paths, "reload")
     problems = [*report["daemon"]["problems"]]
     problems += [
         u["broken_edit"] or u["reason"]

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mcpd.cli.common import Failure, NoUnit, say_table, tell, with_places
+from mcpd.base.paths import Paths
+from mcpd.base.text import one_line
+from mcpd.cli.common import Failure, NoUnit, say_table, tell, with_paths
 from mcpd.cli.searching import NOT_VETTED, registry_at, registry_option
-from mcpd.places import Places
-from mcpd.text import one_line
 
 if TYPE_CHECKING:
-    from mcpd.drafting.draft import Questions
-    from mcpd.drafting.serverjson import Entry
+    from mcpd.manage.drafting.draft import Questions
+    from mcpd.manage.drafting.serverjson import Entry
 
 
 @click.command()
@@ -37,9 +37,9 @@ if TYPE_CHECKING:
 @click.option("--dev", is_flag=True, help="Restart it whenever its source changes.")
 @click.option("-y", "--yes", is_flag=True, help="Ask nothing, and take the narrower choice.")
 @registry_option
-@with_places
+@with_paths
 def add(
-    places: Places,
+    paths: Paths,
     name: str | None,
     command: tuple[str, ...],
     source: str | None,
@@ -67,17 +67,17 @@ def add(
       mcpd add weather --host api.weather.gov -- uvx weather-server
       mcpd add tracker --url https://example.org/mcp
     """
-    from mcpd.drafting import ready
+    from mcpd.manage.drafting import presets
 
     if name is None:
-        rows = [(each.name, each.description) for each in ready.ready_units().values()]
+        rows = [(each.name, each.description) for each in presets.ready_units().values()]
         say_table(("READY UNIT", "DESCRIPTION"), rows)
         return
     from mcpd.cli import enrolment
-    from mcpd.confine.survey import survey
-    from mcpd.drafting import adding, published
-    from mcpd.drafting.draft import Questions
-    from mcpd.drafting.launch import Origin, Unsuitable
+    from mcpd.loader.snapshot import load_snapshot
+    from mcpd.manage.drafting import adding, published
+    from mcpd.manage.drafting.draft import Questions
+    from mcpd.manage.drafting.launch import Origin, Unsuitable
 
     ways = [each for each in (command, source, url) if each not in (None, ())]
     source = source or ("" if ways else name)
@@ -94,27 +94,27 @@ def add(
     ):
         if is_wrong:
             raise click.UsageError(fix)
-    wishes = adding.Wishes(read, write, hosts, dict(each.split("=", 1) for each in env), dev)
-    writable = tuple(survey(places).site.writers.granted)
-    origin = Origin(places.user, Path.cwd(), is_workspace=False, writable=writable)
+    wishes = adding.AddOptions(read, write, hosts, dict(each.split("=", 1) for each in env), dev)
+    writable = tuple(load_snapshot(paths).system.writers.granted)
+    origin = Origin(paths.user, Path.cwd(), is_workspace=False, writable=writable)
     try:
-        entry = _entry(places, source, registry) if is_published else None
+        entry = _entry(paths, source, registry) if is_published else None
         if entry and not ways:
-            name = _name_for(places, published.short_name(entry), f"--from {shlex.quote(source)}")
+            name = _name_for(paths, published.short_name(entry), f"--from {shlex.quote(source)}")
         elif url and not ways:
-            name = _name_for(places, adding.name_in(url), "URL")
+            name = _name_for(paths, adding.name_in(url), "URL")
     except Unsuitable as error:
         raise Failure(one_line(f"nothing was added: {error}")) from error
-    _check_new(places, name, profiles)
+    _check_new(paths, name, profiles)
     questions = Questions() if yes else enrolment.Prompts(name)
     try:
         if entry:
             tell(one_line(f"{name} ({entry.server.name} {entry.server.version})"))
             tell(NOT_VETTED)
             draft = published.from_entry(entry, wishes, origin, questions, only_remote=remote)
-            if enrolment.has_data(places, name):
+            if enrolment.has_data(paths, name):
                 draft.notes.append(f"it gets the data that an earlier unit called {name} has left")
-            enrolment.show_reach(places, name, draft)
+            enrolment.show_reach(paths, name, draft)
             if not (yes or questions.confirm("add it?")):
                 raise Unsuitable("you did not agree; answer y, or pass --yes")
         elif url is not None:
@@ -123,67 +123,67 @@ def add(
             draft = adding.from_command(command, wishes, origin, questions)
         else:
             draft = adding.from_ready(source, wishes, origin, questions)
-        tools = enrolment.enrol(places, name, draft, None)
+        tools = enrolment.enrol(paths, name, draft, None)
     except Unsuitable as error:
         raise Failure(one_line(f"{name} was not added: {error}")) from error
     except Failure as failure:
         raise Failure(f"{name} was not added: {failure.message}") from failure
-    tell(f"Added {places.units / name}.toml")
+    tell(f"Added {paths.units / name}.toml")
     if not entry:
-        enrolment.show_reach(places, name, draft)
+        enrolment.show_reach(paths, name, draft)
     if isinstance(tools, enrolment.SignIn):
         tell(one_line(tools.advice))
     else:
         enrolment.say_fact("Tools", ", ".join(tools) or "none")
     may_ask = sys.stdin.isatty() and not profiles
-    _offer_to_hosts(places, name, profiles, questions if may_ask else Questions())
+    _offer_to_hosts(paths, name, profiles, questions if may_ask else Questions())
 
 
-def _entry(places: Places, source: str, registry: str | None) -> "Entry":
-    from mcpd.drafting import adding, serverjson
+def _entry(paths: Paths, source: str, registry: str | None) -> "Entry":
+    from mcpd.manage.drafting import adding, serverjson
 
     if adding.is_file(source):
         return serverjson.read(Path(source))
-    return registry_at(places, registry).entry(source)
+    return registry_at(paths, registry).entry(source)
 
 
-def _name_for(places: Places, wanted: str, way: str) -> str:
+def _name_for(paths: Paths, wanted: str, way: str) -> str:
     """A name that the user did not choose must not lead to another server's data."""
     from mcpd.cli import enrolment
     from mcpd.config.load import unit_files
-    from mcpd.hosts.planning import free_name
+    from mcpd.manage.clients.planning import free_name
 
     name = free_name(wanted, "", ())
-    if name in unit_files(places) or enrolment.has_data(places, name):
+    if name in unit_files(paths) or enrolment.has_data(paths, name):
         fix = f"name it yourself: mcpd add NAME {way}"
         raise Failure(f'there is a unit "{name}", or the data of one; {fix}')
     return name
 
 
-def _check_new(places: Places, name: str, profiles: tuple[str, ...]) -> None:
+def _check_new(paths: Paths, name: str, profiles: tuple[str, ...]) -> None:
     from mcpd.config.load import unit_files
     from mcpd.config.unit import NAME, NAME_RULE
-    from mcpd.confine.survey import survey
+    from mcpd.loader.snapshot import load_snapshot
     from mcpd.router.names import fold
 
     if not NAME.fullmatch(name):
         raise Failure(f'"{name}" cannot name a unit; use {NAME_RULE}')
-    for other, file in unit_files(places).items():
+    for other, file in unit_files(paths).items():
         if fold(other) == fold(name):
             raise Failure(f"{file} exists; edit it, or choose another name")
-    if profiles and (unknown := profiles - survey(places).settings.profiles.keys()):
-        raise Failure(f'there is no valid profile "{min(unknown)}" in {places.settings}')
+    if profiles and (unknown := profiles - load_snapshot(paths).settings.profiles.keys()):
+        raise Failure(f'there is no valid profile "{min(unknown)}" in {paths.settings}')
 
 
 def _offer_to_hosts(
-    places: Places, name: str, named: tuple[str, ...], questions: "Questions"
+    paths: Paths, name: str, named: tuple[str, ...], questions: "Questions"
 ) -> None:
     """An imported host sees only its profile's units."""
-    from mcpd.hosts import profiles
-    from mcpd.hosts.file import HostFile, Unusable
+    from mcpd.manage.clients import profiles
+    from mcpd.manage.clients.file import HostFile, Unusable
 
     try:
-        settings = HostFile(places.settings, may_be_absent=True)
+        settings = HostFile(paths.settings, may_be_absent=True)
         lacking = [
             each
             for each in settings.table(("profiles",))
@@ -198,32 +198,32 @@ def _offer_to_hosts(
     except Unusable as error:
         raise Failure(str(error)) from error
     if others := [each for each in lacking if each not in chosen]:
-        fix = f"add it to their `units` in {places.settings}"
+        fix = f"add it to their `units` in {paths.settings}"
         tell(f"Hosts on these profiles do not see it: {', '.join(others)}. To change that, {fix}.")
 
 
 @click.command()
 @click.argument("unit")
 @click.option("--purge", is_flag=True, help="Also delete its home, secrets, pins, log and package.")
-@with_places
-def remove(places: Places, unit: str, purge: bool) -> None:
+@with_paths
+def remove(paths: Paths, unit: str, purge: bool) -> None:
     """Remove a unit. Its data and secrets stay, for a unit that gets the same name."""
     from mcpd.cli import enrolment
     from mcpd.config.load import unit_files
     from mcpd.config.unit import NAME
-    from mcpd.hosts import record
-    from mcpd.hosts.file import Unusable
+    from mcpd.manage.clients import record
+    from mcpd.manage.clients.file import Unusable
 
-    has_remains = purge and NAME.fullmatch(unit) and enrolment.has_data(places, unit)
-    if unit not in unit_files(places) and not has_remains:
-        raise NoUnit(places, unit)
+    has_remains = purge and NAME.fullmatch(unit) and enrolment.has_data(paths, unit)
+    if unit not in unit_files(paths) and not has_remains:
+        raise NoUnit(paths, unit)
     try:
-        imported = [move.file for move in record.read(places).moves if move.unit == unit]
+        imported = [move.file for move in record.read(paths).moves if move.unit == unit]
         if purge:
-            record.forget(places, unit)
+            record.forget(paths, unit)
     except Unusable as error:
         raise Failure(str(error)) from error
-    enrolment.dismiss(places, unit, purge=purge)
+    enrolment.dismiss(paths, unit, purge=purge)
     kept = f"`mcpd remove --purge {unit}` deletes its data and secrets too."
     tell(f"Removed {unit}, with its data." if purge else f"Removed {unit}. {kept}")
     if imported:

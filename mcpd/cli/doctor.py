@@ -8,27 +8,27 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mcpd import address
+from mcpd.base import address
+from mcpd.base.paths import Paths
 from mcpd.cli import screen
-from mcpd.cli.common import Failure, Stuck, control, json_option, say_json, with_places
-from mcpd.places import Places
+from mcpd.cli.common import Failure, Stuck, control, json_option, say_json, with_paths
 
 if TYPE_CHECKING:
-    from mcpd.doctor.verdict import Verdict
+    from mcpd.manage.doctor.verdict import Verdict
 
 _COLOURS = {"ok": "green", "warning": "yellow", "failure": "red"}
 
 
 @click.command()
 @json_option
-@with_places
-def doctor(places: Places, as_json: bool) -> None:
+@with_paths
+def doctor(paths: Paths, as_json: bool) -> None:
     """Check that servers can run here, and say what to fix.
 
     It launches two sandboxes, starts the daemon if need be, and reads each secret.
     """
     checks = []
-    for name, verdict in _examine(places):
+    for name, verdict in _examine(paths):
         checks.append({"name": name, **dataclasses.asdict(verdict)})
         if not as_json:
             gap = " " * (8 - len(verdict.status))
@@ -42,36 +42,36 @@ def doctor(places: Places, as_json: bool) -> None:
     raise SystemExit(0 if healthy else 1)
 
 
-def _examine(places: Places) -> Iterator[tuple[str, Verdict]]:
+def _examine(paths: Paths) -> Iterator[tuple[str, Verdict]]:
     """A check that needs what has just failed is left out."""
     import trio
 
-    from mcpd.confine.review import review
-    from mcpd.confine.survey import survey
-    from mcpd.doctor import daemon, limits, sandbox, units
-    from mcpd.doctor.verdict import Verdict
+    from mcpd.loader.snapshot import load_snapshot
+    from mcpd.manage.check import review
+    from mcpd.manage.doctor import daemon, limits, sandbox, units
+    from mcpd.manage.doctor.verdict import Verdict
 
-    surveyed = survey(places)
-    yield "sandbox", (plain := trio.run(sandbox.check_sandbox, surveyed.site))
+    loaded = load_snapshot(paths)
+    yield "sandbox", (plain := trio.run(sandbox.check_sandbox, loaded.system))
     if plain.status == "ok":
-        yield "network", trio.run(sandbox.check_network, surveyed.site)
+        yield "network", trio.run(sandbox.check_network, loaded.system)
 
     reports = []
     try:
-        status = control(places, "status")
+        status = control(paths, "status")
     except Stuck as stuck:
         yield "socket", Verdict("failure", "the daemon does not answer", stuck.fix)
     except (address.Unreachable, Failure, OSError) as error:
-        fix = f"make sure that {places.run} is a folder of yours, and read `mcpd logs`"
+        fix = f"make sure that {paths.run} is a folder of yours, and read `mcpd logs`"
         yield "socket", Verdict.of_error(error, fix=fix)
     else:
-        yield "socket", daemon.check_socket(places, status["daemon"])
-        if not surveyed.settings_problems:  # which are reported with the units
+        yield "socket", daemon.check_socket(paths, status["daemon"])
+        if not loaded.settings_problems:  # which are reported with the units
             for problem in status["daemon"]["problems"]:
-                yield "http", Verdict.of_error(problem, fix=f"change [http] in {places.settings}")
-        yield "service", daemon.check_service(places, status["daemon"]["pid"])
-        yield "limits", limits.judge(status["daemon"]["limits"], limits.Machine.survey())
+                yield "http", Verdict.of_error(problem, fix=f"change [http] in {paths.settings}")
+        yield "service", daemon.check_service(paths, status["daemon"]["pid"])
+        yield "limits", limits.judge(status["daemon"]["limits"], limits.Machine.read())
         reports = status["units"]
 
-    yield from (("units", each) for each in units.check_units(review(places), reports))
-    yield from (("secrets", each) for each in trio.run(units.check_secrets, surveyed))
+    yield from (("units", each) for each in units.check_units(review(paths), reports))
+    yield from (("secrets", each) for each in trio.run(units.check_secrets, loaded))

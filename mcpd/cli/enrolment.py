@@ -14,7 +14,9 @@ from typing import NamedTuple
 import click
 import trio
 
-from mcpd import files
+from mcpd.base import files
+from mcpd.base.paths import Paths
+from mcpd.base.text import one_line
 from mcpd.cli import reviewing, screen
 from mcpd.cli.common import Failure, control, say, tell, tell_daemon
 from mcpd.cli.trying import request
@@ -25,20 +27,18 @@ from mcpd.config.references import project_of
 from mcpd.config.unit import Unit
 from mcpd.confine.exposure import exposure
 from mcpd.confine.runtime import invocation_of
-from mcpd.confine.site import Refused
-from mcpd.confine.survey import survey
+from mcpd.confine.system import Refused
 from mcpd.confine.workspace import guessed
-from mcpd.drafting.draft import Draft, Questions
+from mcpd.launcher.homes import workspace_label
+from mcpd.launcher.installer import Installer
+from mcpd.loader.snapshot import load_snapshot
+from mcpd.manage.drafting.draft import Draft, Questions
 from mcpd.packages.archived import archived_server
 from mcpd.packages.launchers import Package
 from mcpd.packages.registries import InstallError
-from mcpd.packages.store import BadLock, Shelf
-from mcpd.places import Places
+from mcpd.packages.store import BadLock, PackageStore
 from mcpd.router.describing import STILL_STARTING
 from mcpd.secrets.store import SecretError, Store
-from mcpd.supervisor.homes import workspace_label
-from mcpd.supervisor.installing import Installer
-from mcpd.text import one_line
 
 
 class SignIn(NamedTuple):
@@ -78,7 +78,7 @@ def say_fact(label: str, value: str) -> None:
     screen.show(screen.folded(f"{label:>9}: {one_line(value, len(value) * 6)}", onward=" " * 11))
 
 
-def show_reach(places: Places, name: str, draft: Draft) -> None:
+def show_reach(paths: Paths, name: str, draft: Draft) -> None:
     """What the unit would run and be given, in the words of `mcpd explain`. Raises Failure."""
     try:
         unit = amend.unit_of(name, draft.text.encode())
@@ -90,7 +90,7 @@ def show_reach(places: Places, name: str, draft: Draft) -> None:
         say_fact("Variable", f"{variable}={value}")
     for header, value in unit.headers.items():
         say_fact("Header", f"{header}: {value}")
-    for fact in exposure(unit, survey(places).site):
+    for fact in exposure(unit, load_snapshot(paths).system):
         say_fact(fact.topic, fact.text + (f". Risky: {fact.risk}" if fact.risk else ""))
     for note in draft.notes:
         say_fact("Note", note)
@@ -101,7 +101,7 @@ def show_reach(places: Places, name: str, draft: Draft) -> None:
 
 
 @contextlib.contextmanager
-def installer(places: Places, unit: Unit, package: Package) -> Iterator[Installer]:
+def installer(paths: Paths, unit: Unit, package: Package) -> Iterator[Installer]:
     """One that shows its progress. Raises Failure."""
 
     def progress(line: str) -> None:
@@ -109,7 +109,7 @@ def installer(places: Places, unit: Unit, package: Package) -> Iterator[Installe
             width = shutil.get_terminal_size().columns - 1
             click.echo(f"\r\x1b[K{one_line(f'  {line}', width)}", nl=False, err=True)
 
-    made = Installer(unit, package, survey(places).site, progress)
+    made = Installer(unit, package, load_snapshot(paths).system, progress)
     try:
         yield made
     except InstallError as error:
@@ -121,9 +121,9 @@ def installer(places: Places, unit: Unit, package: Package) -> Iterator[Installe
         tell(one_line(f"Warning: {made.warning}"), err=True)
 
 
-def enrol(places: Places, name: str, draft: Draft, workspace: Path | None) -> list[str] | SignIn:
+def enrol(paths: Paths, name: str, draft: Draft, workspace: Path | None) -> list[str] | SignIn:
     """Write the unit and try it. Raises Failure, having taken back all that it wrote."""
-    file, store = places.units / f"{name}.toml", Store(places)
+    file, store = paths.units / f"{name}.toml", Store(paths)
     with contextlib.ExitStack() as undo:
         try:
             kept = store.all().get(name, {})
@@ -135,48 +135,48 @@ def enrol(places: Places, name: str, draft: Draft, workspace: Path | None) -> li
                     undo.callback(store.remove, name, secret)
         except SecretError as error:
             raise Failure(str(error)) from error
-        homes = places.state / "homes" / name
+        homes = paths.state / "homes" / name
         if not homes.exists():
             undo.callback(files.remove_tree, homes)
         for inner, source in draft.data.items():
             if not os.path.lexists(copy := homes / workspace_label(None) / inner):
                 files.replace(copy, source.read_bytes())
-        shutil.rmtree(places.catalogues(name), ignore_errors=True)
+        shutil.rmtree(paths.catalogues(name), ignore_errors=True)
         files.replace(file, draft.text.encode())
-        for record in places.pins(name), places.first_sight(name):
+        for record in paths.pins(name), paths.first_sight(name):
             if not record.exists():
                 undo.callback(record.unlink, missing_ok=True)
-        undo.callback(notify_daemon, places)
+        undo.callback(notify_daemon, paths)
         undo.callback(file.unlink)
-        tools = trial(places, name, workspace)
+        tools = trial(paths, name, workspace)
         undo.pop_all()
-    [status] = control(places, "status", unit=name)["units"]
+    [status] = control(paths, "status", unit=name)["units"]
     if status["held"] or status["flagged"] or status.get("pins_problem"):
-        reviewing.review_unit(places, name)
+        reviewing.review_unit(paths, name)
     return tools
 
 
-def trial(places: Places, name: str, workspace: Path | None) -> list[str] | SignIn:
+def trial(paths: Paths, name: str, workspace: Path | None) -> list[str] | SignIn:
     """Install the unit's package, and have the daemon list its tools. Raises Failure."""
     try:
-        unit, _ = load_unit(places.units / f"{name}.toml")
+        unit, _ = load_unit(paths.units / f"{name}.toml")
         invocation = invocation_of(unit.command)
-        lock = invocation and Shelf(places, invocation.package).read()
+        lock = invocation and PackageStore(paths, invocation.package).read()
     except (Invalid, Refused, BadLock) as error:
         raise Failure(str(error)) from error
     if invocation and not lock:
         say(f"Installing {invocation.package.name}...", err=True)
-        with installer(places, unit, invocation.package) as installing:
+        with installer(paths, unit, invocation.package) as installing:
             trio.run(installing.ensure)
     with tempfile.TemporaryDirectory(prefix="mcpd-trial-") as scratch:
-        here = workspace or guessed(os.getcwd(), places.user.resolve())
+        here = workspace or guessed(os.getcwd(), paths.user.resolve())
         if here is None or (_needs_repository(unit) and not (here / ".git").exists()):
             here = _empty_project(Path(scratch))
-        project = project_of(unit, places.user)
+        project = project_of(unit, paths.user)
         if project and not here.is_relative_to(project):
             here = project
         while True:
-            listed = request(places, {"unit": name}, str(here), "tools/list")
+            listed = request(paths, {"unit": name}, str(here), "tools/list")
             obstacle = listed.get("_meta", {}).get("mcpd/unlisted", {}).get(name)
             if obstacle is None:
                 return [tool["name"] for tool in listed["tools"]]
@@ -199,38 +199,38 @@ def _empty_project(folder: Path) -> Path:
     return folder
 
 
-def has_data(places: Places, name: str) -> bool:
-    kept = places.state / "homes" / name, places.pins(name), places.first_sight(name)
-    return any(each.exists() for each in kept) or name in Store(places).all()
+def has_data(paths: Paths, name: str) -> bool:
+    kept = paths.state / "homes" / name, paths.pins(name), paths.first_sight(name)
+    return any(each.exists() for each in kept) or name in Store(paths).all()
 
 
-def dismiss(places: Places, name: str, *, purge: bool) -> None:
+def dismiss(paths: Paths, name: str, *, purge: bool) -> None:
     """Raises Failure."""
-    packages = {unit: package for unit, (_, package) in packaged_units(places).items()}
-    notify_daemon(places, "stop", unit=name)
-    (places.units / f"{name}.toml").unlink(missing_ok=True)
-    notify_daemon(places)
-    shutil.rmtree(places.catalogues(name), ignore_errors=True)
+    packages = {unit: package for unit, (_, package) in packaged_units(paths).items()}
+    notify_daemon(paths, "stop", unit=name)
+    (paths.units / f"{name}.toml").unlink(missing_ok=True)
+    notify_daemon(paths)
+    shutil.rmtree(paths.catalogues(name), ignore_errors=True)
     if not purge:
         return
-    files.remove_tree(places.state / "homes" / name)
-    places.pins(name).unlink(missing_ok=True)
-    places.first_sight(name).unlink(missing_ok=True)
-    for log in places.logs.glob(f"{name}.log*"):
+    files.remove_tree(paths.state / "homes" / name)
+    paths.pins(name).unlink(missing_ok=True)
+    paths.first_sight(name).unlink(missing_ok=True)
+    for log in paths.logs.glob(f"{name}.log*"):
         log.unlink()
     if (package := packages.pop(name, None)) and package not in packages.values():
-        files.remove_tree(Shelf(places, package).folder)
+        files.remove_tree(PackageStore(paths, package).folder)
     try:
-        for secret in Store(places).all().get(name, {}):
-            Store(places).remove(name, secret)
+        for secret in Store(paths).all().get(name, {}):
+            Store(paths).remove(name, secret)
     except SecretError as error:
         raise Failure(str(error)) from error
 
 
-def packaged_units(places: Places) -> dict[str, tuple[Unit, Package]]:
+def packaged_units(paths: Paths) -> dict[str, tuple[Unit, Package]]:
     """Also those that cannot start, which still have a claim on their package."""
     found = {}
-    for name, file in unit_files(places).items():
+    for name, file in unit_files(paths).items():
         with contextlib.suppress(Invalid, Refused):
             unit, _ = load_unit(file)
             if invocation := invocation_of(unit.command):
@@ -238,7 +238,7 @@ def packaged_units(places: Places) -> dict[str, tuple[Unit, Package]]:
     return found
 
 
-def notify_daemon(places: Places, verb: str = "reload", **params: object) -> None:
+def notify_daemon(paths: Paths, verb: str = "reload", **params: object) -> None:
     """If one is running. What it makes of the request changes nothing for the caller."""
     with contextlib.suppress(Failure):
-        tell_daemon(places, verb, **params)
+        tell_daemon(paths, verb, **params)

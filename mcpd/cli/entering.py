@@ -10,46 +10,49 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mcpd import address
+from mcpd.base import address
+from mcpd.base.paths import Paths
 from mcpd.cli import common
-from mcpd.cli.common import Failure, say, with_places
-from mcpd.places import Places
+from mcpd.cli.common import Failure, say, with_paths
 
 if TYPE_CHECKING:
     from mcpd.config.unit import Unit
-    from mcpd.supervisor.visit import Visit
+    from mcpd.launcher.interactive import InteractiveSandbox
 
 
-def workspace_of(places: Places, name: str, unit: Unit, given: str | None) -> Path | None:
+def workspace_of(paths: Paths, name: str, unit: Unit, given: str | None) -> Path | None:
     from mcpd.config.references import needs_workspace
     from mcpd.confine.workspace import named
 
     if not needs_workspace(unit):
         return None
     try:
-        return named(os.path.abspath(given or "."), places.user.resolve())
+        return named(os.path.abspath(given or "."), paths.user.resolve())
     except ValueError as error:
         raise Failure(f"{name} cannot start: {error}") from error
 
 
 def _visit(
-    places: Places, name: str, workspace: str | None, work: Callable[[Visit], Awaitable[int]]
+    paths: Paths,
+    name: str,
+    workspace: str | None,
+    work: Callable[[InteractiveSandbox], Awaitable[int]],
 ) -> int:
     import trio
 
-    from mcpd.supervisor.enclosure import NotEnclosed
-    from mcpd.supervisor.visit import visit
+    from mcpd.launcher.interactive import visit
+    from mcpd.launcher.unit_sandbox import NotEnclosed
     from mcpd.systemd import scope
     from mcpd.systemd.manager import SystemdError
 
-    unit = common.unit_named(places, name)
+    unit = common.unit_named(paths, name)
     if unit.url:
         raise Failure(f"{name} has a url, so it has no sandbox on this machine to enter")
     with contextlib.suppress(SystemdError):  # without a scope, it has no limits
         scope.enter()
-    folder = workspace_of(places, name, unit, workspace)
+    folder = workspace_of(paths, name, unit, workspace)
     try:
-        return trio.run(visit, places, name, unit, folder, lambda text: say(text, err=True), work)
+        return trio.run(visit, paths, name, unit, folder, lambda text: say(text, err=True), work)
     except NotEnclosed as error:
         raise Failure(f"{name} cannot start: {error}") from error
 
@@ -58,8 +61,8 @@ def _visit(
 @click.argument("unit")
 @click.argument("command", metavar="[-- COMMAND...]", nargs=-1, type=click.UNPROCESSED)
 @common.workspace_option
-@with_places
-def shell(places: Places, unit: str, command: tuple[str, ...], workspace: str | None) -> None:
+@with_paths
+def shell(paths: Paths, unit: str, command: tuple[str, ...], workspace: str | None) -> None:
     """Run a shell, or COMMAND, in a sandbox just like UNIT's.
 
     \b
@@ -68,11 +71,11 @@ def shell(places: Places, unit: str, command: tuple[str, ...], workspace: str | 
     """
     # No start-up files: the server can write those in its home.
     plain = ["/bin/bash", "--norc"] if os.path.exists("/bin/bash") else ["/bin/sh"]
-    raise SystemExit(_visit(places, unit, workspace, lambda visit: visit.shell(command or plain)))
+    raise SystemExit(_visit(paths, unit, workspace, lambda visit: visit.shell(command or plain)))
 
 
 def own_login(
-    places: Places,
+    paths: Paths,
     unit: str,
     port: int,
     arguments: tuple[str, ...],
@@ -80,11 +83,11 @@ def own_login(
     workspace: str | None,
 ) -> int:
     """Let a server finish a sign-in of its own. Returns its exit status."""
-    if common.unit_named(places, unit).home == "instance":
+    if common.unit_named(paths, unit).home == "instance":
         raise Failure(f'{unit} would forget the sign-in; remove home = "instance" from its unit')
-    status = _visit(places, unit, workspace, lambda visit: visit.login(port, arguments, tool))
-    if connection := address.connect(places.home):
+    status = _visit(paths, unit, workspace, lambda visit: visit.login(port, arguments, tool))
+    if connection := address.connect(paths.home):
         connection.close()
-        if common.control(places, "status", unit=unit)["units"][0]["instances"]:
-            common.control(places, "restart", unit=unit, cwd=os.path.abspath(workspace or "."))
+        if common.control(paths, "status", unit=unit)["units"][0]["instances"]:
+            common.control(paths, "restart", unit=unit, cwd=os.path.abspath(workspace or "."))
     return status

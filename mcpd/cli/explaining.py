@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import click
 
+from mcpd.base.paths import Paths
 from mcpd.cli import common, screen
-from mcpd.cli.common import with_places
+from mcpd.cli.common import with_paths
 from mcpd.confine.exposure import Fact, exposure
-from mcpd.confine.survey import Survey, survey
-from mcpd.places import Places
+from mcpd.loader.snapshot import Snapshot, load_snapshot
 from mcpd.policy import trifecta
 
 _PARTS = ("private data", "untrusted text", "a way out")
@@ -18,34 +18,34 @@ _LEAK = "text from a stranger can have the model send your data out"
 @click.command()
 @click.argument("unit", required=False)
 @common.json_option
-@with_places
-def explain(places: Places, unit: str | None, as_json: bool) -> None:
+@with_paths
+def explain(paths: Paths, unit: str | None, as_json: bool) -> None:
     """Say what a unit can read, write and reach, or which views could leak."""
-    surveyed = survey(places)
+    loaded = load_snapshot(paths)
     if unit:
-        declared = common.unit_named(places, unit)
+        declared = common.unit_named(paths, unit)
         played = zip(_PARTS, trifecta.parts(declared), strict=True)
         facts = [
-            *exposure(declared, surveyed.site),
+            *exposure(declared, loaded.system),
             *(Fact("Brings", f"{part}: {reason}") for part, reason in played if reason),
-            *_lethal_views(surveyed, unit),
+            *_lethal_views(loaded, unit),
         ]
     else:
         none = Fact("Views", f"none combines {_PARTS[0]}, {_PARTS[1]} and {_PARTS[2]}")
-        facts = [*_lethal_views(surveyed, None)] or [none]
+        facts = [*_lethal_views(loaded, None)] or [none]
     if as_json:
         common.say_json([fact._asdict() for fact in facts])
     else:
         screen.show(_lines(facts))
 
 
-def _lethal_views(surveyed: Survey, member: str | None) -> Iterator[Fact]:
-    units = {name: each.unit for name, each in surveyed.units.items()}
+def _lethal_views(loaded: Snapshot, member: str | None) -> Iterator[Fact]:
+    units = {name: each.unit for name, each in loaded.units.items()}
     parts = {name: trifecta.parts(unit) for name, unit in units.items() if unit and unit.enabled}
     views = [("mcpd connect", [*parts], False)]
     views += [
         (f"mcpd connect --profile {name}", [*profile.units], profile.trifecta == "ask")
-        for name, profile in surveyed.settings.profiles.items()
+        for name, profile in loaded.settings.profiles.items()
     ]
     views += [(f"mcpd connect {name}", [name], False) for name in parts]
     for command, names, asks in views:

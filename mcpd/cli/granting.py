@@ -5,9 +5,9 @@ from pathlib import Path
 
 import click
 
+from mcpd.base.paths import Paths
 from mcpd.cli import common
-from mcpd.cli.common import Failure, say, with_places
-from mcpd.places import Places
+from mcpd.cli.common import Failure, say, with_paths
 
 
 @click.command()
@@ -15,9 +15,9 @@ from mcpd.places import Places
 @click.option("--host", "hosts", metavar="HOST[:PORT]", multiple=True, help="Let it reach this.")
 @click.option("--read", metavar="PATH", multiple=True, help="Let it read this.")
 @click.option("--write", metavar="PATH", multiple=True, help="Let it read and write this.")
-@with_places
+@with_paths
 def allow(
-    places: Places, unit: str, hosts: tuple[str, ...], read: tuple[str, ...], write: tuple[str, ...]
+    paths: Paths, unit: str, hosts: tuple[str, ...], read: tuple[str, ...], write: tuple[str, ...]
 ) -> None:
     """Add grants to a unit's file. Hosts need not reconnect.
 
@@ -29,34 +29,34 @@ def allow(
     from mcpd.config.document import Invalid
     from mcpd.confine import grants
     from mcpd.confine.exposure import exposure
-    from mcpd.confine.site import Refused
-    from mcpd.confine.survey import survey
+    from mcpd.confine.system import Refused
+    from mcpd.loader.snapshot import load_snapshot
 
     if not (hosts or read or write):
         raise click.UsageError("give --host, --read or --write")
-    before, file, site = (
-        common.unit_named(places, unit),
-        places.units / f"{unit}.toml",
-        survey(places).site,
+    before, file, system = (
+        common.unit_named(paths, unit),
+        paths.units / f"{unit}.toml",
+        load_snapshot(paths).system,
     )
     if before.url and (read or write):
         raise Failure(f"{unit} has a url, so no grant can show it a file of this machine")
     entries = {
         ("network", "allow"): hosts,
-        ("files", "read"): [_as_grant(path, places.user) for path in read],
-        ("files", "write"): [_as_grant(path, places.user) for path in write],
+        ("files", "read"): [_as_grant(path, paths.user) for path in read],
+        ("files", "write"): [_as_grant(path, paths.user) for path in write],
     }
     try:
         content, after = amend.with_entries(file, entries)
-        grants.resolve(after, site, None)
+        grants.resolve(after, system, None)
     except Invalid as invalid:
         raise Failure(f"{invalid.problems[0].cause}; fix: {invalid.problems[0].fix}") from invalid
     except Refused as refusal:
         raise Failure(str(refusal)) from refusal
     amend.save(file, content)
-    common.tell_daemon(places)
-    known = set(exposure(before, site))
-    for fact in (fact for fact in exposure(after, site) if fact not in known):
+    common.tell_daemon(paths)
+    known = set(exposure(before, system))
+    for fact in (fact for fact in exposure(after, system) if fact not in known):
         say(
             f"{unit} now {fact.topic.lower()} {fact.text}."
             + (f" Risky: {fact.risk}." if fact.risk else "")

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mcpd import shim
-from mcpd.cli.common import Failure, tell, with_places
-from mcpd.places import Places
+from mcpd.base.paths import Paths
+from mcpd.cli.common import Failure, tell, with_paths
+from mcpd.connect import shim
 
 if TYPE_CHECKING:
-    from mcpd.hosts.record import Move
+    from mcpd.manage.clients.record import Move
 
 
 @click.command("import")
@@ -33,9 +33,9 @@ if TYPE_CHECKING:
     "--entry", "entries", metavar="NAME", multiple=True, help="Take this one of the project's too."
 )
 @click.option("--undo", is_flag=True, help="Put the entries back.")
-@with_places
+@with_paths
 def import_(
-    places: Places,
+    paths: Paths,
     files: tuple[Path, ...],
     yes: bool,
     dry_run: bool,
@@ -49,7 +49,7 @@ def import_(
         if dry_run:
             raise click.UsageError("--undo has no dry run")
         named = set(map(os.path.realpath, files))
-        if not put_back(places, lambda move: not named or os.path.realpath(move.file) in named):
+        if not put_back(paths, lambda move: not named or os.path.realpath(move.file) in named):
             tell("Nothing to undo.")
         return
     if not all("=" in each for each in networks):
@@ -57,28 +57,28 @@ def import_(
     from mcpd.cli.migration import Migration
 
     chosen = dict(each.split("=", 1) for each in networks)
-    migration = Migration(places, chosen, entries, yes=yes, dry_run=dry_run)
+    migration = Migration(paths, chosen, entries, yes=yes, dry_run=dry_run)
     migration.run(files, keep_names=keep_names)
 
 
 @click.command()
 @click.argument("unit")
-@with_places
-def eject(places: Places, unit: str) -> None:
+@with_paths
+def eject(paths: Paths, unit: str) -> None:
     """Give one imported server back to the hosts that it came from."""
-    if not put_back(places, lambda move: move.unit == unit):
+    if not put_back(paths, lambda move: move.unit == unit):
         raise Failure(f'no host\'s entry was replaced by "{unit}"')
 
 
-def put_back(places: Places, wanted: Callable[["Move"], bool]) -> bool:
+def put_back(paths: Paths, wanted: Callable[["Move"], bool]) -> bool:
     """Returns whether there was anything to put back. Raises Failure."""
-    from mcpd.hosts import moving, record
-    from mcpd.hosts.file import HostFile, Unusable
+    from mcpd.manage.clients import moving, record
+    from mcpd.manage.clients.file import HostFile, Unusable
 
     try:
-        with record.held(places) as done:
-            outcomes = list(moving.move_out(places, done, wanted))
-        profiles = HostFile(places.settings, may_be_absent=True).table(("profiles",))
+        with record.held(paths) as done:
+            outcomes = list(moving.move_out(paths, done, wanted))
+        profiles = HostFile(paths.settings, may_be_absent=True).table(("profiles",))
     except Unusable as error:
         raise Failure(str(error)) from error
     moves = [each for each in outcomes if isinstance(each, record.Move)]
@@ -95,8 +95,8 @@ def put_back(places: Places, wanted: Callable[["Move"], bool]) -> bool:
         reason = f"the profile {move.profile} has units that were added later"
         tell(f'"{move.shared}" stays in {move.file}, as {reason}.')
     for unit in sorted({move.unit for move in moves}):
-        if any(places.state.glob(f"homes/{unit}/*/[!.]*")):
-            tell(f"What {unit} stored under mcpd is in {places.state / 'homes' / unit}.")
+        if any(paths.state.glob(f"homes/{unit}/*/[!.]*")):
+            tell(f"What {unit} stored under mcpd is in {paths.state / 'homes' / unit}.")
     if moves:
         tell("Restart those hosts. The units stay until you run `mcpd remove UNIT`.")
     if problems := [str(each) for each in outcomes if isinstance(each, Unusable)]:
@@ -104,29 +104,29 @@ def put_back(places: Places, wanted: Callable[["Move"], bool]) -> bool:
     return bool(outcomes)
 
 
-def offer_undo(places: Places) -> None:
+def offer_undo(paths: Paths) -> None:
     """Ask whether to put every imported entry back, as mcpd is about to go. Raises Failure."""
-    from mcpd.hosts import record
-    from mcpd.hosts.file import Unusable
+    from mcpd.manage.clients import record
+    from mcpd.manage.clients.file import Unusable
 
     try:
-        count = len(record.read(places).moves)
+        count = len(record.read(paths).moves)
     except Unusable as error:
         raise Failure(str(error)) from error
     question = f"Entries of your hosts that lead to mcpd: {count}. Put the earlier ones back?"
     if count and os.isatty(0) and click.confirm(question):
-        put_back(places, lambda move: True)
+        put_back(paths, lambda move: True)
     elif count:
         tell("Your hosts still lead to mcpd; `mcpd import --undo` puts their entries back.")
 
 
-def unconfined(places: Places) -> list[dict[str, str]]:
+def unconfined(paths: Paths) -> list[dict[str, str]]:
     """The servers that hosts start themselves, for `mcpd status`."""
     from mcpd.confine.workspace import guessed
-    from mcpd.hosts import entries, scopes
+    from mcpd.manage.clients import entries, scopes
 
     found = scopes.discover(
-        places.user, guessed(shim.whereabouts(None)["cwd"], places.user.resolve())
+        paths.user, guessed(shim.whereabouts(None)["cwd"], paths.user.resolve())
     )
     return [
         {"name": name, "host": scope.host.name, "file": str(scope.file)}

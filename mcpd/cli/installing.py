@@ -2,49 +2,49 @@
 
 import click
 
-from mcpd import claim
-from mcpd.cli.common import Failure, say, with_places
+from mcpd.base.paths import Paths
+from mcpd.cli.common import Failure, say, with_paths
 from mcpd.cli.importing import offer_undo
 from mcpd.cli.running import stop_daemon
-from mcpd.places import Places
+from mcpd.daemon import instance_lock
 from mcpd.systemd import service
 from mcpd.systemd.manager import SystemdError
 
 
 @click.command()
-@with_places
-def install(places: Places) -> None:
+@with_paths
+def install(paths: Paths) -> None:
     """Run the daemon as a systemd user service.
 
     Run it again after an upgrade. Connected hosts stay connected.
     """
     try:
-        service.install(places)
-        claim.prepare(places)
-        stop_daemon(places)
+        service.install(paths)
+        instance_lock.prepare(paths)
+        stop_daemon(paths)
         service.start(afresh=True)
     except SystemdError as error:
         raise Failure(str(error)) from error
-    say(f"Installed mcpd.service and mcpd.socket in {service.folder(places)}.")
+    say(f"Installed mcpd.service and mcpd.socket in {service.folder(paths)}.")
     say("The daemon is running, and starts at each login.")
 
 
 @click.command()
-@with_places
-def uninstall(places: Places) -> None:
+@with_paths
+def uninstall(paths: Paths) -> None:
     """Stop and remove the systemd user service.
 
     Units, secrets and data stay. It offers to put back the entries that `mcpd import` replaced.
     """
     try:
-        service.refuse_foreign(places)
-        if was_installed := service.is_installed(places):
-            service.uninstall(places)
+        service.refuse_foreign(paths)
+        if was_installed := service.is_installed(paths):
+            service.uninstall(paths)
     except SystemdError as error:
         raise Failure(str(error)) from error
     if was_installed:
-        say(f"Removed the service. Your units stay in {places.units}, and data in {places.state}.")
+        say(f"Removed the service. Your units stay in {paths.units}, and data in {paths.state}.")
         say("A host that runs `mcpd connect` still starts the daemon on demand.")
     else:
         say("The service is not installed.")
-    offer_undo(places)
+    offer_undo(paths)

@@ -11,9 +11,9 @@ import time
 import tty
 from collections.abc import Iterator
 
+from mcpd.base.paths import Paths
 from mcpd.cli import attention, common, figures, overview, screen
 from mcpd.cli.common import Json
-from mcpd.places import Places
 
 _WINDOW = 60  # seconds
 _HEADERS = ("UNIT", "STATE", "MEMORY", "CALLS", "ERRORS", "RATE", "P50", "P99")
@@ -55,13 +55,13 @@ def _recent(unit: Json, earlier: Json | None) -> tuple[int, list[int]]:
     return unit["calls"] - earlier["calls"], gained
 
 
-def watch(places: Places, interval: float) -> None:
+def watch(paths: Paths, interval: float) -> None:
     """Redraw until q is pressed. A daemon that stops meanwhile is not started again."""
     reports = collections.deque[Json](maxlen=max(1, round(_WINDOW / interval)))
     with _whole_screen():
         while True:
             try:
-                report = common.ask(places, "status", common.PATIENCE)
+                report = common.ask(paths, "status", common.PATIENCE)
             except (common.Failure, ConnectionError):
                 report = None
             if report is None:

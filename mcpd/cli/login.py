@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, TypeVar
 
 import click
 
+from mcpd.base.paths import Paths
+from mcpd.base.text import one_line
 from mcpd.cli import common, entering
-from mcpd.cli.common import Failure, say, with_places
-from mcpd.places import Places
-from mcpd.text import one_line
+from mcpd.cli.common import Failure, say, with_paths
 
 if TYPE_CHECKING:
-    from mcpd.remote.server import Server
+    from mcpd.transports.remote.server import Server
 
 T = TypeVar("T")
 
@@ -29,9 +29,9 @@ T = TypeVar("T")
 @click.option("--scope", "scopes", metavar="NAME", multiple=True, help="Ask for this right too.")
 @click.option("--tool", metavar="NAME", help="Call this tool, if that is what starts the sign-in.")
 @common.workspace_option
-@with_places
+@with_paths
 def login(
-    places: Places,
+    paths: Paths,
     unit: str,
     arguments: tuple[str, ...],
     port: int | None,
@@ -46,26 +46,26 @@ def login(
     A server with a command does its own. mcpd runs it once, with any ARGUMENTs added, shows the
     addresses that it asks you to open, and forwards the --port on which it waits for the browser.
     """
-    declared = common.unit_named(places, unit)
+    declared = common.unit_named(paths, unit)
     if declared.url is None:
         if port is None or scopes:
             raise click.UsageError(f"{unit} signs in by itself: give its --port, and no --scope")
-        raise SystemExit(entering.own_login(places, unit, port, arguments, tool, workspace))
+        raise SystemExit(entering.own_login(paths, unit, port, arguments, tool, workspace))
     if arguments or tool:
         raise click.UsageError(f"{unit} has a url, so it takes no --tool or ARGUMENT")
     if not declared.signs_in:
         raise Failure(f"{unit} has its own Authorization header; remove that to sign in instead")
-    from mcpd.remote.errors import RemoteError
-    from mcpd.remote.grants import Safe
-    from mcpd.remote.login import sign_in
+    from mcpd.transports.remote.errors import RemoteError
+    from mcpd.transports.remote.login import sign_in
+    from mcpd.transports.remote.token_store import TokenStore
 
-    safe = Safe(places, unit)
+    safe = TokenStore(paths, unit)
     try:
-        grant = _errand(places, unit, workspace, lambda it: sign_in(it, safe, scopes, port, _show))
+        grant = _errand(paths, unit, workspace, lambda it: sign_in(it, safe, scopes, port, _show))
     except RemoteError as error:
         raise Failure(f"there was no sign-in to {unit}: {error}") from error
-    common.tell_daemon(places)
-    common.tell_daemon(places, "renew", unit=unit)
+    common.tell_daemon(paths)
+    common.tell_daemon(paths, "renew", unit=unit)
     rights = f", with the scopes {' '.join(grant.scopes)}" if grant.scopes else ""
     say(one_line(f"Signed in to {unit} through {grant.issuer}{rights}."))
 
@@ -82,46 +82,46 @@ def _show(url: str) -> None:
 @click.command()
 @click.argument("unit")
 @common.workspace_option
-@with_places
-def logout(places: Places, unit: str, workspace: str | None) -> None:
+@with_paths
+def logout(paths: Paths, unit: str, workspace: str | None) -> None:
     """Forget the sign-in of a unit that has a url, and have its tokens revoked."""
-    if common.unit_named(places, unit).url is None:
+    if common.unit_named(paths, unit).url is None:
         raise Failure(f"{unit} has no url; a server with a command keeps its sign-in in its home")
     import trio
 
-    from mcpd.remote.errors import RemoteError
-    from mcpd.remote.grants import Safe, revoke
     from mcpd.secrets.store import SecretError
+    from mcpd.transports.remote.errors import RemoteError
+    from mcpd.transports.remote.token_store import TokenStore, revoke
 
     try:
-        grant = trio.run(Safe(places, unit).take)
+        grant = trio.run(TokenStore(paths, unit).take)
     except SecretError as error:
         raise Failure(str(error)) from error
     if grant is None:
         raise Failure(f"{unit} is not signed in")
-    common.tell_daemon(places)
+    common.tell_daemon(paths)
     say(f"Signed out of {unit}.")
     try:
         _errand(
-            places, unit, workspace, lambda it: revoke(it.web, grant, it.secret_of(grant.client))
+            paths, unit, workspace, lambda it: revoke(it.web, grant, it.secret_of(grant.client))
         )
     except RemoteError as error:
         say(f"Its tokens stay valid until they expire: {error}.")
 
 
 def _errand(
-    places: Places, name: str, workspace: str | None, work: Callable[[Server], Awaitable[T]]
+    paths: Paths, name: str, workspace: str | None, work: Callable[[Server], Awaitable[T]]
 ) -> T:
     """Raises RemoteError."""
     import trio
 
-    from mcpd.confine.survey import survey
-    from mcpd.remote.errand import run_errand
+    from mcpd.loader.snapshot import load_snapshot
+    from mcpd.transports.remote.one_off import run_errand
 
-    unit = common.unit_named(places, name)
-    folder = entering.workspace_of(places, name, unit, workspace)
+    unit = common.unit_named(paths, name)
+    folder = entering.workspace_of(paths, name, unit, workspace)
     try:
-        return trio.run(run_errand, name, unit, folder, survey(places).site, work)
+        return trio.run(run_errand, name, unit, folder, load_snapshot(paths).system, work)
     except BaseExceptionGroup as group:
         if group.subgroup(KeyboardInterrupt):
             raise KeyboardInterrupt from None

@@ -12,9 +12,9 @@ from typing import BinaryIO
 
 import click
 
+from mcpd.base.paths import Paths
 from mcpd.cli import screen
-from mcpd.cli.common import NoUnit, json_option, say_json, with_places
-from mcpd.places import Places
+from mcpd.cli.common import NoUnit, json_option, say_json, with_paths
 
 
 @click.command()
@@ -22,14 +22,14 @@ from mcpd.places import Places
 @click.option("-f", "--follow", is_flag=True, help="Keep printing new lines.")
 @click.option("-n", "--lines", type=click.IntRange(0), default=200, help="How many to start with.")
 @json_option
-@with_places
-def logs(places: Places, unit: str | None, follow: bool, lines: int, as_json: bool) -> None:
+@with_paths
+def logs(paths: Paths, unit: str | None, follow: bool, lines: int, as_json: bool) -> None:
     """Print UNIT's log, or all logs merged."""
-    if unit and not (places.log(unit).exists() or (places.units / f"{unit}.toml").exists()):
-        raise NoUnit(places, unit)
+    if unit and not (paths.log(unit).exists() or (paths.units / f"{unit}.toml").exists()):
+        raise NoUnit(paths, unit)
     tails: dict[Path, _Tail] = {}
     for turn in itertools.count():
-        files = [places.log(unit)] if unit else [places.daemon_log, *places.logs.glob("*.log")]
+        files = [paths.log(unit)] if unit else [paths.daemon_log, *paths.logs.glob("*.log")]
         for file in files:
             if file not in tails:
                 tails[file] = _Tail(file)

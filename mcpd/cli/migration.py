@@ -10,42 +10,42 @@ from pathlib import Path
 import click
 import tomlkit
 
+from mcpd.base.paths import Paths
+from mcpd.base.text import one_line
 from mcpd.cli import enrolment
 from mcpd.cli.common import Failure, tell
 from mcpd.cli.enrolment import Prompts, SignIn
 from mcpd.cli.figures import counted
 from mcpd.confine.workspace import guessed
-from mcpd.drafting import binding, clues, foreign
-from mcpd.drafting.draft import NETWORK_QUESTION, Draft, Questions, chosen_hosts
-from mcpd.drafting.launch import Unsuitable
-from mcpd.hosts import entries, moving, record, scopes
-from mcpd.hosts.entries import Surroundings
-from mcpd.hosts.file import HostFile, Unusable, read_plain
-from mcpd.hosts.planning import Left, Plan, Planner, Server, Use, identity
-from mcpd.hosts.record import Made, Record
-from mcpd.places import Places
+from mcpd.manage.clients import entries, moving, record, scopes
+from mcpd.manage.clients.entries import Surroundings
+from mcpd.manage.clients.file import HostFile, Unusable, read_plain
+from mcpd.manage.clients.planning import Left, Plan, Planner, Server, Use, identity
+from mcpd.manage.clients.record import Made, Record
+from mcpd.manage.drafting import binding, foreign, heuristics
+from mcpd.manage.drafting.draft import NETWORK_QUESTION, Draft, Questions, chosen_hosts
+from mcpd.manage.drafting.launch import Unsuitable
 from mcpd.router.names import MAX_LENGTH
 from mcpd.secrets.store import SecretError, Store
-from mcpd.text import one_line
 
 
 class Migration:
     def __init__(
         self,
-        places: Places,
+        paths: Paths,
         networks: Mapping[str, str],
         named: Sequence[str],
         *,
         yes: bool,
         dry_run: bool,
     ) -> None:
-        self._places = places
+        self._places = paths
         self._networks = networks
         self._named = named
         self._yes = yes
         self._dry_run = dry_run
         self._questions = Questions() if yes or dry_run or not os.isatty(0) else Prompts()
-        self._project = guessed(os.getcwd(), places.user.resolve())
+        self._project = guessed(os.getcwd(), paths.user.resolve())
 
     def run(self, files: Sequence[Path], *, keep_names: bool) -> None:
         """Raises Failure, at the end, if some file could not be read or written."""
@@ -204,20 +204,20 @@ class Migration:
         return problems
 
     def _try(self, server: Server, done: Record) -> list[str] | SignIn:
-        places, unit = self._places, server.unit
-        workspace = next(filter(None, (u.scope.workspace(places.user) for u in server.uses)), None)
+        paths, unit = self._places, server.unit
+        workspace = next(filter(None, (u.scope.workspace(paths.user) for u in server.uses)), None)
         if server.draft:
-            tools = enrolment.enrol(places, unit, server.draft, workspace)
+            tools = enrolment.enrol(paths, unit, server.draft, workspace)
             done.made = {key: made for key, made in done.made.items() if made.unit != unit}
             command = identity(server.draft.keys)
             made = Made(unit, server.undecided, _network(server.draft), command)
             done.made[server.fingerprint] = made
         else:
             if server.revised:
-                HostFile(places.units / f"{unit}.toml").save(server.revised.text.encode())
-            tools = enrolment.trial(places, unit, workspace)
+                HostFile(paths.units / f"{unit}.toml").save(server.revised.text.encode())
+            tools = enrolment.trial(paths, unit, workspace)
             done.made[server.fingerprint].undecided = server.undecided
-        record.write(places, done)
+        record.write(paths, done)
         return tools
 
 
@@ -248,7 +248,9 @@ def _warn_of_tokens(file: Path, plan: Plan) -> None:
     moved = [value for draft in drafts for value in draft.secrets.values() if len(value) >= 8]
     lines = enumerate(read_plain(file).decode(errors="replace").split("\n"), 1)
     holding = [
-        str(n) for n, line in lines if clues.TOKEN.search(line) or any(v in line for v in moved)
+        str(n)
+        for n, line in lines
+        if heuristics.TOKEN.search(line) or any(v in line for v in moved)
     ]
     if holding:
         where = ", ".join(holding)

@@ -3,11 +3,11 @@
 import time
 from collections.abc import Iterator
 
+from mcpd.base.paths import Paths
 from mcpd.cli import attention, figures, screen
 from mcpd.cli.attention import Note
 from mcpd.cli.common import Json
 from mcpd.cli.screen import Cell, hanging, paint
-from mcpd.places import Places
 
 _STATE_COLOURS = {
     "running": "green",
@@ -23,11 +23,11 @@ _WIDE = 110  # columns, from which descriptions fit beside the figures
 _BRIEF = 3  # lines to a note, on the screen that all units share
 
 
-def all_units(report: Json, places: Places) -> list[str]:
+def all_units(report: Json, paths: Paths) -> list[str]:
     """If that is what it takes to fit the terminal, units with nothing to show share a line."""
     units, above, below = report["units"], [*_heading(report["daemon"])], [*_attention(report)]
     if not units:
-        return [*above, *_first_steps(places), *below]
+        return [*above, *_first_steps(paths), *below]
     quiet, rest = [], units
     if screen.is_terminal() and len(above) + 1 + len(units) + len(below) > screen.height():
         quiet = [unit["name"] for unit in units if _is_quiet(unit)]
@@ -67,11 +67,11 @@ def headline(daemon: Json) -> str:
     return f"{paint('mcpd', 'bold')} {facts}"
 
 
-def _first_steps(places: Places) -> Iterator[str]:
+def _first_steps(paths: Paths) -> Iterator[str]:
     yield "No units yet."
     yield "  mcpd import   moves your hosts' servers in"
     yield "  mcpd add      lists the ready units"
-    yield from hanging("", f"Or write one as {places.units}/NAME.toml.")
+    yield from hanging("", f"Or write one as {paths.units}/NAME.toml.")
 
 
 def _table(units: list[Json]) -> list[str]:

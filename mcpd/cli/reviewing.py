@@ -4,12 +4,12 @@ import sys
 
 import click
 
-from mcpd import shim
+from mcpd.base.paths import Paths
+from mcpd.base.text import one_line
 from mcpd.cli import diffs, screen
-from mcpd.cli.common import Failure, Json, control, json_option, say, say_json, with_places
-from mcpd.places import Places
+from mcpd.cli.common import Failure, Json, control, json_option, say, say_json, with_paths
+from mcpd.connect import shim
 from mcpd.policy.screening import reveal
-from mcpd.text import one_line
 
 _COLOURS = {"+": "green", "-": "red"}
 _STATES = {
@@ -23,10 +23,10 @@ _STATES = {
 @click.command()
 @click.argument("unit", required=False)
 @json_option
-@with_places
-def review(places: Places, unit: str | None, as_json: bool) -> None:
+@with_paths
+def review(paths: Paths, unit: str | None, as_json: bool) -> None:
     """Show the definitions that are held or look suspicious."""
-    units = _review(places, unit, "program" if as_json else "person")
+    units = _review(paths, unit, "program" if as_json else "person")
     if as_json:
         say_json(units)
         return
@@ -36,8 +36,8 @@ def review(places: Places, unit: str | None, as_json: bool) -> None:
         say("Nothing to review.")
 
 
-def review_unit(places: Places, unit: str) -> None:
-    _offer(*_review(places, unit, "person"))
+def review_unit(paths: Paths, unit: str) -> None:
+    _offer(*_review(paths, unit, "person"))
 
 
 def _offer(unit: Json) -> None:
@@ -50,13 +50,13 @@ def _offer(unit: Json) -> None:
 @click.argument("unit")
 @click.argument("names", metavar="[NAME]...", nargs=-1)
 @click.option("-y", "--yes", is_flag=True, help="If there was no review, show one and accept it.")
-@with_places
-def approve(places: Places, unit: str, names: tuple[str, ...], yes: bool) -> None:
+@with_paths
+def approve(paths: Paths, unit: str, names: tuple[str, ...], yes: bool) -> None:
     """Accept what `mcpd review` last showed, or only the NAMEs in it."""
     audiences = ["person"] if sys.stdin.isatty() else ["person", "program"]
-    outcome = control(places, "approve", unit=unit, names=names, audiences=audiences)
+    outcome = control(paths, "approve", unit=unit, names=names, audiences=audiences)
     if not outcome["approved"]:
-        [found] = _review(places, unit, None)
+        [found] = _review(paths, unit, None)
         if not found["items"]:
             say(found["problem"] or f"{unit} has nothing to approve.")
             return
@@ -66,7 +66,7 @@ def approve(places: Places, unit: str, names: tuple[str, ...], yes: bool) -> Non
         if not yes:
             click.confirm("Approve?", abort=True)
         digests = [item["digest"] for item in found["items"]]
-        outcome = control(places, "approve", unit=unit, names=names, digests=digests)
+        outcome = control(paths, "approve", unit=unit, names=names, digests=digests)
     for item in outcome["approved"]:
         say(f"Approved {_title(item)}.")
     if held := outcome["held"]:
@@ -74,9 +74,9 @@ def approve(places: Places, unit: str, names: tuple[str, ...], yes: bool) -> Non
         say(f"Still held: {titles}. Run `mcpd review {unit}`.")
 
 
-def _review(places: Places, unit: str | None, audience: str | None) -> list[Json]:
+def _review(paths: Paths, unit: str | None, audience: str | None) -> list[Json]:
     cwd = shim.whereabouts(None)["cwd"]
-    units: list[Json] = control(places, "review", unit=unit, cwd=cwd, audience=audience)["units"]
+    units: list[Json] = control(paths, "review", unit=unit, cwd=cwd, audience=audience)["units"]
     return units
 
 

@@ -6,10 +6,11 @@ import select
 
 import click
 
-from mcpd import serving, shim
+from mcpd.base.paths import Paths
 from mcpd.cli import common
-from mcpd.cli.common import Failure, say, with_places
-from mcpd.places import Places
+from mcpd.cli.common import Failure, say, with_paths
+from mcpd.connect import shim
+from mcpd.daemon import start
 
 _PATIENCE = 20
 
@@ -19,7 +20,7 @@ _PATIENCE = 20
 @common.home_option
 def serve(detach: bool, home: str | None) -> None:
     """Run the daemon in the foreground."""
-    serving.serve(common.chosen_home(home), detach=detach)
+    start.serve(common.chosen_home(home), detach=detach)
 
 
 @click.command()
@@ -38,15 +39,15 @@ def connect(unit: str | None, profile: str | None, workspace: str | None, home: 
 
 
 @click.command()
-@with_places
-def shutdown(places: Places) -> None:
+@with_paths
+def shutdown(paths: Paths) -> None:
     """Stop the daemon and every server, until a host needs them."""
-    say("The daemon has stopped." if stop_daemon(places) else "The daemon is not running.")
+    say("The daemon has stopped." if stop_daemon(paths) else "The daemon is not running.")
 
 
-def stop_daemon(places: Places) -> bool:
+def stop_daemon(paths: Paths) -> bool:
     """Whether there was one. It has ended by the time this returns."""
-    answer = common.ask(places, "shutdown", _PATIENCE)
+    answer = common.ask(paths, "shutdown", _PATIENCE)
     if answer is None:
         return False
     pid = answer["daemon"]["pid"]

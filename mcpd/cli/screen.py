@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import click
 
-from mcpd.text import inert, one_line
+from mcpd.base.text import inert, one_line
 
 _NARROWEST = 24  # text that is cut or wrapped keeps this many columns
 _LONGEST = 20_000  # wrapping takes quadratic time in the length of a word

@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mcpd.cli.common import Json, json_option, say, say_json, say_table, with_places
-from mcpd.places import Places
-from mcpd.text import one_line
+from mcpd.base.paths import Paths
+from mcpd.base.text import one_line
+from mcpd.cli.common import Json, json_option, say, say_json, say_table, with_paths
 
 if TYPE_CHECKING:
-    from mcpd.drafting.registry import Registry
-    from mcpd.drafting.serverjson import Entry
+    from mcpd.manage.drafting.registry import Registry
+    from mcpd.manage.drafting.serverjson import Entry
 
 NOT_VETTED = "The registry does not vet code: anybody can publish a server there."
 
@@ -22,28 +22,28 @@ registry_option = click.option(
 )
 
 
-def registry_at(places: Places, url: str | None) -> "Registry":
-    from mcpd.confine.outside import user_network
-    from mcpd.confine.survey import survey
-    from mcpd.drafting.registry import OFFICIAL, Registry
+def registry_at(paths: Paths, url: str | None) -> "Registry":
+    from mcpd.confine.proxies import user_network
+    from mcpd.loader.snapshot import load_snapshot
+    from mcpd.manage.drafting.registry import OFFICIAL, Registry
 
-    return Registry(url or OFFICIAL, user_network(survey(places).settings.network))
+    return Registry(url or OFFICIAL, user_network(load_snapshot(paths).settings.network))
 
 
 @click.command()
 @click.argument("word")
 @registry_option
 @json_option
-@with_places
-def search(places: Places, word: str, registry: str | None, as_json: bool) -> None:
+@with_paths
+def search(paths: Paths, word: str, registry: str | None, as_json: bool) -> None:
     """Look for a server among the ready units and in the MCP Registry.
 
     \b
     Example:
       mcpd search postgres
     """
-    from mcpd.drafting.launch import Unsuitable
-    from mcpd.drafting.ready import ready_units
+    from mcpd.manage.drafting.launch import Unsuitable
+    from mcpd.manage.drafting.presets import ready_units
 
     if not (word := word.strip()):
         raise click.UsageError("give a word; `mcpd add` lists every ready unit")
@@ -55,7 +55,7 @@ def search(places: Places, word: str, registry: str | None, as_json: bool) -> No
     published: dict[str, Json] = {}
     problem = None
     try:
-        for entry in registry_at(places, registry).search(word):
+        for entry in registry_at(paths, registry).search(word):
             published[entry.server.name] = _summary(entry)
     except Unsuitable as error:
         problem = one_line(str(error))

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 import click
 
+from mcpd.base.paths import Paths
 from mcpd.cli import common
-from mcpd.cli.common import Failure, say, with_places
-from mcpd.places import Places
+from mcpd.cli.common import Failure, say, with_paths
 
 if TYPE_CHECKING:
     from mcpd.secrets.store import Store
@@ -23,11 +23,11 @@ def secret() -> None:
 
 
 @contextlib.contextmanager
-def _store(places: Places) -> Iterator[Store]:
+def _store(paths: Paths) -> Iterator[Store]:
     from mcpd.secrets.store import SecretError, Store
 
     try:
-        yield Store(places)
+        yield Store(paths)
     except SecretError as error:
         raise Failure(str(error)) from error
 
@@ -35,8 +35,8 @@ def _store(places: Places) -> Iterator[Store]:
 @secret.command("set")
 @click.argument("unit")
 @click.argument("name")
-@with_places
-def set_secret(places: Places, unit: str, name: str) -> None:
+@with_paths
+def set_secret(paths: Paths, unit: str, name: str) -> None:
     """Store a secret, asking for its value or reading it from stdin.
 
     \b
@@ -45,10 +45,10 @@ def set_secret(places: Places, unit: str, name: str) -> None:
     """
     from mcpd.secrets.store import MAX_SIZE, SecretError, clean
 
-    declared = common.unit_named(places, unit).secrets.get(name)
+    declared = common.unit_named(paths, unit).secrets.get(name)
     if declared is None or not declared.is_stored:
         why = "reads it from a command or file" if declared else f"has no [secrets.{name}] table"
-        raise Failure(f"{places.units / unit}.toml {why}, so it would not use the value")
+        raise Failure(f"{paths.units / unit}.toml {why}, so it would not use the value")
     if sys.stdin.isatty():
         typed = click.prompt(name, hide_input=True, err=True).strip().encode(errors="replace")
     else:
@@ -57,29 +57,29 @@ def set_secret(places: Places, unit: str, name: str) -> None:
         value = clean(typed)
     except SecretError as error:
         raise Failure(f"the value was not stored: {error}") from error
-    with _store(places) as store:
+    with _store(paths) as store:
         kept = store.set(unit, name, value)
-    common.tell_daemon(places)
-    say(f"Stored {name} for {unit} in {places.secrets if kept.value else 'the keyring'}.")
+    common.tell_daemon(paths)
+    say(f"Stored {name} for {unit} in {paths.secrets if kept.value else 'the keyring'}.")
 
 
 @secret.command("list")
 @click.argument("unit", required=False)
 @common.json_option
-@with_places
-def list_secrets(places: Places, unit: str | None, as_json: bool) -> None:
+@with_paths
+def list_secrets(paths: Paths, unit: str | None, as_json: bool) -> None:
     """List secrets and where each comes from, without their values."""
-    from mcpd.confine.survey import survey
+    from mcpd.loader.snapshot import load_snapshot
     from mcpd.secrets.store import SIGN_IN
 
-    units = survey(places).units
+    units = load_snapshot(paths).units
     sources = {
         (name, key): "command" if each.command else "file" if each.file else "not set"
         for name, declared in units.items()
         for key, each in (declared.unit.secrets if declared.unit else {}).items()
     }
     remote = {name for name, each in units.items() if each.unit and each.unit.signs_in}
-    with _store(places) as store:
+    with _store(paths) as store:
         for name, stored in store.all().items():
             for key, kept in stored.items():
                 place = "store" if kept.value else "keyring"
@@ -99,10 +99,10 @@ def list_secrets(places: Places, unit: str | None, as_json: bool) -> None:
 @secret.command("rm")
 @click.argument("unit")
 @click.argument("name")
-@with_places
-def remove_secret(places: Places, unit: str, name: str) -> None:
+@with_paths
+def remove_secret(paths: Paths, unit: str, name: str) -> None:
     """Forget a stored secret, and stop the servers that hold it."""
-    with _store(places) as store:
+    with _store(paths) as store:
         store.remove(unit, name)
-    common.tell_daemon(places)
+    common.tell_daemon(paths)
     say(f"Removed {name} of {unit}.")

@@ -2,32 +2,32 @@
 
 import click
 
+from mcpd.base.paths import Paths
 from mcpd.cli import attention, live, overview, screen
-from mcpd.cli.common import control, json_option, say_json, with_places
+from mcpd.cli.common import control, json_option, say_json, with_paths
 from mcpd.cli.importing import unconfined
-from mcpd.places import Places
 
 
 @click.command()
 @click.argument("unit", required=False)
 @click.option("--check", is_flag=True, help="Exit with 3 if something does not work.")
 @json_option
-@with_places
-def status(places: Places, unit: str | None, check: bool, as_json: bool) -> None:
+@with_paths
+def status(paths: Paths, unit: str | None, check: bool, as_json: bool) -> None:
     """Show the units and what needs attention, or UNIT in detail.
 
     MEMORY is a unit's largest instance against the limit of each. The counts begin when the
     daemon starts.
     """
-    report = control(places, "status", unit=unit)
+    report = control(paths, "status", unit=unit)
     if not unit:
-        report["outside"] = unconfined(places)
+        report["outside"] = unconfined(paths)
     if as_json:
         say_json(report)
     elif unit:
         screen.show(overview.one_unit(report["units"][0]))
     else:
-        screen.show(overview.all_units(report, places))
+        screen.show(overview.all_units(report, paths))
     if check and attention.has_trouble(report):
         raise SystemExit(3)
 
@@ -41,16 +41,16 @@ def status(places: Places, unit: str | None, check: bool, as_json: bool) -> None
     default=1,
     help="The time between updates.",
 )
-@with_places
-def top(places: Places, interval: float) -> None:
+@with_paths
+def top(paths: Paths, interval: float) -> None:
     """Watch the units' call rates, latencies and memory.
 
     The busiest come first, and q leaves. P50 and P99 are the times within which half and 99% of
     the last minute's calls were answered. Without a terminal, it prints the figures since the
     daemon started, once.
     """
-    report = control(places, "status")
+    report = control(paths, "status")
     if screen.is_terminal():
-        live.watch(places, interval)
+        live.watch(paths, interval)
     else:
         screen.show(live.frame(report, None))

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 
 import click
 
+from mcpd.base.paths import Paths
 from mcpd.cli import common
-from mcpd.cli.common import Failure, NoUnit, say, tell, with_places
-from mcpd.places import Places
+from mcpd.cli.common import Failure, NoUnit, say, tell, with_paths
 
 if TYPE_CHECKING:
-    from mcpd.endpoints.tokens import Tokens
+    from mcpd.daemon.tokens import Tokens
 
 
 @click.group()
@@ -23,11 +23,11 @@ def token() -> None:
 
 
 @contextlib.contextmanager
-def _store(places: Places) -> Iterator[Tokens]:
-    from mcpd.endpoints.tokens import TokenError, Tokens
+def _store(paths: Paths) -> Iterator[Tokens]:
+    from mcpd.daemon.tokens import TokenError, Tokens
 
     try:
-        yield Tokens(places.tokens)
+        yield Tokens(paths.tokens)
     except TokenError as error:
         raise Failure(str(error)) from error
 
@@ -42,9 +42,9 @@ def _path(unit: str | None, profile: str | None) -> str:
 @common.profile_option
 @common.workspace_option
 @common.json_option
-@with_places
+@with_paths
 def create(
-    places: Places,
+    paths: Paths,
     name: str,
     unit: str | None,
     profile: str | None,
@@ -52,23 +52,23 @@ def create(
     as_json: bool,
 ) -> None:
     """Print a new token, valid for one view. It cannot be shown again."""
-    from mcpd.confine.survey import survey
     from mcpd.confine.workspace import named
+    from mcpd.loader.snapshot import load_snapshot
 
-    surveyed = survey(places)
+    loaded = load_snapshot(paths)
     if unit and profile:
         raise click.UsageError("give a unit or a profile, not both")
-    if unit and unit not in surveyed.units:
-        raise NoUnit(places, unit)
-    if profile and profile not in surveyed.settings.profiles:
-        raise Failure(f'there is no valid profile "{profile}" in {places.settings}')
+    if unit and unit not in loaded.units:
+        raise NoUnit(paths, unit)
+    if profile and profile not in loaded.settings.profiles:
+        raise Failure(f'there is no valid profile "{profile}" in {paths.settings}')
     try:
-        folder = workspace and str(named(os.path.abspath(workspace), surveyed.site.user))
+        folder = workspace and str(named(os.path.abspath(workspace), loaded.system.user))
     except ValueError as error:
         raise Failure(str(error)) from error
-    with _store(places) as store:
+    with _store(paths) as store:
         secret = store.create(name, unit, profile, folder)
-    http, path = surveyed.settings.http, _path(unit, profile)
+    http, path = loaded.settings.http, _path(unit, profile)
     if as_json:
         common.say_json({"name": name, "token": secret, "path": path})
         return
@@ -84,11 +84,11 @@ def create(
 
 @token.command("list")
 @common.json_option
-@with_places
-def list_tokens(places: Places, as_json: bool) -> None:
+@with_paths
+def list_tokens(paths: Paths, as_json: bool) -> None:
     """List the tokens, without their values."""
     keys = ("name", "created", "path", "workspace")
-    with _store(places) as store:
+    with _store(paths) as store:
         rows = [
             (each.name, each.created.isoformat(), _path(each.unit, each.profile), each.workspace)
             for each in store.all().values()
@@ -101,9 +101,9 @@ def list_tokens(places: Places, as_json: bool) -> None:
 
 @token.command()
 @click.argument("name")
-@with_places
-def revoke(places: Places, name: str) -> None:
+@with_paths
+def revoke(paths: Paths, name: str) -> None:
     """Revoke a token, and end its sessions."""
-    with _store(places) as store:
+    with _store(paths) as store:
         store.revoke(name)
     say(f"Revoked {name}.")

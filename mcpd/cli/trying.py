@@ -6,11 +6,12 @@ import sys
 
 import click
 
-from mcpd import __version__, shim
+from mcpd import __version__
+from mcpd.base.paths import Paths
+from mcpd.base.text import one_line
 from mcpd.cli import common
-from mcpd.cli.common import Failure, Json, Line, say, say_json, tell, with_places
-from mcpd.places import Places
-from mcpd.text import one_line
+from mcpd.cli.common import Failure, Json, Line, say, say_json, tell, with_paths
+from mcpd.connect import shim
 
 _ENVELOPE = {
     "io.modelcontextprotocol/protocolVersion": "2026-07-28",
@@ -22,11 +23,9 @@ _TOOL_LIMITS = {"Windsurf": 100, "VS Code": 128}
 _BYTES_PER_TOKEN = 4  # a rule of thumb: each model counts in its own way
 
 
-def request(
-    places: Places, view: Json, workspace: str | None, method: str, **params: object
-) -> Json:
-    common.refuse_if_stuck(places)
-    with shim.attach(places.home, view | shim.whereabouts(workspace)) as connection:
+def request(paths: Paths, view: Json, workspace: str | None, method: str, **params: object) -> Json:
+    common.refuse_if_stuck(paths)
+    with shim.attach(paths.home, view | shim.whereabouts(workspace)) as connection:
         return Line(connection).request(method, _meta=_ENVELOPE, **params)
 
 
@@ -35,22 +34,22 @@ def request(
 @common.profile_option
 @common.workspace_option
 @common.json_option
-@with_places
+@with_paths
 def tools(
-    places: Places, unit: str | None, profile: str | None, workspace: str | None, as_json: bool
+    paths: Paths, unit: str | None, profile: str | None, workspace: str | None, as_json: bool
 ) -> None:
     """List the tools that a host would see, and what they cost in context.
 
     With UNIT, list only its tools, under their own names.
     """
     view = {"unit": unit, "profile": profile}
-    listed = request(places, view, workspace, "tools/list")
+    listed = request(paths, view, workspace, "tools/list")
     if as_json:
         say_json(listed["tools"])
     elif listed["tools"]:
         rows = [(tool["name"], tool.get("description", "")) for tool in listed["tools"]]
         common.say_table(("TOOL", "DESCRIPTION"), rows)
-        instructions = request(places, view, workspace, "server/discover").get("instructions")
+        instructions = request(paths, view, workspace, "server/discover").get("instructions")
         _show_costs(listed["tools"], instructions, unit)
         _warn_of_limits(len(rows), profile)
     else:
@@ -107,9 +106,9 @@ def _warn_of_limits(count: int, profile: str | None) -> None:
 @common.profile_option
 @common.workspace_option
 @common.json_option
-@with_places
+@with_paths
 def call(
-    places: Places,
+    paths: Paths,
     tool: str,
     arguments: str,
     unit: str | None,
@@ -131,11 +130,11 @@ def call(
         raise Failure(f"the arguments must be an object\n  fix: write {_FORM}")
     view = {"unit": unit, "profile": profile}
     try:
-        result = request(places, view, workspace, "tools/call", name=tool, arguments=parsed)
+        result = request(paths, view, workspace, "tools/call", name=tool, arguments=parsed)
     except Failure as failure:
         if not failure.message.lower().startswith("unknown tool"):
             raise
-        names = [each["name"] for each in request(places, view, workspace, "tools/list")["tools"]]
+        names = [each["name"] for each in request(paths, view, workspace, "tools/list")["tools"]]
         raise Failure(f"{failure.message}; {_nearest(tool, names)}") from failure
     if as_json:
         say_json(result)

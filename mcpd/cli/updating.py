@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mcpd.cli.common import Failure, say, with_places
-from mcpd.places import Places
-from mcpd.text import one_line
+from mcpd.base.paths import Paths
+from mcpd.base.text import one_line
+from mcpd.cli.common import Failure, say, with_paths
 
 if TYPE_CHECKING:
     from mcpd.packages.store import Release
@@ -20,14 +20,14 @@ if TYPE_CHECKING:
 @click.argument("names", metavar="[UNIT]...", nargs=-1)
 @click.option("--rollback", is_flag=True, help="Go back to the release before the last update.")
 @click.option("--force", is_flag=True, help="Install anew even if no version has changed.")
-@with_places
-def update(places: Places, names: tuple[str, ...], rollback: bool, force: bool) -> None:
+@with_paths
+def update(paths: Paths, names: tuple[str, ...], rollback: bool, force: bool) -> None:
     """Move npx and uvx units to the newest versions that their commands allow."""
     import trio
 
     from mcpd.cli import enrolment
 
-    packaged = enrolment.packaged_units(places)
+    packaged = enrolment.packaged_units(paths)
     if unknown := names - packaged.keys():
         raise Failure(f'"{min(unknown)}" is not a valid unit with an npx or uvx command')
     if rollback and not names:
@@ -41,7 +41,7 @@ def update(places: Places, names: tuple[str, ...], rollback: bool, force: bool) 
     for package, unit in chosen.items():
         users = [name for name, (_, each) in packaged.items() if each == package]
         try:
-            with enrolment.installer(places, unit, package) as installer:
+            with enrolment.installer(paths, unit, package) as installer:
                 step = functools.partial(installer.update, force=force)
                 old, new = trio.run(installer.roll_back if rollback else step)
         except Failure as failure:
@@ -55,7 +55,7 @@ def update(places: Places, names: tuple[str, ...], rollback: bool, force: bool) 
         for change in _changes(old, new) if old else ():
             say(f"  {one_line(change)}")
         for name in users:
-            enrolment.notify_daemon(places, "renew", unit=name)
+            enrolment.notify_daemon(paths, "renew", unit=name)
         if old and not rollback:
             say(f"  Tools that have changed are held for `mcpd review {users[0]}`.")
             say(f"  `mcpd update --rollback {users[0]}` goes back.")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import tomlkit
 
-from mcpd import files
+from mcpd.base import files
 from mcpd.config.load import load_unit
 from mcpd.config.unit import Unit
 

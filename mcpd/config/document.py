@@ -9,9 +9,9 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import AoT, Table
 
+from mcpd.base.text import one_line
 from mcpd.config import schema
 from mcpd.config.values import Key, Section
-from mcpd.text import one_line
 
 MAX_SIZE = 256 << 10
 MAX_PROBLEMS = 10

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from mcpd.base.paths import Paths
 from mcpd.config.document import Document, Invalid, Problem
 from mcpd.config.references import WORKSPACE, needs_workspace, references, secret_name
 from mcpd.config.remote import kind_faults
@@ -12,15 +13,14 @@ from mcpd.config.schema import Fault
 from mcpd.config.settings import Settings, loopback_address
 from mcpd.config.unit import NAME, NAME_RULE, VARIABLE, Secret, Unit
 from mcpd.config.values import Key
-from mcpd.places import Places
 from mcpd_sandbox.egress.rules import MAX_LISTENERS, PUBLIC, Rule
 
 _PATHS = ("files", "cwd", "watch")
 
 
-def unit_files(places: Places) -> dict[str, Path]:
+def unit_files(paths: Paths) -> dict[str, Path]:
     """Unit files by name. Hidden files are editors' drafts and locks."""
-    return {f.stem: f for f in sorted(places.units.glob("*.toml")) if not f.name.startswith(".")}
+    return {f.stem: f for f in sorted(paths.units.glob("*.toml")) if not f.name.startswith(".")}
 
 
 def load_unit(file: Path) -> tuple[Unit, Document]:
@@ -35,11 +35,11 @@ def load_unit(file: Path) -> tuple[Unit, Document]:
     return unit, document
 
 
-def load_settings(places: Places) -> Settings:
+def load_settings(paths: Paths) -> Settings:
     """The defaults if there is no file. Raises Invalid."""
-    if not os.path.lexists(places.settings):
+    if not os.path.lexists(paths.settings):
         return Settings()
-    document = Document(places.settings)
+    document = Document(paths.settings)
     settings = document.decode(Settings)
     document.refuse(list(_settings_faults(settings)))
     return settings

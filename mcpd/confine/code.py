@@ -8,19 +8,19 @@ import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from mcpd.base.symlinks import containing, real
 from mcpd.config.edits import essence
 from mcpd.config.references import expand, needs_workspace
 from mcpd.config.unit import Unit
 from mcpd.confine import programs
-from mcpd.confine.paths import holder, real
 from mcpd.confine.runtime import Runtime
-from mcpd.confine.site import Refused, Site
+from mcpd.confine.system import Refused, SystemPaths
 
 # These run what they find in the working folder.
 _PROJECT_RUNNERS = ("uv", "npm", "pnpm", "yarn", "poetry", "pdm", "go", "cargo", "make")
 
 
-def of_others(unit: Unit, site: Site, writable: Collection[Path]) -> dict[Path, str]:
+def of_others(unit: Unit, system: SystemPaths, writable: Collection[Path]) -> dict[Path, str]:
     """The real paths to keep read-only for `unit`, each with the name of the unit that runs it.
 
     `writable` are the paths of the unit's write grants. Naming another unit's script among them
@@ -30,27 +30,29 @@ def of_others(unit: Unit, site: Site, writable: Collection[Path]) -> dict[Path, 
     if not writable:
         return found
     own = essence(unit)
-    for name, other in site.units.items():
+    for name, other in system.units.items():
         if not other.command or essence(other) == own:
             continue
         workspaces: list[Path | None] = [*writable] if needs_workspace(other) else [None]
         for workspace in workspaces:
             with contextlib.suppress(Refused, OSError):  # a unit that cannot start runs nothing
-                found |= dict.fromkeys(_code(other, site, workspace, writable), name)
+                found |= dict.fromkeys(_code(other, system, workspace, writable), name)
     return found
 
 
-def _code(unit: Unit, site: Site, workspace: Path | None, named: Collection[Path]) -> set[Path]:
-    command = [expand(word, site.places.user, workspace) for word in unit.command]
+def _code(
+    unit: Unit, system: SystemPaths, workspace: Path | None, named: Collection[Path]
+) -> set[Path]:
+    command = [expand(word, system.paths.user, workspace) for word in unit.command]
     grants = *unit.files.read, *unit.files.write
-    granted = [real(expand(each, site.places.user, workspace)) for each in grants]
-    runtime = Runtime(command, site, workspace, granted, resolves_shims=False)
+    granted = [real(expand(each, system.paths.user, workspace)) for each in grants]
+    runtime = Runtime(command, system, workspace, granted, resolves_shims=False)
     if runtime.script in named:
         return set()
-    cwd = real(expand(unit.cwd, site.places.user, workspace)) if unit.cwd else None
+    cwd = real(expand(unit.cwd, system.paths.user, workspace)) if unit.cwd else None
     folder = _import_folder(command, runtime, cwd)
     # No grant can add a file to the home folder itself.
-    is_shown = folder and holder(folder, granted) and not holder(site.user, [folder])
+    is_shown = folder and containing(folder, granted) and not containing(system.user, [folder])
     if folder and is_shown and _holds_more(unit, granted, folder):
         return runtime.code | {folder}
     return runtime.code
@@ -68,5 +70,5 @@ def _import_folder(command: Sequence[str], runtime: Runtime, cwd: Path | None) -
 
 def _holds_more(unit: Unit, granted: list[Path], folder: Path) -> bool:
     """Whether the unit has anything that a writer of `folder` lacks."""
-    has_other_grants = any(not holder(folder, [path]) for path in granted)
+    has_other_grants = any(not containing(folder, [path]) for path in granted)
     return bool(unit.secrets or any(unit.hosts()) or has_other_grants)

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from mcpd.config.schema import Fault
-from mcpd.confine.site import Refused
+from mcpd.confine.system import Refused
 from mcpd_sandbox.mounts import Bind, Mount
 
 _INSIDE = Path("/mcpd/display")

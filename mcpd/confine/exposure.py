@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from mcpd.base.symlinks import containing, real
 from mcpd.config.references import WORKSPACE, expand, references
 from mcpd.config.unit import Secret, Unit
 from mcpd.confine import known
 from mcpd.confine.guards import is_within_executed
-from mcpd.confine.paths import holder, real
-from mcpd.confine.site import Site
+from mcpd.confine.system import SystemPaths
 from mcpd_sandbox.egress.rules import LOCALHOST, PUBLIC, Rule, address_of, is_public
 
 
@@ -19,8 +19,8 @@ class Fact(NamedTuple):
     risk: str | None = None
 
 
-def exposure(unit: Unit, site: Site) -> Iterator[Fact]:
-    return _remote(unit, unit.url) if unit.url else _local(unit, site)
+def exposure(unit: Unit, system: SystemPaths) -> Iterator[Fact]:
+    return _remote(unit, unit.url) if unit.url else _local(unit, system)
 
 
 def _remote(unit: Unit, url: str) -> Iterator[Fact]:
@@ -36,11 +36,11 @@ def _remote(unit: Unit, url: str) -> Iterator[Fact]:
         yield Fact("Holds", "the token of your sign-in, if you have signed in")
 
 
-def _local(unit: Unit, site: Site) -> Iterator[Fact]:
+def _local(unit: Unit, system: SystemPaths) -> Iterator[Fact]:
     yield Fact("Reads", "the system's programs and libraries, and its own code")
-    yield from (_path("Reads", each, site) for each in unit.files.read)
+    yield from (_path("Reads", each, system) for each in unit.files.read)
     yield Fact("Writes", "its private home and /tmp")
-    yield from (_path("Writes", each, site) for each in unit.files.write)
+    yield from (_path("Writes", each, system) for each in unit.files.write)
     if unit.files.sockets:
         risk = "whatever listens there acts for it, outside the sandbox"
         yield Fact("Reaches", "unix sockets in the folders above", risk)
@@ -60,35 +60,37 @@ def _local(unit: Unit, site: Site) -> Iterator[Fact]:
     )
 
 
-def _path(topic: str, template: str, site: Site) -> Fact:
+def _path(topic: str, template: str, system: SystemPaths) -> Fact:
     is_write = topic == "Writes"
     if references(template):
         text = template.replace(WORKSPACE, "the host's project")
         is_run = not known.EXECUTED.isdisjoint(Path(template).parts)
     else:
-        path, text = real(expand(template, site.places.user, None)), template
-        if holder(path, site.key_stores):
+        path, text = real(expand(template, system.paths.user, None)), template
+        if containing(path, system.key_stores):
             return Fact(topic, text, "this holds keys or logins")
-        if holder(site.user, [path]):
+        if containing(system.user, [path]):
             return Fact(topic, f"{text}, without hidden entries at home", "this is all your files")
-        is_run = is_within_executed(path, site)
+        is_run = is_within_executed(path, system)
     if is_write and is_run:
         return Fact(topic, text, "programs outside the sandbox run what is in there")
     return Fact(topic, text + (", but not .git, .vscode and the like in it" if is_write else ""))
 
 
-def risk_of(path: Path, site: Site, *, is_write: bool) -> str | None:
+def risk_of(path: Path, system: SystemPaths, *, is_write: bool) -> str | None:
     """Why mcpd never advises a grant of this real path, if it does not."""
-    if holder(path, site.key_stores) or known.is_key_file(path.name):
+    if containing(path, system.key_stores) or known.is_key_file(path.name):
         return "it holds keys or logins"
-    if holder(path, [*site.sealed, real(site.places.config)]):
+    if containing(path, [*system.sealed, real(system.paths.config)]):
         return "it belongs to mcpd or to a secret"
-    if holder(site.user, [path]):
+    if containing(system.user, [path]):
         return "it is your whole home folder"
-    if path.parent == site.user and path.name in (".config", ".local", ".cache"):
+    if path.parent == system.user and path.name in (".config", ".local", ".cache"):
         return "it holds the settings and logins of many programs"
-    is_run = is_within_executed(path, site) or holder(path, site.installation | site.configuration)
-    if is_write and (is_run or holder(path, known.SYSTEM)):
+    is_run = is_within_executed(path, system) or containing(
+        path, system.installation | system.configuration
+    )
+    if is_write and (is_run or containing(path, known.SYSTEM)):
         return "programs outside the sandbox run what is in there"
     return None
 

@@ -4,13 +4,13 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+from mcpd.base.symlinks import containing, follow
 from mcpd.config.references import WORKSPACE, expand, references
 from mcpd.config.schema import Fault
 from mcpd.config.unit import Unit
 from mcpd.config.values import Key
 from mcpd.confine import known
-from mcpd.confine.paths import follow, holder
-from mcpd.confine.site import Refused, Site
+from mcpd.confine.system import Refused, SystemPaths
 from mcpd.confine.worktrees import history_folders
 from mcpd.confine.writers import PlantedLink
 
@@ -23,32 +23,32 @@ class Grant(NamedTuple):
     named: bool  # the unit spells this path out, so it lifts the protection of exactly this path
 
 
-def resolve(unit: Unit, site: Site, workspace: Path | None) -> list[Grant]:
+def resolve(unit: Unit, system: SystemPaths, workspace: Path | None) -> list[Grant]:
     """Without a workspace, grants that mention one are left out. Raises Refused."""
-    writers = site.writers.in_workspace(workspace)
+    writers = system.writers.in_workspace(workspace)
     granted: list[Grant] = []
     through_links: list[tuple[Grant, Path, PlantedLink]] = []
     for key, template in unit.templates():
         if key[0] != "files" or (references(template) and not workspace):
             continue
-        written = Path(expand(template, site.places.user, workspace))
+        written = Path(expand(template, system.paths.user, workspace))
         try:
-            trail = follow(written)
-            planted = writers.planted_link(trail)
+            resolved = follow(written)
+            planted = writers.planted_link(resolved)
             if not planted:  # or a server would learn what exists where its link points
-                trail.real.stat()
+                resolved.real.stat()
         except OSError as error:
             cause = f"cannot grant {written}: {error.strerror}"
             raise Refused(Fault(key, cause, "create it, or remove the grant")) from error
         named = template.rstrip("/") != WORKSPACE
-        grant = Grant(key, trail.real, trail.links, key[1] == "write", named)
+        grant = Grant(key, resolved.real, resolved.links, key[1] == "write", named)
         if planted:
             through_links.append((grant, written, planted))
             continue
         objection = (
-            _out_of_bounds(trail.real, site)
-            or _unnamed_key_store(template, written, trail.real, site)
-            or (_undermines_mcpd(trail.real, site) if grant.writable else None)
+            _out_of_bounds(resolved.real, system)
+            or _unnamed_key_store(template, written, resolved.real, system)
+            or (_undermines_mcpd(resolved.real, system) if grant.writable else None)
         )
         if objection:
             why, fix = objection
@@ -56,13 +56,15 @@ def resolve(unit: Unit, site: Site, workspace: Path | None) -> list[Grant]:
         granted.append(grant)
         if workspace and template == f"{WORKSPACE}/.git":
             for folder in history_folders(workspace):
-                if not holder(folder, [*site.sealed, *site.key_stores, *site.installation]):
+                if not containing(
+                    folder, [*system.sealed, *system.key_stores, *system.installation]
+                ):
                     granted.append(Grant(key, folder, {}, grant.writable, named=True))
     # A planted link adds nothing. Where other grants cover both its ends, it works without this.
     for grant, written, planted in through_links:
         as_wide = [each.path for each in granted if each.writable >= grant.writable]
-        is_visible = holder(planted.link, [each.path for each in granted])
-        if not (is_visible and holder(grant.path, as_wide)):
+        is_visible = containing(planted.link, [each.path for each in granted])
+        if not (is_visible and containing(grant.path, as_wide)):
             fix = "remove the link or, if you made it, grant the real path"
             raise Refused(Fault(grant.key, f"cannot grant {written}: {planted}", fix))
     return granted
@@ -71,33 +73,33 @@ def resolve(unit: Unit, site: Site, workspace: Path | None) -> list[Grant]:
 Objection = tuple[str, str] | None
 
 
-def _out_of_bounds(path: Path, site: Site) -> Objection:
+def _out_of_bounds(path: Path, system: SystemPaths) -> Objection:
     if path == Path("/"):
         return "that is the whole machine", 'grant "~" and any other folders by name'
-    if holder(path, known.RESERVED):
+    if containing(path, known.RESERVED):
         return "every sandbox has its own", "remove the grant"
-    if holder(path, site.sealed) or path == site.places.config.resolve():
+    if containing(path, system.sealed) or path == system.paths.config.resolve():
         return "it belongs to mcpd, to a secret or to the session's services", "remove the grant"
     return None
 
 
-def _unnamed_key_store(template: str, written: Path, path: Path, site: Site) -> Objection:
-    store = holder(path, site.key_stores)
+def _unnamed_key_store(template: str, written: Path, path: Path, system: SystemPaths) -> Objection:
+    store = containing(path, system.key_stores)
     if store is None:
         return None
-    spelled = holder(Path(os.path.normpath(written)), (store, site.key_stores[store]))
+    spelled = containing(Path(os.path.normpath(written)), (store, system.key_stores[store]))
     if spelled and not references(template):
         return None
     return f"it leads into the key store {store}", "remove the grant, or the link"
 
 
-def _undermines_mcpd(path: Path, site: Site) -> Objection:
-    if holder(path, site.installation):
+def _undermines_mcpd(path: Path, system: SystemPaths) -> Objection:
+    if containing(path, system.installation):
         return "mcpd runs from there", "grant it for reading only"
-    for link in site.anchors:
+    for link in system.anchors:
         # A grant of the home folder, or of one above it, covers none of its hidden entries.
-        shielded = holder(site.user, [path]) and holder(link, [site.user])
-        if holder(link, [path]) and not (shielded and _hidden_at_home(link, site.user)):
+        shielded = containing(system.user, [path]) and containing(link, [system.user])
+        if containing(link, [path]) and not (shielded and _hidden_at_home(link, system.user)):
             return f"the server could redirect mcpd's link {link}", "grant a narrower folder"
     return None
 

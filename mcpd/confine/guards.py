@@ -5,9 +5,9 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from mcpd.base.symlinks import containing, real
 from mcpd.confine import known
-from mcpd.confine.paths import holder, real
-from mcpd.confine.site import Site
+from mcpd.confine.system import SystemPaths
 
 MAX_FOLDERS = 200_000
 
@@ -16,13 +16,13 @@ class TooLarge(Exception):
     """The search was given up, so the grant cannot be made safe."""
 
 
-def is_within_executed(path: Path, site: Site) -> bool:
+def is_within_executed(path: Path, system: SystemPaths) -> bool:
     """Hosts keep ordinary checkouts in their own folders, as in .claude/worktrees/NAME."""
     parts = path.parts
     checkout = max((n + 2 for n, part in enumerate(parts[:-1]) if part == "worktrees"), default=0)
     is_checkout = checkout and ".git" not in parts and (Path(*parts[:checkout]) / ".git").exists()
     inner = parts[checkout:] if is_checkout else parts
-    return bool(holder(path, site.executed)) or not known.EXECUTED.isdisjoint(inner)
+    return bool(containing(path, system.executed)) or not known.EXECUTED.isdisjoint(inner)
 
 
 def _git_folders(pointer: Path) -> Iterator[Path]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from mcpd.base.symlinks import containing, follow, real
 from mcpd.config.references import expand
 from mcpd.config.schema import Fault
 from mcpd.config.unit import Unit
@@ -13,9 +14,8 @@ from mcpd.confine import code, grants, guards, known
 from mcpd.confine.display import share_display
 from mcpd.confine.grants import Grant
 from mcpd.confine.layout import Access, Layout, access_at, lay_out
-from mcpd.confine.paths import follow, holder, real
 from mcpd.confine.runtime import Runtime
-from mcpd.confine.site import Refused, Site
+from mcpd.confine.system import Refused, SystemPaths
 from mcpd_sandbox.egress import RESOLVER
 from mcpd_sandbox.mounts import Bind, Blank, File, Link, Mount, Scratch
 from mcpd_sandbox.spec import Spec
@@ -40,7 +40,7 @@ class Plan:
 
 def plan(
     unit: Unit,
-    site: Site,
+    system: SystemPaths,
     workspace: Path | None,
     home: Path,
     secrets: Mapping[str, str] | None = None,
@@ -49,22 +49,25 @@ def plan(
     """Reads the disk, perhaps for seconds, and changes nothing. Raises Refused."""
 
     def expanded(template: str) -> str:
-        return expand(template, site.places.user, workspace, secrets)
+        return expand(template, system.paths.user, workspace, secrets)
 
     command = [expanded(word) for word in unit.command]
-    granted = grants.resolve(unit, site, workspace)
-    runtime = Runtime(command, site, workspace, [grant.path for grant in granted])
+    granted = grants.resolve(unit, system, workspace)
+    runtime = Runtime(command, system, workspace, [grant.path for grant in granted])
     writable = tuple(grant.path for grant in granted if grant.writable)
-    others_code = code.of_others(unit, site, writable)
-    system = [follow(path) for path in (*known.SYSTEM, *known.ETC) if path.exists()]
+    others_code = code.of_others(unit, system, writable)
+    system_files = [follow(path) for path in (*known.SYSTEM, *known.ETC) if path.exists()]
     links = dict(runtime.links)
-    for each in [*(trail.links for trail in system), *(grant.links for grant in granted)]:
+    for each in [
+        *(resolved.links for resolved in system_files),
+        *(grant.links for grant in granted),
+    ]:
         links |= each
-    shown = {trail.real for trail in system}
-    layout = _layout(granted, shown, runtime.code, {*others_code}, site, links)
+    shown = {resolved.real for resolved in system_files}
+    layout = _layout(granted, shown, runtime.code, {*others_code}, system, links)
 
     cwd = real(expanded(unit.cwd)) if unit.cwd else known.PRIVATE_HOME
-    if unit.cwd and not (cwd.is_dir() and any(holder(cwd, [g.path]) for g in granted)):
+    if unit.cwd and not (cwd.is_dir() and any(containing(cwd, [g.path]) for g in granted)):
         cause = f"the working directory {cwd} is not a folder that the unit is granted"
         raise Refused(Fault(("cwd",), cause, f'add "{unit.cwd}" to read or write in [files]'))
 
@@ -102,11 +105,11 @@ def plan(
     return Plan(spec, layout, folders, writable, frozenset(runtime.code), others_code)
 
 
-def is_outdated(running: Plan, unit: Unit, site: Site) -> bool:
+def is_outdated(running: Plan, unit: Unit, system: SystemPaths) -> bool:
     """Whether a running sandbox reaches something that has since come under protection."""
-    protected = [*site.configuration, *code.of_others(unit, site, running.writable)]
-    protected += [path for path in running.writable if holder(path, protected)]
-    return any(map(running.shows, site.secret_files)) or any(
+    protected = [*system.configuration, *code.of_others(unit, system, running.writable)]
+    protected += [path for path in running.writable if containing(path, protected)]
+    return any(map(running.shows, system.secret_files)) or any(
         access_at(running.layout, path) is Access.WRITE and os.path.lexists(path)
         for path in protected
     )
@@ -114,40 +117,44 @@ def is_outdated(running: Plan, unit: Unit, site: Site) -> bool:
 
 def _layout(
     granted: list[Grant],
-    system: set[Path],
+    system_files: set[Path],
     own_code: set[Path],
     others_code: set[Path],
-    site: Site,
+    system: SystemPaths,
     links: dict[Path, str],
 ) -> Layout:
     """Adds to `links` those that stand in a granted home folder."""
     named = {grant.path for grant in granted if grant.named}
-    secret = {*site.sealed, real(site.places.config), *site.key_stores.keys() - named}
+    secret = {*system.sealed, real(system.paths.config), *system.key_stores.keys() - named}
     shown = {grant.path: grant for grant in sorted(granted, key=lambda grant: grant.writable)}
-    if over_home := holder(site.user, sorted(shown, reverse=True)):
-        for entry in site.user.glob("[!.]*"):
+    if over_home := containing(system.user, sorted(shown, reverse=True)):
+        for entry in system.user.glob("[!.]*"):
             if entry.is_symlink():
                 links[entry] = os.readlink(entry)
             elif entry not in shown:
                 shown[entry] = shown[over_home]._replace(path=entry)
-    hide = frozenset(path for path in {*secret, site.user} if os.path.lexists(path))
+    hide = frozenset(path for path in {*secret, system.user} if os.path.lexists(path))
 
     write = [grant for grant in shown.values() if grant.writable]
-    guard = {*own_code, *site.executed}
+    guard = {*own_code, *system.executed}
     for grant in write:
-        guard.update(_executed(grant, hide, site))
+        guard.update(_executed(grant, hide, system))
     guard -= {grant.path for grant in write if grant.path in named}
     # Naming these lifts nothing, nor does a grant of something inside them.
-    always = {*site.installation, *site.configuration, *others_code}
-    guard |= always | {grant.path for grant in write if holder(grant.path, always)}
+    always = {*system.installation, *system.configuration, *others_code}
+    guard |= always | {grant.path for grant in write if containing(grant.path, always)}
 
     layout = lay_out(
-        read=[*system, *own_code, *(path for path, grant in shown.items() if not grant.writable)],
+        read=[
+            *system_files,
+            *own_code,
+            *(path for path, grant in shown.items() if not grant.writable),
+        ],
         write=[grant.path for grant in write],
         hide=hide,
         guard=filter(os.path.lexists, guard),
     )
-    for file in site.secret_files:  # a mount over it would go when the file is next replaced
+    for file in system.secret_files:  # a mount over it would go when the file is next replaced
         if access_at(layout, file.parent) is not Access.HIDDEN:
             cause = f"the server would see the folder of {file}, which holds a secret"
             raise Refused(Fault(("files",) if granted else (), cause, "move that file elsewhere"))
@@ -157,10 +164,10 @@ def _layout(
     return layout
 
 
-def _executed(grant: Grant, hidden: frozenset[Path], site: Site) -> list[Path]:
+def _executed(grant: Grant, hidden: frozenset[Path], system: SystemPaths) -> list[Path]:
     if grant.path in hidden:
         return []
-    if not grant.named and guards.is_within_executed(grant.path, site):
+    if not grant.named and guards.is_within_executed(grant.path, system):
         return [grant.path]
     try:
         return list(guards.executed_under(grant.path, hidden))
@@ -186,7 +193,7 @@ def _mounts(
     yield from (mount for mount in made if access_at(layout, mount.path) is Access.HIDDEN)
 
     # A write beside a grant under /tmp must fail, not vanish into the private /tmp.
-    tops = {Path(*p.parts[:3]) for p in (*layout, *links) if holder(p.parent.parent, [_TMP])}
+    tops = {Path(*p.parts[:3]) for p in (*layout, *links) if containing(p.parent.parent, [_TMP])}
     for top in tops - layout.keys():
         if access_at(layout, top) is Access.HIDDEN:
             yield Blank(top)

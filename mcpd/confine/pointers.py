@@ -12,11 +12,11 @@ folder may therefore lead only to:
 from collections.abc import Sequence
 from pathlib import Path
 
+from mcpd.base.symlinks import containing, follow
 from mcpd.config.schema import Fault
 from mcpd.confine import known
-from mcpd.confine.paths import follow, holder
 from mcpd.confine.programs import FIRST_WORD, is_interpreter
-from mcpd.confine.site import Refused
+from mcpd.confine.system import Refused
 from mcpd.confine.writers import Writers
 
 
@@ -31,14 +31,14 @@ def check(pointer: Path, target: Path, writers: Writers, granted: Sequence[Path]
     untrusted = writers.folders(pointer.parent)
     if not untrusted:
         return
-    trail = follow(target)
+    resolved = follow(target)
     # A grant of the home folder does not show all that is in it.
-    shown = [grant for grant in granted if not holder(writers.user, [grant])]
+    shown = [grant for grant in granted if not containing(writers.user, [grant])]
     allowed = [*known.SYSTEM, *known.ETC, *shown, *_runtime_of(pointer)]
     # A link in a bin folder brings that folder's runtime along, so each one counts as an end.
-    ends = [link for link in trail.links if link.parent.name == "bin"] + [trail.real]
+    ends = [link for link in resolved.links if link.parent.name == "bin"] + [resolved.real]
     for end in ends:
-        if not holder(end, allowed) and not _is_plain_interpreter(end, untrusted, writers):
+        if not containing(end, allowed) and not _is_plain_interpreter(end, untrusted, writers):
             cause = f"{pointer} is in {untrusted[0]}, where others can write, and leads elsewhere"
             fix = "if you made it so, name the real program or interpreter in the command"
             raise Refused(Fault(FIRST_WORD, cause, fix))

@@ -7,10 +7,10 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
+from mcpd.base.symlinks import real
 from mcpd.config.schema import Fault
 from mcpd.confine import unconfined
-from mcpd.confine.paths import real
-from mcpd.confine.site import Refused, Site
+from mcpd.confine.system import Refused, SystemPaths
 
 FIRST_WORD = ("command", 0)
 
@@ -22,12 +22,12 @@ _MANAGERS = ("pyenv", "rbenv", "nodenv", "asdf", "mise")
 _MANAGER_TIMEOUT = 10
 
 
-def locate(word: str, site: Site) -> Path:
+def locate(word: str, system: SystemPaths) -> Path:
     """The program that a command's first word names. Raises Refused."""
     if "/" in word and not word.startswith("/"):
         fix = "start it with /, ~/ or ${workspace}"
         raise Refused(Fault(FIRST_WORD, f'"{word}" is not an absolute path', fix))
-    if found := shutil.which(word, path=":".join(site.search_path)):
+    if found := shutil.which(word, path=":".join(system.search_path)):
         return Path(found)
     if os.path.isfile(word) and "/" in word:
         raise Refused(Fault(FIRST_WORD, f"{word} is not executable", f"run chmod +x {word}"))
@@ -37,11 +37,11 @@ def locate(word: str, site: Site) -> Path:
     raise Refused(Fault(FIRST_WORD, f'the program "{word}" was not found', fix))
 
 
-def neighbour(program: Path, name: str, site: Site) -> Path:
+def neighbour(program: Path, name: str, system: SystemPaths) -> Path:
     """A version manager keeps commands next to the version that runs them. Raises Refused."""
     if program.is_absolute() and "/" not in name and os.path.isfile(program.with_name(name)):
         return program.with_name(name)
-    return locate(name, site)
+    return locate(name, system)
 
 
 def is_interpreter(program: str | Path) -> bool:
@@ -65,14 +65,14 @@ def manager_of(program: Path) -> str | None:
     return name if program.parent.name == "shims" and name in _MANAGERS else None
 
 
-def behind_shim(program: Path, site: Site) -> Path:
+def behind_shim(program: Path, system: SystemPaths) -> Path:
     """A shim needs its whole version manager, so ask that for the real program. Raises Refused."""
     manager = manager_of(program)
     if manager is None:
         return program
     root = program.parent.parent
-    _check_manager(manager, program, site)
-    environment = {"HOME": str(site.user), "PATH": f"{root}/bin:{unconfined.search_path(site)}"}
+    _check_manager(manager, program, system)
+    environment = {"HOME": str(system.user), "PATH": f"{root}/bin:{unconfined.search_path(system)}"}
     environment |= {f"{manager.upper()}_{key}": str(root) for key in ("ROOT", "DATA_DIR")}
     try:
         # From /, so that no project's version file has a say outside the sandbox.
@@ -90,16 +90,16 @@ def behind_shim(program: Path, site: Site) -> Path:
     return Path(os.fsdecode(answer.strip()))
 
 
-def _check_manager(manager: str, shim: Path, site: Site) -> None:
+def _check_manager(manager: str, shim: Path, system: SystemPaths) -> None:
     """The manager runs outside any sandbox, so it must be the one that the user installed."""
     root = shim.parent.parent
-    usual = site.user / f".{manager}", site.user / ".local/share" / manager
-    is_users = real(root) in map(real, usual) or str(shim.parent) in site.search_path
+    usual = system.user / f".{manager}", system.user / ".local/share" / manager
+    is_users = real(root) in map(real, usual) or str(shim.parent) in system.search_path
     if not is_users:
         cause = f"{shim} is a shim of a {manager} that is not on your PATH, so mcpd does not run it"
         raise Refused(Fault(FIRST_WORD, cause, "name the real program"))
-    program = shutil.which(manager, path=f"{root}/bin:{unconfined.search_path(site)}")
+    program = shutil.which(manager, path=f"{root}/bin:{unconfined.search_path(system)}")
     for path in real(root), real(program or root):
-        for folder in site.writers.chosen_folders(path):
+        for folder in system.writers.chosen_folders(path):
             cause = f"{path} is in {folder}, where others can write, so mcpd does not run {manager}"
             raise Refused(Fault(FIRST_WORD, cause, "name the real program"))

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from mcpd.base.symlinks import containing, follow, real
 from mcpd.config.schema import Fault
 from mcpd.confine import known, pointers, programs
-from mcpd.confine.paths import follow, holder, real
 from mcpd.confine.programs import FIRST_WORD
-from mcpd.confine.site import Refused, Site
+from mcpd.confine.system import Refused, SystemPaths
 from mcpd.packages import launchers
 from mcpd.packages.launchers import Invocation, Package
-from mcpd.packages.store import MOUNT, BadLock, Lock, Shelf
+from mcpd.packages.store import MOUNT, BadLock, Lock, PackageStore
 from mcpd_sandbox.mounts import Bind
 
 # What shows that the parent of a bin folder is one runtime's own.
@@ -31,24 +31,24 @@ def invocation_of(command: Sequence[str]) -> Invocation | None:
         raise Refused(Fault(FIRST_WORD, str(error), fix)) from error
 
 
-def lock_of(package: Package, site: Site) -> Lock | None:
+def lock_of(package: Package, system: SystemPaths) -> Lock | None:
     """None if the package is not installed. Raises Refused."""
     try:
-        return Shelf(site.places, package).read()
+        return PackageStore(system.paths, package).read()
     except BadLock as error:
         raise Refused(Fault(FIRST_WORD, error.cause, error.fix)) from error
 
 
-def interpreter_for(command: Sequence[str], package: Package, site: Site) -> Path:
+def interpreter_for(command: Sequence[str], package: Package, system: SystemPaths) -> Path:
     """The node or python to install a package with. Raises Refused."""
     if package.manager == "uv":
         return Path(os.path.realpath(sys.executable))
-    return beside(Path(re.sub("^~", lambda _: str(site.places.user), command[0])), "node", site)
+    return beside(Path(re.sub("^~", lambda _: str(system.paths.user), command[0])), "node", system)
 
 
-def beside(program: Path, name: str, site: Site) -> Path:
+def beside(program: Path, name: str, system: SystemPaths) -> Path:
     """The program `name` of the same runtime as `program`. Raises Refused."""
-    return programs.behind_shim(programs.neighbour(program, name, site), site)
+    return programs.behind_shim(programs.neighbour(program, name, system), system)
 
 
 class Runtime:
@@ -61,7 +61,7 @@ class Runtime:
     def __init__(
         self,
         command: Sequence[str],
-        site: Site,
+        system: SystemPaths,
         workspace: Path | None = None,
         granted: Sequence[Path] = (),
         *,
@@ -74,7 +74,7 @@ class Runtime:
         self.environment: dict[str, str] = {}
         self.mounts: list[Bind] = []
         self.arguments = command[1:]
-        self._site = replace(site, writers=site.writers.in_workspace(workspace))
+        self._site = replace(system, writers=system.writers.in_workspace(workspace))
         self._granted = granted
         self._resolves_shims = resolves_shims
         self._seen: set[Path] = set()
@@ -109,7 +109,7 @@ class Runtime:
     def _add_package(self, command: Sequence[str], invocation: Invocation) -> None:
         """Nothing in the package is looked at: its links and #! lines could name any file."""
         package, self.arguments = invocation
-        shelf = Shelf(self._site.places, package)
+        shelf = PackageStore(self._site.paths, package)
         if lock := lock_of(package, self._site):
             self.program = MOUNT / lock.current.program
             self.path.append(str(self.program.parent))
@@ -122,14 +122,14 @@ class Runtime:
 
     def _show(self, path: Path) -> Path:
         pointers.check_links(path, self._site.writers, self._granted)
-        trail = follow(path)
-        if store := holder(trail.real, [*self._site.sealed, *self._site.key_stores]):
-            cause = f"the command needs {trail.real}, but no server may run from {store}"
+        resolved = follow(path)
+        if store := containing(resolved.real, [*self._site.sealed, *self._site.key_stores]):
+            cause = f"the command needs {resolved.real}, but no server may run from {store}"
             raise Refused(Fault(FIRST_WORD, cause, "move it to another folder"))
-        self.links |= trail.links
-        if trail.real.exists():
-            self.code.add(trail.real)
-        return trail.real
+        self.links |= resolved.links
+        if resolved.real.exists():
+            self.code.add(resolved.real)
+        return resolved.real
 
     def _add_program(self, program: Path) -> None:
         if program in self._seen or not (program.is_file() and os.access(program, os.X_OK)):
@@ -165,7 +165,7 @@ class Runtime:
 
     def _add_prefix(self, prefix: Path) -> None:
         user = self._site.user
-        if prefix in self._seen or holder(prefix, known.SYSTEM) or holder(user, [prefix]):
+        if prefix in self._seen or containing(prefix, known.SYSTEM) or containing(user, [prefix]):
             return
         self._seen.add(prefix)
         if prefix == user / ".local":  # shared by many programs, so only `pip install --user`
@@ -200,7 +200,7 @@ class Runtime:
 
     def _add_script(self, script: Path) -> None:
         """A Node script needs the packages beside it, and the rest of its own."""
-        folders = [f for f in script.parents if not holder(self._site.user, [f])]
+        folders = [f for f in script.parents if not containing(self._site.user, [f])]
         if modules := [folder for folder in folders if folder.name == "node_modules"]:
             self._show(modules[-1])
         elif script.suffix in (".js", ".mjs", ".cjs", ".ts", ".mts"):

@@ -7,8 +7,8 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from mcpd.confine.paths import follow, real
-from mcpd.confine.site import Site
+from mcpd.base.symlinks import follow, real
+from mcpd.confine.system import SystemPaths
 
 # A command may hand paths to a shell, as in ["sh", "-c", "cd ~/project && ./token"].
 _SEPARATORS = re.compile(r"""[\s'"`;|&<>()=,:]+""")
@@ -19,37 +19,37 @@ class Untrusted(Exception):
     """A server or a repository could decide what is run or read. The argument says how."""
 
 
-def search_path(site: Site) -> str:
+def search_path(system: SystemPaths) -> str:
     """The user's PATH, without the folders that a server could have written to."""
-    folders = (each for each in site.search_path if not site.writers.server_folder(real(each)))
+    folders = (each for each in system.search_path if not system.writers.server_folder(real(each)))
     return ":".join(folders)
 
 
-def check_path(path: Path, site: Site) -> Path:
+def check_path(path: Path, system: SystemPaths) -> Path:
     """The real path, unless a planted link leads there or a server can write it.
 
     Raises Untrusted or OSError.
     """
-    trail = follow(path)
-    if planted := site.writers.planted_link(trail):
+    resolved = follow(path)
+    if planted := system.writers.planted_link(resolved):
         raise Untrusted(str(planted))
-    if folder := site.writers.server_folder(trail.real):
-        raise Untrusted(f"{trail.real} is in {folder}, where a server has had write access")
-    return trail.real
+    if folder := system.writers.server_folder(resolved.real):
+        raise Untrusted(f"{resolved.real} is in {folder}, where a server has had write access")
+    return resolved.real
 
 
-def check_command(command: Sequence[str], site: Site) -> None:
+def check_command(command: Sequence[str], system: SystemPaths) -> None:
     """Raise Untrusted if a server could change the program or any file that the command names."""
-    program = shutil.which(command[0], path=":".join(site.search_path))
+    program = shutil.which(command[0], path=":".join(system.search_path))
     words = [*command, program, *_first_line(Path(program))] if program else command
-    for path in _paths_in(words, site.user):
+    for path in _paths_in(words, system.user):
         with contextlib.suppress(OSError):  # a loop of links leads nowhere
-            check_path(path, site)
+            check_path(path, system)
 
 
-def read_file(path: Path, limit: int, site: Site) -> bytes:
+def read_file(path: Path, limit: int, system: SystemPaths) -> bytes:
     """At most `limit` bytes of a file that only the user chose. Raises Untrusted or OSError."""
-    with check_path(path, site).open("rb") as stream:
+    with check_path(path, system).open("rb") as stream:
         return stream.read(limit)
 
 

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
+from mcpd.base.symlinks import containing, follow, real
 from mcpd.confine import known
-from mcpd.confine.paths import follow, holder, real
 from mcpd.confine.writers import Writers
 
 HOW_TO_GIVE = "start the host in a project folder, or pass `--workspace DIR` to `mcpd connect`"
@@ -15,7 +15,7 @@ def named(folder: str, user: Path) -> Path:
     path = real(folder)
     if not (os.path.isabs(folder) and os.path.isdir(path)):
         raise ValueError(f"the workspace {folder} is not a folder")
-    if holder(user, [path]):
+    if containing(user, [path]):
         raise ValueError(f"the workspace {folder} is the home folder or above it; name a project")
     return path
 
@@ -40,4 +40,8 @@ def guessed(folder: str | Path | None, user: Path) -> Path | None:
         return None
     shared = (Path("/tmp"), Path("/var/tmp"), *(user / n for n in (".config", ".local", ".cache")))
     system = (*known.SYSTEM, *known.RESERVED, Path("/etc"))
-    return None if path in shared or (holder(path, system) and not holder(path, [user])) else path
+    return (
+        None
+        if path in shared or (containing(path, system) and not containing(path, [user]))
+        else path
+    )

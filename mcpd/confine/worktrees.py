@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from mcpd.confine.paths import real
+from mcpd.base.symlinks import real
 
 
 def history_folders(worktree: Path) -> list[Path]:

@@ -18,10 +18,10 @@ from typing import Literal, NamedTuple, Self
 
 import msgspec
 
-from mcpd import files
+from mcpd.base import files
+from mcpd.base.paths import Paths
+from mcpd.base.symlinks import Resolved, containing
 from mcpd.confine import known
-from mcpd.confine.paths import Trail, holder
-from mcpd.places import Places
 
 
 class PlantedLink(NamedTuple):
@@ -58,9 +58,9 @@ class Writers:
         """Every untrusted folder that holds `path`."""
         return self.chosen_folders(path) + list(filter(self._is_checkout, (path, *path.parents)))
 
-    def planted_link(self, trail: Trail) -> PlantedLink | None:
+    def planted_link(self, resolved: Resolved) -> PlantedLink | None:
         """The first link on the way that lies in an untrusted folder."""
-        for link in trail.links:
+        for link in resolved.links:
             for folder in self.folders(link.parent):
                 return PlantedLink(link, folder)
         return None
@@ -68,21 +68,21 @@ class Writers:
     def _grants_over(self, path: Path) -> list[Path]:
         grants = [folder for folder in (path, *path.parents) if folder in self.granted]
         if self._is_closed_to_home_grants(path):
-            return [grant for grant in grants if not holder(self.user, [grant])]
+            return [grant for grant in grants if not containing(self.user, [grant])]
         return grants
 
     def _is_closed_to_home_grants(self, path: Path) -> bool:
         """A grant of the home folder leaves out the folder itself, hidden entries and ~/bin."""
-        if not holder(path, [self.user]):
+        if not containing(path, [self.user]):
             return False
         below = path.relative_to(self.user).parts
         return not below or below[0].startswith(".") or below[0] in known.EXECUTED_AT_HOME
 
     def _is_checkout(self, folder: Path) -> bool:
         """The user's own tools are checkouts too: /etc, the home folder, ~/.pyenv, ~/.nvm."""
-        is_system = len(folder.parts) <= 2 or holder(folder, known.SYSTEM)
+        is_system = len(folder.parts) <= 2 or containing(folder, known.SYSTEM)
         is_hidden_at_home = folder.parent == self.user and folder.name.startswith(".")
-        if is_system or is_hidden_at_home or holder(self.user, [folder]):
+        if is_system or is_hidden_at_home or containing(self.user, [folder]):
             return False
         return os.path.lexists(folder / ".git")
 
@@ -96,23 +96,23 @@ class _History(msgspec.Struct):
     folders: list[bytes]  # as bytes, since a path need not be UTF-8
 
 
-def granted_before(places: Places) -> frozenset[Path]:
+def granted_before(paths: Paths) -> frozenset[Path]:
     """Every path that a sandbox was ever given for writing. Raises DamagedHistory."""
     try:
-        history = msgspec.json.decode(places.write_grants.read_bytes(), type=_History)
+        history = msgspec.json.decode(paths.write_grants.read_bytes(), type=_History)
     except FileNotFoundError:
         return frozenset()
     except (OSError, msgspec.DecodeError) as error:
-        cause = f"{places.write_grants} cannot be read: {error}"
+        cause = f"{paths.write_grants} cannot be read: {error}"
         raise DamagedHistory(f"{cause}; fix: restore or delete it") from error
     return frozenset(Path(os.fsdecode(folder)) for folder in history.folders)
 
 
-def remember_granted(places: Places, paths: Collection[Path]) -> None:
+def remember_granted(paths: Paths, granted: Collection[Path]) -> None:
     """Call this before a sandbox may write to these paths. Raises DamagedHistory or OSError."""
-    if granted_before(places).issuperset(paths):
+    if granted_before(paths).issuperset(granted):
         return
-    with files.locked(places.write_grants):
-        kept = filter(os.path.lexists, granted_before(places).union(paths))
+    with files.locked(paths.write_grants):
+        kept = filter(os.path.lexists, granted_before(paths).union(granted))
         history = _History(1, sorted(map(os.fsencode, kept)))
-        files.replace(places.write_grants, msgspec.json.encode(history))
+        files.replace(paths.write_grants, msgspec.json.encode(history))

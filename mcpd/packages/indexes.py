@@ -74,12 +74,12 @@ def registries(
         links += pip.get("find-links", "").split()
 
     found = Registries(ca_file=pip.get("cert"), proxy=pip.get("proxy"))
-    for variable, separator, places in (
+    for variable, separator, paths in (
         ("UV_DEFAULT_INDEX", " ", defaults[:1]),
         ("UV_INDEX", " ", extras),
         ("UV_FIND_LINKS", ",", links),
     ):
-        settings[variable] = separator.join(_admit(place, found, user) for place in places)
+        settings[variable] = separator.join(_admit(place, found, user) for place in paths)
     for key in _POLICY:
         name = "UV_" + key.upper().replace("-", "_")
         value = dict(package.options).get(f"--{key}") or environment.get(name) or uv.get(key)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from urllib.parse import unquote
 
 from mcpd.packages.registries import host_of
-from mcpd_sandbox.egress.credentials import Credential, stand_in_for
+from mcpd_sandbox.egress.credentials import Credential, placeholder_for
 from mcpd_sandbox.egress.rules import Rule
 
 # The password in a URL, or else its user name, which is then a token.
@@ -18,21 +18,21 @@ def disguise(settings: Mapping[str, str]) -> tuple[dict[str, str], list[Credenti
     """The settings with a placeholder for each password, and what each stands for."""
     credentials = []
 
-    def stand_in(value: str, url: str) -> str:
+    def placeholder(value: str, url: str) -> str:
         hosts = [Rule.parse(host_of(url))]
-        credentials.append(Credential(value, stand_in_for(value), hosts, methods=_READING))
-        return credentials[-1].stand_in
+        credentials.append(Credential(value, placeholder_for(value), hosts, methods=_READING))
+        return credentials[-1].placeholder
 
     def in_url(found: re.Match[str]) -> str:
-        return f"{found['start']}{stand_in(unquote(found['secret']), found[0])}@{found['host']}"
+        return f"{found['start']}{placeholder(unquote(found['secret']), found[0])}@{found['host']}"
 
     def disguised(key: str, value: str) -> str:
         place, _, kind = key.rpartition(":")
         if value and kind in ("_authToken", "_auth"):
-            return stand_in(value, f"https:{place}")
+            return placeholder(value, f"https:{place}")
         if value and kind == "_password":  # which npm keeps in base64
             password = base64.b64decode(value).decode(errors="replace")
-            return base64.b64encode(stand_in(password, f"https:{place}").encode()).decode()
+            return base64.b64encode(placeholder(password, f"https:{place}").encode()).decode()
         return _IN_URL.sub(in_url, value)
 
     return {key: disguised(key, value) for key, value in settings.items()}, credentials

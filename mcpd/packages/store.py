@@ -9,9 +9,9 @@ from pathlib import Path
 
 import msgspec
 
-from mcpd import files
+from mcpd.base import files
+from mcpd.base.paths import Paths
 from mcpd.packages.launchers import Package
-from mcpd.places import Places
 
 # Every sandbox sees its release here, while it is installed and while it runs.
 MOUNT = Path("/mcpd/package")
@@ -56,13 +56,13 @@ class Lock(_Stamp, frozen=True):
     previous: Release | None = None
 
 
-class Shelf:
+class PackageStore:
     """The releases of one package. Units with the same package share it."""
 
-    def __init__(self, places: Places, package: Package) -> None:
+    def __init__(self, paths: Paths, package: Package) -> None:
         label = re.sub(r"\W+", "-", package.name.rpartition("/")[2]).strip("-")[:40]
         digest = hashlib.sha256(msgspec.json.encode(package)).hexdigest()[:12]
-        self.folder = places.state / "packages" / f"{label}-{digest}"
+        self.folder = paths.state / "packages" / f"{label}-{digest}"
         self._file = self.folder / "lock.json"
 
     def read(self) -> Lock | None:

@@ -91,7 +91,7 @@ class Client(msgspec.Struct, frozen=True, gc=False):
         return LOG_LEVELS.index(level) >= LOG_LEVELS.index(self.log_level)
 
 
-class Greeting(msgspec.Struct, frozen=True):
+class ServerInfo(msgspec.Struct, frozen=True):
     """What a server says about itself when it is opened."""
 
     revision: str

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 
 import trio
 
+from mcpd.catalog.cache import CatalogCache
+from mcpd.catalog.listing import Listing
 from mcpd.config.unit import Unit
 from mcpd.policy import trifecta
 from mcpd.protocol.capabilities import deliverable
@@ -18,14 +20,12 @@ from mcpd.router import admission, tasks
 from mcpd.router.background import Background
 from mcpd.router.call import Call, not_sent
 from mcpd.router.caller import Caller, View
-from mcpd.router.catalogue import Catalogue
-from mcpd.router.listing import Listing
 from mcpd.router.screen import Screen
 from mcpd.router.upstream import Upstream
 from mcpd.supervisor import machine, sharing
-from mcpd.supervisor.instance import Blame, Instance
+from mcpd.supervisor.instance import FailureKind, Instance
 from mcpd.supervisor.service import Service, Transport, Unavailable
-from mcpd.supervisor.sharing import NEUTRAL, Terms
+from mcpd.supervisor.sharing import NEUTRAL, Handshake
 
 if TYPE_CHECKING:
     from mcpd.router.entry import Entry
@@ -42,7 +42,7 @@ class Backend:
         entry: Entry,
         unit: Unit,
         workspace: Path | None,
-        catalogue: Catalogue,
+        catalogue: CatalogCache,
         transport: Transport,
         background: Background,
         on_change: OnChange,
@@ -53,7 +53,7 @@ class Backend:
         self.edition = object()  # stands for this backend without keeping it alive
         self.workspace = workspace
         self.catalogue = catalogue
-        self.trail = (journal := entry.journal).trail
+        self.audit_log = (unit_log := entry.unit_log).audit_log
         self.screen = Screen(self, entry.pins)
         self.meter = entry.meter
         self.transport = transport
@@ -62,7 +62,7 @@ class Backend:
         self.spawn = background.spawn
         self.on_change = on_change
         self.service = Service[Caller, Upstream](
-            name, unit, journal, self._carry, lambda run: Upstream(self, run), background.nursery
+            name, unit, unit_log, self._carry, lambda run: Upstream(self, run), background.nursery
         )
         self.service.speaks = catalogue.speaks
         self.problem: str | None = None  # why it has no catalogue
@@ -97,9 +97,11 @@ class Backend:
             own_roots=bool(self.unit.files.read or self.unit.files.write),
         )
 
-    def _terms(self, caller: Caller) -> Terms:
+    def _terms(self, caller: Caller) -> Handshake:
         client = caller.client
-        return Terms(Era.of(client.revision), self.declared(caller, client, modern_server=False))
+        return Handshake(
+            Era.of(client.revision), self.declared(caller, client, modern_server=False)
+        )
 
     def upstream_for(self, caller: Caller) -> Upstream | None:
         """The instance that serves this host, or else a shared one that would."""
@@ -141,7 +143,7 @@ class Backend:
                     self.problem = str(error)
                     attempt.set()
                     blame = service.last_failure and service.last_failure.blame
-                    needs_user = blame in (Blame.SETUP, Blame.SIGN_IN)
+                    needs_user = blame in (FailureKind.SETUP, FailureKind.SIGN_IN)
                     if needs_user or not isinstance(service.state, machine.Backoff):
                         return
         finally:

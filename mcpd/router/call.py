@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, TypeVarTuple
 
 import trio
 
+from mcpd.catalog import listing
 from mcpd.policy.pins import Key, Kind
 from mcpd.protocol.messages import (
     URL_ELICITATION_REQUIRED,
@@ -19,15 +20,15 @@ from mcpd.protocol.messages import (
 )
 from mcpd.protocol.revisions import LAST_LEGACY, MODERN, envelope
 from mcpd.protocol.translate import COMPLETE, downgrade_result, translate_error
-from mcpd.router import admission, listing, rounds, tasks, uris
+from mcpd.router import admission, rounds, tasks, uris
 from mcpd.router.session import Request
 from mcpd.supervisor.instance import MAX_UNREAD
-from mcpd.supervisor.waiters import Waiter
+from mcpd.supervisor.pending import PendingRequest
 
 if TYPE_CHECKING:
     from mcpd.router.consent import Ground
     from mcpd.router.index import Route
-    from mcpd.router.parking import Parking
+    from mcpd.router.parking import SuspendedCall
     from mcpd.router.upstream import Upstream
 
 INTERACTIVE = ("tools/call", "prompts/get", "resources/read")  # may end in a question
@@ -42,7 +43,7 @@ def not_sent(unit: str, cause: str) -> str:
     return f"{unit} is not available: {cause} The request was not sent, so it had no effect."
 
 
-class Call(Waiter):
+class Call(PendingRequest):
     __slots__ = (
         "_detour",
         "agreed",
@@ -54,8 +55,8 @@ class Call(Waiter):
         "request",
         "rounds",
         "route",
-        "ticket",
         "upstream",
+        "upstream_id",
     )
 
     may_ask = True
@@ -68,10 +69,10 @@ class Call(Waiter):
         self.params = params
         self.request = request
         self.upstream: Upstream | None = None
-        self.ticket = self.rounds = 0
+        self.upstream_id = self.rounds = 0
         self.agreed = _NOTHING
         self.is_counted = False  # against the rate
-        self.parking: Parking | None = None
+        self.parking: SuspendedCall | None = None
         self._detour: trio.CancelScope | None = None
         request.on_cancel = self._cancel
 
@@ -98,7 +99,7 @@ class Call(Waiter):
             request.record_arguments(instance.redact)
         upstream.before_call(request)
         self.upstream = upstream
-        self.ticket = instance.request(request.method, self.params, meta, self)
+        self.upstream_id = instance.request(request.method, self.params, meta, self)
 
     def _pin_key(self) -> Key:
         kind: Kind = "prompt" if self.request.method == "prompts/get" else "tool"
@@ -120,7 +121,7 @@ class Call(Waiter):
         if self._detour:
             self._detour.cancel()
         if self.upstream:
-            self.upstream.instance.cancel(self.ticket, reason)
+            self.upstream.instance.cancel(self.upstream_id, reason)
 
     def on_progress(self, params: Fields) -> None:
         if token := (self.request.meta or {}).get("progressToken"):
@@ -217,12 +218,14 @@ class Call(Waiter):
             self.request.answer(result | {"task": raw(task)})
         else:  # the tool runs only as a task and the host did not ask for one, so wait for it here
             self.params = pack(taskId=task.get("taskId"))
-            self.ticket = upstream.instance.request("tasks/result", self.params, None, self)
+            self.upstream_id = upstream.instance.request("tasks/result", self.params, None, self)
 
     def _register_task(self, upstream: Upstream, task: Fields) -> None:
         if own_id := get(task, "taskId", str):
             token = (self.request.meta or {}).get("progressToken")
-            tasks.register(tasks.Task(upstream, own_id, self.request.caller, self.ticket, token))
+            tasks.register(
+                tasks.Task(upstream, own_id, self.request.caller, self.upstream_id, token)
+            )
             tasks.publish_ids(task, upstream)
 
     def _on_error(self, upstream: Upstream, error: Fields) -> None:

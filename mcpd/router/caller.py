@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Raw
 
+from mcpd.base.text import one_line
 from mcpd.protocol.messages import Fields, get
 from mcpd.protocol.revisions import MODERN, Client
-from mcpd.text import one_line
 
 if TYPE_CHECKING:
     from mcpd.policy.trifecta import Role
     from mcpd.router.backend import Backend
     from mcpd.router.consent import Ground
     from mcpd.router.index import Index
-    from mcpd.router.parking import Parking
+    from mcpd.router.parking import SuspendedCall
     from mcpd.router.session import Session
     from mcpd.router.tasks import Task
 
@@ -55,7 +55,7 @@ class Caller:
     listed: set[str] = field(default_factory=set)  # capabilities whose lists it may have cached
     backends: set[Backend] = field(default_factory=set)  # those that it has used
     watches: list[Watch] = field(default_factory=list)
-    parked: dict[str, Parking] = field(default_factory=dict)
+    parked: dict[str, SuspendedCall] = field(default_factory=dict)
     tasks: dict[str, Task] = field(default_factory=dict)
     links: dict[str, str] = field(default_factory=dict)  # URIs met in results, with their unit
     used: set[Role] = field(default_factory=set)  # as each unit was when a call went to it

@@ -6,13 +6,13 @@ import hashlib
 import json
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from mcpd.base.text import one_line
 from mcpd.policy import trifecta
 from mcpd.policy.screening import reveal
 from mcpd.protocol.capabilities import ELICIT
 from mcpd.protocol.messages import Fields, Json, RpcError, encode, get, pack, put_last
 from mcpd.router import questions
 from mcpd.router.parking import subject_of
-from mcpd.text import one_line
 
 if TYPE_CHECKING:
     from mcpd.router.call import Call

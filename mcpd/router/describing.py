@@ -5,6 +5,7 @@ import math
 import msgspec
 import trio
 
+from mcpd.catalog.listing import KINDS, TOOLS, Kind
 from mcpd.protocol.messages import INVALID_PARAMS, INVALID_REQUEST, Json, RpcError, pack
 from mcpd.protocol.revisions import (
     APPS_EXTENSION,
@@ -13,12 +14,11 @@ from mcpd.protocol.revisions import (
     MODERN,
     SERVER_KEY,
     TASKS_EXTENSION,
-    Greeting,
+    ServerInfo,
 )
 from mcpd.router import search_tools
 from mcpd.router.caller import Caller
 from mcpd.router.index import Index
-from mcpd.router.listing import KINDS, TOOLS, Kind
 from mcpd.router.router import Router
 from mcpd.router.session import Request
 
@@ -66,7 +66,7 @@ def discover(router: Router, request: Request) -> None:
     router.background.spawn(answer, request=request)
 
 
-async def _greeting(router: Router, caller: Caller, revision: str) -> Greeting:
+async def _greeting(router: Router, caller: Caller, revision: str) -> ServerInfo:
     with trio.move_on_after(_DISCOVER_PATIENCE if revision == MODERN else math.inf):
         await router.await_catalogues(caller)
     index = router.index(caller)
@@ -101,7 +101,7 @@ async def _greeting(router: Router, caller: Caller, revision: str) -> Greeting:
         for name, obstacle in unlisted_units(router, caller).items()
         if not index.merged
     ]
-    return Greeting(revision, capabilities, MCPD, "\n\n".join(sections) or None)
+    return ServerInfo(revision, capabilities, MCPD, "\n\n".join(sections) or None)
 
 
 def unlisted_units(router: Router, caller: Caller, *, for_model: bool = True) -> dict[str, str]:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from msgspec import UNSET
 
+from mcpd.catalog.listing import KINDS
 from mcpd.protocol import parsing
 from mcpd.protocol.messages import (
     INVALID_PARAMS,
@@ -18,7 +19,6 @@ from mcpd.protocol.messages import (
 from mcpd.protocol.revisions import LAST_LEGACY, MODERN, VERSION_KEY, WITH_BATCHES, Client
 from mcpd.router import describing, forwarding, search, watching
 from mcpd.router.background import as_rpc_error
-from mcpd.router.listing import KINDS
 from mcpd.router.router import Router
 from mcpd.router.session import Channel, Request, Session
 

@@ -3,21 +3,21 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from mcpd.catalog.pins import Pins
 from mcpd.config.references import needs_workspace
-from mcpd.confine.survey import Declared
 from mcpd.confine.workspace import HOW_TO_GIVE
+from mcpd.loader.snapshot import LoadedUnit
 from mcpd.policy.rate import Meter
 from mcpd.router.backend import Backend
-from mcpd.router.pins import Pins
-from mcpd.supervisor.journal import Journal
 from mcpd.supervisor.quarantine import Quarantines
+from mcpd.supervisor.unit_log import UnitLog
 
 
 @dataclass
 class Entry:
     name: str
-    declared: Declared
-    journal: Journal
+    declared: LoadedUnit
+    unit_log: UnitLog
     quarantines: Quarantines
     pins: Pins
     meter: Meter = field(default_factory=Meter)

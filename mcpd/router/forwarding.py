@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from mcpd.audit.records import MAX_TEXT
+from mcpd.catalog.listing import PROMPTS, RESOURCES, TOOLS, Kind
 from mcpd.protocol.capabilities import WITH_TASKS
 from mcpd.protocol.headers import check_arguments
 from mcpd.protocol.messages import (
@@ -24,7 +25,6 @@ from mcpd.router.call import Call, not_sent
 from mcpd.router.caller import Caller
 from mcpd.router.entry import Entry
 from mcpd.router.index import Index, Route
-from mcpd.router.listing import PROMPTS, RESOURCES, TOOLS, Kind
 from mcpd.router.router import Router
 from mcpd.router.session import Request
 
@@ -83,7 +83,7 @@ def _call_tool(request: Request, route: Route) -> None:
 
 
 def _dispatch(request: Request, route: Route, kind: Kind, params: Fields) -> None:
-    request.record_in(route.backend.trail, route.name[:MAX_TEXT] if "name" in params else None)
+    request.record_in(route.backend.audit_log, route.name[:MAX_TEXT] if "name" in params else None)
     index = request.session.caller.index
     assert index
     if route.refusal:
@@ -137,7 +137,7 @@ async def _resolve_slowly(
     def fail(entry: Entry, cause: str) -> None:
         if request.is_open:
             tool = name.removeprefix(f"{entry.name}__")[:MAX_TEXT]
-            request.record_in(entry.journal.trail, None if kind is RESOURCES else tool)
+            request.record_in(entry.unit_log.audit_log, None if kind is RESOURCES else tool)
             request.fail(not_sent(entry.name, cause))
 
     if entry and (obstacle := router.obstacle(entry, caller)):
@@ -161,7 +161,9 @@ async def _resolve_slowly(
     found = _lookup(index, caller, kind, name) or index.unlisted(kind, name)
     if len(found) != 1:
         if entry and kind is TOOLS and request.is_open:
-            request.record_in(entry.journal.trail, name.removeprefix(f"{entry.name}__")[:MAX_TEXT])
+            request.record_in(
+                entry.unit_log.audit_log, name.removeprefix(f"{entry.name}__")[:MAX_TEXT]
+            )
         raise _not_found(request, kind, name, found)
     if not caller.is_authorized():
         request.refuse(admission.REVOKED)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Raw, Struct
 
+from mcpd.catalog.listing import PROMPTS, RESOURCES, TEMPLATES, TOOLS, Kind, Listing
 from mcpd.config.settings import Profile
 from mcpd.policy import pins
 from mcpd.policy.rules import Rules, asks, permits, restricts
@@ -16,7 +17,6 @@ from mcpd.protocol.headers import Mirror, mirrors_of
 from mcpd.protocol.messages import Fields, get, raw
 from mcpd.protocol.translate import downgrade_tool
 from mcpd.router import names
-from mcpd.router.listing import PROMPTS, RESOURCES, TEMPLATES, TOOLS, Kind, Listing
 
 if TYPE_CHECKING:
     from mcpd.router.backend import Backend

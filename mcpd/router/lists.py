@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import trio
 
-from mcpd.router.listing import KINDS, TOOLS, Fetched, Kind, Listing, fetch, greeting_of
-from mcpd.supervisor.waiters import NoReply
+from mcpd.catalog.listing import KINDS, TOOLS, Fetched, Kind, Listing, fetch, greeting_of
+from mcpd.supervisor.pending import NoReply
 
 if TYPE_CHECKING:
     from mcpd.router.upstream import Upstream

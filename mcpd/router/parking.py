@@ -23,7 +23,7 @@ from mcpd.protocol.messages import (
     pack,
 )
 from mcpd.router.session import Request, Session
-from mcpd.supervisor.waiters import Exchange, NoReply
+from mcpd.supervisor.pending import Exchange, NoReply
 
 if TYPE_CHECKING:
     from mcpd.router.call import Call
@@ -32,7 +32,7 @@ PATIENCE = 900  # seconds for which a person may think
 _STATE_PREFIX = "mcpd-parked-"
 
 
-class Parking:
+class SuspendedCall:
     """One call's open questions. It is also the stand-in's channel."""
 
     def __init__(self, call: Call) -> None:
@@ -64,9 +64,9 @@ class Parking:
             return
         self.state = _STATE_PREFIX + secrets.token_urlsafe(24)
         request.caller.parked[self.state] = self
-        stand_in = Session(request.caller, self)
+        placeholder = Session(request.caller, self)
         self._call.serve(
-            Request(stand_in, self, request.client, 0, request.method, request.params, None)
+            Request(placeholder, self, request.client, 0, request.method, request.params, None)
         )
         self._timer = trio.CancelScope()
         self._call.backend.spawn(self._expire_later, self._timer)

@@ -13,7 +13,7 @@ from mcpd.protocol.revisions import MODERN
 from mcpd.protocol.translate import Untranslatable, downgrade_answer, translate_question
 from mcpd.router import roots, tasks
 from mcpd.router.caller import Caller
-from mcpd.router.parking import Parking
+from mcpd.router.parking import SuspendedCall
 
 if TYPE_CHECKING:
     from mcpd.router.call import Call
@@ -58,7 +58,7 @@ async def put(caller: Caller, call: Call | None, method: str, params: Fields) ->
         return await caller.session.ask(method, params, call.request if call else None)
     if call is None:
         raise _cannot(method, "this host takes questions only during a call")
-    call.parking = call.parking or Parking(call)
+    call.parking = call.parking or SuspendedCall(call)
     return await call.parking.ask(method, params)
 
 

@@ -7,30 +7,30 @@ from pathlib import Path
 import structlog
 import trio
 
-from mcpd.audit.trail import Trail
+from mcpd.audit.writer import AuditLog
+from mcpd.base.paths import Paths
+from mcpd.catalog.cache import CatalogCache
+from mcpd.catalog.pins import Pins
 from mcpd.config.edits import Effect, effect, essence
 from mcpd.config.references import needs_workspace
 from mcpd.config.unit import Unit
 from mcpd.confine.plan import is_outdated
 from mcpd.confine.preflight import code_version
-from mcpd.confine.site import Refused, Site
-from mcpd.confine.sources import source_stamp
-from mcpd.confine.survey import Declared, stamp, survey, survey_site
+from mcpd.confine.system import Refused, SystemPaths
 from mcpd.confine.writers import DamagedHistory, Writers, granted_before
-from mcpd.places import Places
+from mcpd.launcher.homes import workspace_label
+from mcpd.launcher.unit_sandbox import LaunchContext
+from mcpd.loader.snapshot import LoadedUnit, load_snapshot, read_system, stamp
+from mcpd.loader.watched_sources import source_stamp
 from mcpd.router.backend import Backend, OnChange
 from mcpd.router.background import Background
-from mcpd.router.catalogue import Catalogue
 from mcpd.router.entry import Entry
-from mcpd.router.pins import Pins
 from mcpd.secrets.provision import learn_stored
-from mcpd.supervisor.enclosure import Grounds
-from mcpd.supervisor.homes import workspace_label
-from mcpd.supervisor.journal import Journal
 from mcpd.supervisor.machine import Signal
-from mcpd.supervisor.process import Sandboxed
 from mcpd.supervisor.quarantine import EVERYWHERE, Quarantines
 from mcpd.supervisor.service import Transport
+from mcpd.supervisor.unit_log import UnitLog
+from mcpd.transports.stdio import Sandboxed
 from mcpd_sandbox.cgroups import Cgroups
 
 _SOURCE_POLL = 0.5
@@ -40,15 +40,15 @@ log = structlog.get_logger()
 
 class Registry:
     def __init__(
-        self, places: Places, cgroups: Cgroups, background: Background, on_change: OnChange
+        self, paths: Paths, cgroups: Cgroups, background: Background, on_change: OnChange
     ) -> None:
-        self.places = places
+        self.paths = paths
         self.cgroups = cgroups
         self.entries: dict[str, Entry] = {}
         self.own_ports: set[int] = set()  # no sandbox reaches these
-        self._stamp = stamp(places, None)
-        self.survey = survey(places)
-        self._grounds = Grounds(self._survey_site, cgroups, lambda: self.own_ports)
+        self._stamp = stamp(paths, None)
+        self.snapshot = load_snapshot(paths)
+        self._grounds = LaunchContext(self._survey_site, cgroups, lambda: self.own_ports)
         self._retiring: set[Backend] = set()
         self._background = background
         self._on_change = on_change
@@ -56,25 +56,29 @@ class Registry:
 
     def refresh(self, *, forced: bool = False) -> bool:
         """Read the files again if they may say something new. Returns whether they did."""
-        now = stamp(self.places, self.survey)
+        now = stamp(self.paths, self.snapshot)
         # A program or a granted folder that was missing may have appeared.
         awaited = any(entry.declared.may_heal for entry in self.entries.values())
         if now == self._stamp and not (awaited or forced):
             return False
-        before, self.survey, self._stamp = self.survey, survey(self.places, self.survey), now
-        if before == self.survey:
+        before, self.snapshot, self._stamp = (
+            self.snapshot,
+            load_snapshot(self.paths, self.snapshot),
+            now,
+        )
+        if before == self.snapshot:
             return False
         self._take_in()
         return True
 
     def _take_in(self) -> None:
-        learn_stored(self.places, self._grounds.secrets)
-        for problem in self.survey.settings_problems:
+        learn_stored(self.paths, self._grounds.secrets)
+        for problem in self.snapshot.settings_problems:
             log.error("invalid settings", problem=str(problem))
-        for name in self.entries.keys() - self.survey.units.keys():
+        for name in self.entries.keys() - self.snapshot.units.keys():
             self._retire(self.entries[name], Effect.STOP)
         old, self.entries = self.entries, {}
-        for name, declared in self.survey.units.items():
+        for name, declared in self.snapshot.units.items():
             if name in old and old[name].declared == declared:
                 self.entries[name] = old[name]
                 continue
@@ -88,16 +92,16 @@ class Registry:
             if self._reaches_too_far(entry):
                 self._retire(entry, Effect.STOP)
 
-    def _new_entry(self, name: str, declared: Declared) -> Entry:
-        trail = Trail(self.places.audit / name, name, self._background.spawn)
-        journal = Journal(self.places.log(name), trail)
-        pins = Pins(self.places, name, journal)
-        return Entry(name, declared, journal, self._quarantines(name, declared), pins)
+    def _new_entry(self, name: str, declared: LoadedUnit) -> Entry:
+        audit_log = AuditLog(self.paths.audit / name, name, self._background.spawn)
+        unit_log = UnitLog(self.paths.log(name), audit_log)
+        pins = Pins(self.paths, name, unit_log)
+        return Entry(name, declared, unit_log, self._quarantines(name, declared), pins)
 
     def _reaches_too_far(self, entry: Entry) -> bool:
         """Its sandbox may have been built before another unit named a secret's file, or code."""
         return any(
-            is_outdated(run.instance.plan, backend.unit, self.survey.site)
+            is_outdated(run.instance.plan, backend.unit, self.snapshot.system)
             for backend in [*entry.backends.values(), *entry.retiring]
             for run in backend.service.runs
             if run.instance.plan
@@ -105,21 +109,21 @@ class Registry:
 
     def writers(self) -> Writers:
         """Read anew, since a sandbox may have been started for another workspace."""
-        writers = self.survey.site.writers
+        writers = self.snapshot.system.writers
         with contextlib.suppress(DamagedHistory):  # the survey has allowed for that
-            return replace(writers, granted=writers.granted | granted_before(self.places))
+            return replace(writers, granted=writers.granted | granted_before(self.paths))
         return writers
 
-    def _quarantines(self, name: str, declared: Declared) -> Quarantines:
+    def _quarantines(self, name: str, declared: LoadedUnit) -> Quarantines:
         keys = declared.document.keys() if declared.unit and declared.document else None
-        return Quarantines(self.places.state / "quarantines" / f"{name}.json", keys)
+        return Quarantines(self.paths.state / "quarantines" / f"{name}.json", keys)
 
-    def _update(self, entry: Entry, declared: Declared) -> None:
+    def _update(self, entry: Entry, declared: LoadedUnit) -> None:
         before, entry.declared = entry.declared, declared
         old, new = before.unit, declared.unit
         if old != new:
-            entry.journal.hints.clear()
-            entry.journal.trail.event("state", "edited", str(declared.file))
+            entry.unit_log.hints.clear()
+            entry.unit_log.audit_log.event("state", "edited", str(declared.file))
             entry.quarantines = self._quarantines(entry.name, declared)
         if old is None or (old == new and before.secrets == declared.secrets):
             return
@@ -150,7 +154,7 @@ class Registry:
             backend.service.keep_warm()
 
     async def _renew_on_edit(self, entry: Entry, backend: Backend, sources: object) -> None:
-        facts = backend.unit, self.places.user, backend.workspace
+        facts = backend.unit, self.paths.user, backend.workspace
         while await trio.to_thread.run_sync(source_stamp, *facts) == sources:
             await trio.sleep(_SOURCE_POLL)
             if backend not in entry.backends.values():
@@ -184,14 +188,14 @@ class Registry:
     def _new_backend(self, entry: Entry, unit: Unit, workspace: Path | None) -> Backend:
         name, label, version = entry.name, workspace_label(workspace), None
         with contextlib.suppress(Refused, OSError):  # the start will report it
-            version = code_version(unit, self.survey.site, workspace)
-        file = self.places.catalogues(name) / f"{label}.json"
-        sources = source_stamp(unit, self.places.user, workspace)
+            version = code_version(unit, self.snapshot.system, workspace)
+        file = self.paths.catalogues(name) / f"{label}.json"
+        sources = source_stamp(unit, self.paths.user, workspace)
         backend = Backend(
             entry,
             unit,
             workspace,
-            Catalogue(file, essence(unit), version, sources),
+            CatalogCache(file, essence(unit), version, sources),
             self._transport(name, unit, workspace),
             self._background,
             self._on_change,
@@ -209,13 +213,13 @@ class Registry:
     def _transport(self, name: str, unit: Unit, workspace: Path | None) -> Transport:
         if unit.url is None:
             return Sandboxed(name, unit, workspace, self._grounds)
-        from mcpd.remote.transport import Remote  # an HTTP client takes 5 MB
+        from mcpd.transports.remote.transport import Remote  # an HTTP client takes 5 MB
 
         return Remote(name, unit, workspace, self._survey_site, self._grounds.secrets)
 
-    def _survey_site(self) -> Site:
+    def _survey_site(self) -> SystemPaths:
         """Anew for each start, since a key store or a link may have appeared."""
-        return survey_site(self.places, self.survey.settings, self.survey.units)
+        return read_system(self.paths, self.snapshot.settings, self.snapshot.units)
 
     async def stop_all(self) -> None:
         backends = [b for entry in self.entries.values() for b in entry.backends.values()]

@@ -5,10 +5,10 @@ from typing import Literal, NamedTuple
 
 import trio
 
+from mcpd.catalog.listing import PINNED
 from mcpd.policy import screening
 from mcpd.policy.pins import Definition
 from mcpd.router.entry import Entry
-from mcpd.router.listing import PINNED
 
 _REFRESH_PATIENCE = 2
 

@@ -7,7 +7,7 @@ from urllib.parse import unquote_to_bytes, urlsplit
 
 import trio
 
-from mcpd.confine.paths import holder, real
+from mcpd.base.symlinks import containing, real
 from mcpd.confine.plan import Plan
 from mcpd.confine.workspace import guessed
 from mcpd.protocol.capabilities import ROOTS
@@ -44,10 +44,10 @@ def visible(answer: Fields, plan: Plan | None) -> Fields:
     for root in get(answer, "roots", list[Fields]) or ():
         if (path := path_of(root)) is None:
             continue
-        if plan and holder(path, folders) and plan.shows(path):
+        if plan and containing(path, folders) and plan.shows(path):
             roots[path] = root | pack(uri=path.as_uri())
         else:
-            roots |= {folder: _root(folder) for folder in folders if holder(folder, [path])}
+            roots |= {folder: _root(folder) for folder in folders if containing(folder, [path])}
     return answer | {"roots": raw(list(roots.values()) or [_root(folder) for folder in folders])}
 
 

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import trio
 
+from mcpd.base.paths import Paths
+from mcpd.catalog.listing import Kind
 from mcpd.config.references import needs_workspace, project_of
 from mcpd.config.settings import Profile
 from mcpd.confine.workspace import HOW_TO_GIVE
-from mcpd.places import Places
 from mcpd.protocol.messages import INVALID_PARAMS, RpcError
 from mcpd.router import roots
 from mcpd.router.backend import Backend
@@ -16,7 +17,6 @@ from mcpd.router.background import Background
 from mcpd.router.caller import Caller, View
 from mcpd.router.entry import Entry
 from mcpd.router.index import Index
-from mcpd.router.listing import Kind
 from mcpd.router.registry import Registry
 from mcpd.supervisor.service import Unavailable
 from mcpd_sandbox.cgroups import Cgroups
@@ -25,15 +25,15 @@ _REFRESH_PATIENCE = 1  # after this, a busy server's last list is served
 
 
 class Router:
-    def __init__(self, places: Places, cgroups: Cgroups, nursery: trio.Nursery) -> None:
+    def __init__(self, paths: Paths, cgroups: Cgroups, nursery: trio.Nursery) -> None:
         self.background = Background(nursery)
-        self.registry = Registry(places, cgroups, self.background, self._on_change)
+        self.registry = Registry(paths, cgroups, self.background, self._on_change)
         self.callers: set[Caller] = set()
         self._indexes = weakref.WeakValueDictionary[object, Index]()
 
     @property
     def user_home(self) -> Path:
-        return self.registry.survey.site.user
+        return self.registry.snapshot.system.user
 
     def refresh(self, *, forced: bool = False) -> None:
         """Take in any edits to units and settings."""
@@ -51,7 +51,7 @@ class Router:
         registry = self.registry
         for kind, name, known in [
             ("unit", view.unit, [*registry.entries]),
-            ("profile", view.profile, [*registry.survey.settings.profiles]),
+            ("profile", view.profile, [*registry.snapshot.settings.profiles]),
         ]:
             if name is not None and name not in known:
                 others = ", ".join(known) or "none; see `mcpd check`"
@@ -101,7 +101,7 @@ class Router:
         if view.profile is None:
             return None
         # A profile that has gone from the settings shows nothing, rather than everything.
-        return self.registry.survey.settings.profiles.get(view.profile, Profile(units=()))
+        return self.registry.snapshot.settings.profiles.get(view.profile, Profile(units=()))
 
     def index(self, caller: Caller) -> Index:
         if caller.index is None:

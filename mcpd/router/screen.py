@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import trio
 
+from mcpd.catalog.listing import Listing
+from mcpd.catalog.pins import Pins
 from mcpd.policy.pins import Definition
-from mcpd.router.listing import Listing
-from mcpd.router.pins import Pins
 
 if TYPE_CHECKING:
     from mcpd.router.backend import Backend

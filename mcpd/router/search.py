@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, TypeVar
 import msgspec
 import trio
 
+from mcpd.base.text import one_line
+from mcpd.catalog.listing import TOOLS
 from mcpd.protocol.messages import Fields, encode, get, pack, require, text_block
 from mcpd.protocol.revisions import MODERN
 from mcpd.router import describing, forwarding, search_tools
 from mcpd.router.index import Index
-from mcpd.router.listing import TOOLS
 from mcpd.router.router import Router
 from mcpd.router.search_tools import CALL, DESCRIBE, SEARCH
 from mcpd.router.session import Request
-from mcpd.text import one_line
 
 if TYPE_CHECKING:
     from mcpd.router.ranking import Ranking

@@ -9,7 +9,8 @@ import msgspec
 from msgspec import Raw
 
 from mcpd.audit.records import MAX_ARGUMENTS, MAX_TEXT, CallRecord
-from mcpd.audit.trail import Trail
+from mcpd.audit.writer import AuditLog
+from mcpd.base.text import one_line
 from mcpd.protocol.headers import Headers
 from mcpd.protocol.messages import (
     INTERNAL_ERROR,
@@ -27,8 +28,7 @@ from mcpd.protocol.messages import (
 from mcpd.protocol.revisions import Client
 from mcpd.protocol.translate import stamp_result
 from mcpd.router.caller import Caller, Watch
-from mcpd.supervisor.waiters import Exchange, NoReply
-from mcpd.text import one_line
+from mcpd.supervisor.pending import Exchange, NoReply
 
 MAX_OPEN = 16384
 
@@ -111,7 +111,7 @@ class Request(msgspec.Struct, eq=False):
     params: Fields
     meta: Fields | None
     on_cancel: Callable[[str | None], None] | None = None
-    audit: tuple[Trail, CallRecord] | None = None
+    audit: tuple[AuditLog, CallRecord] | None = None
 
     def __post_init__(self) -> None:
         """Raises RpcError if the session cannot take it."""
@@ -133,16 +133,16 @@ class Request(msgspec.Struct, eq=False):
         if self.is_open:
             self.channel.send(Message(method=method, params=params))
 
-    def record_in(self, trail: Trail, tool: str | None) -> None:
+    def record_in(self, audit_log: AuditLog, tool: str | None) -> None:
         """From here on it is a call of that unit, and whatever becomes of it is recorded."""
         caller = self.session.caller
         if self.client.info != caller.host_info:
             caller.recognise(self.client.info)
         size = len(self.params.get("arguments", b""))
         folder = str(caller.workspace) if caller.workspace else None
-        record = CallRecord(time(), caller.host, folder, trail.unit, self.method, tool, size)
-        self.audit = trail, record
-        trail.begin(record)
+        record = CallRecord(time(), caller.host, folder, audit_log.unit, self.method, tool, size)
+        self.audit = audit_log, record
+        audit_log.begin(record)
 
     def record_arguments(self, redact: Callable[[bytes], bytes]) -> None:
         if self.audit and (given := self.params.get("arguments") or self.params.get("uri")):
@@ -177,9 +177,9 @@ class Request(msgspec.Struct, eq=False):
             self.on_cancel = None  # breaks a cycle, so that no collection is needed
             self.channel.send(response)
             if self.audit:
-                trail, record = self.audit
+                audit_log, record = self.audit
                 body = response.result or response.error or {}
-                trail.end(record, outcome, sum(map(len, body.values())))
+                audit_log.end(record, outcome, sum(map(len, body.values())))
 
     def cancel(self, reason: str | None) -> None:
         if self.is_open:

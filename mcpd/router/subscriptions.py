@@ -11,7 +11,7 @@ from mcpd.protocol.capabilities import WITH_TASKS
 from mcpd.protocol.messages import Fields, Json, Message, get, pack, raw
 from mcpd.protocol.revisions import SUBSCRIPTION_KEY, envelope
 from mcpd.router import names
-from mcpd.supervisor.waiters import NoReply, Waiter
+from mcpd.supervisor.pending import NoReply, PendingRequest
 
 if TYPE_CHECKING:
     from mcpd.router.upstream import Upstream
@@ -89,23 +89,25 @@ class Subscriptions:
                 pack(notifications=wanted),
                 envelope(WITH_TASKS if "taskIds" in wanted else {}),
             )
-            ticket = self._instance.request("subscriptions/listen", params, meta, stream)
+            upstream_id = self._instance.request("subscriptions/listen", params, meta, stream)
             stream.holds = 1  # it stays open by design
-            self._streams[ticket] = stream
+            self._streams[upstream_id] = stream
             await stream.settled.wait()
         self._current = stream
-        for ticket in [ticket for ticket, old in self._streams.items() if old is not stream]:
-            del self._streams[ticket]
-            self._instance.cancel(ticket, None)
+        for upstream_id in [
+            upstream_id for upstream_id, old in self._streams.items() if old is not stream
+        ]:
+            del self._streams[upstream_id]
+            self._instance.cancel(upstream_id, None)
 
     def on_acknowledged(self, params: Fields) -> None:
         if stream := self._stream_of(params):
             self._current = stream
             stream.settled.set()
 
-    def on_cancelled(self, ticket: object) -> None:
-        if isinstance(ticket, int) and (stream := self._streams.get(ticket)):
-            self._instance.waiters.pop(ticket, None)
+    def on_cancelled(self, upstream_id: object) -> None:
+        if isinstance(upstream_id, int) and (stream := self._streams.get(upstream_id)):
+            self._instance.waiters.pop(upstream_id, None)
             self.on_closed(stream)
 
     def on_closed(self, stream: _Stream) -> None:
@@ -151,7 +153,7 @@ def _is_within(uri: str, subscribed: str) -> bool:
     return uri.startswith(subscribed) and (rest[:1] in "/?#" or subscribed.endswith("/"))
 
 
-class _Stream(Waiter):
+class _Stream(PendingRequest):
     def __init__(self, owner: Subscriptions, wanted: Json) -> None:
         self.filter = wanted
         self.settled = trio.Event()

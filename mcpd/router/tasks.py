@@ -12,7 +12,7 @@ from mcpd.protocol.capabilities import WITH_TASKS
 from mcpd.protocol.messages import INVALID_PARAMS, Fields, RpcError, get, pack, raw, require
 from mcpd.protocol.revisions import RELATED_TASK_KEY
 from mcpd.router.caller import Caller
-from mcpd.supervisor.waiters import NoReply
+from mcpd.supervisor.pending import NoReply
 
 if TYPE_CHECKING:
     from mcpd.router.upstream import Upstream
@@ -27,7 +27,7 @@ class Task:
     upstream: Upstream
     own_id: str
     caller: Caller
-    ticket: int  # of the call that made it, whose progress token stays in use
+    upstream_id: int  # of the call that made it, whose progress token stays in use
     progress_token: object
 
     @property

@@ -129,7 +129,7 @@ class Upstream:
         if self._run.private and not self.instance.is_modern:
             self.instance.send(Message(method="notifications/roots/list_changed"))
 
-    def on_late_reply(self, ticket: object) -> None:
+    def on_late_reply(self, upstream_id: object) -> None:
         """Its call was cancelled or timed out, so it is dropped."""
 
     def _owner(self, params: Fields) -> Caller | None:
@@ -224,9 +224,11 @@ class Upstream:
             session.notify(method, params)
 
     def _on_task_news(self, method: str, params: Fields) -> None:
-        ticket = get(params, "progressToken", int)
+        upstream_id = get(params, "progressToken", int)
         task = self.tasks.get(get(params, "taskId", str) or "")
-        task = task or next((each for each in self.tasks.values() if each.ticket == ticket), None)
+        task = task or next(
+            (each for each in self.tasks.values() if each.upstream_id == upstream_id), None
+        )
         if task is None or not self.subscriptions.accepts(params):
             return
         tasks.publish_ids(params, self)
@@ -234,8 +236,8 @@ class Upstream:
             for watch in task.caller.watches:
                 if task.public_id in watch.tasks:
                     watch.send(method, params)
-        elif task.caller.session and (ticket is None or task.progress_token):
-            token = pack(progressToken=task.progress_token if ticket else None)
+        elif task.caller.session and (upstream_id is None or task.progress_token):
+            token = pack(progressToken=task.progress_token if upstream_id else None)
             task.caller.session.notify(method, params | token)
 
 

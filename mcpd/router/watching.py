@@ -5,6 +5,7 @@ import contextlib
 
 import msgspec
 
+from mcpd.catalog.listing import RESOURCES
 from mcpd.protocol.messages import (
     INVALID_PARAMS,
     Fields,
@@ -23,7 +24,6 @@ from mcpd.router.call import not_sent
 from mcpd.router.caller import Caller, Watch
 from mcpd.router.forwarding import resolve
 from mcpd.router.index import Route
-from mcpd.router.listing import RESOURCES
 from mcpd.router.router import Router
 from mcpd.router.session import Request
 from mcpd.router.subscriptions import LISTS

@@ -9,24 +9,24 @@ from pathlib import Path
 import trio
 
 from mcpd.audit.records import Recorder
+from mcpd.base.paths import Paths
 from mcpd.config.unit import Unit
 from mcpd.confine.known import SECRET_FILES
-from mcpd.confine.site import Site
-from mcpd.places import Places
+from mcpd.confine.system import SystemPaths
 from mcpd.policy.redaction import AllSecrets, Redactor
 from mcpd.secrets import sources
 from mcpd.secrets.store import SecretError, Store
-from mcpd_sandbox.egress.credentials import Credential, stand_in_for
+from mcpd_sandbox.egress.credentials import Credential, placeholder_for
 from mcpd_sandbox.egress.rules import Rule
 
 _RENEW_AT = 0.8  # of a lifetime
 _MAX_SLEEP = 30  # trio's clock stands still during a suspend, and a credential's does not
 
 
-def learn_stored(places: Places, everyone: AllSecrets) -> None:
+def learn_stored(paths: Paths, everyone: AllSecrets) -> None:
     """So that a secret is redacted from other units' output before its own unit has started."""
     with contextlib.suppress(SecretError):  # `status` reports a damaged store
-        for unit, name, value in Store(places).at_hand():
+        for unit, name, value in Store(paths).at_hand():
             everyone.learn(unit, name, value)
 
 
@@ -49,18 +49,20 @@ class Provision:
         self.values: dict[str, str] = {}
         self._folder: int | None = None
 
-    async def fetch_all(self, site: Site) -> dict[str, str]:
+    async def fetch_all(self, system: SystemPaths) -> dict[str, str]:
         """Each secret as the server will know it: value, stand-in or path. Raises SecretError."""
         for name in self._secrets:
-            await self._fetch(name, site)
+            await self._fetch(name, system)
         return {
             name: str(SECRET_FILES / name) if secret.as_file else self._shown(name)
             for name, secret in self._secrets.items()
         }
 
-    async def _fetch(self, name: str, site: Site) -> None:
+    async def _fetch(self, name: str, system: SystemPaths) -> None:
         secret = self._secrets[name]
-        value = self.values[name] = await sources.fetch(self._name, name, secret, site, self._note)
+        value = self.values[name] = await sources.fetch(
+            self._name, name, secret, system, self._note
+        )
         self._redactor.everyone.learn(self._name, name, value)
         if self._is_remote or not secret.hosts:  # or else redaction would confirm a guess
             self._redactor.learn(name, value)
@@ -70,7 +72,7 @@ class Provision:
         elif secret.hosts:
             self.credentials[name] = Credential(
                 value,
-                stand_in_for(value),
+                placeholder_for(value),
                 list(map(Rule.parse, secret.hosts)),
                 secret.header,
                 secret.query,
@@ -80,7 +82,7 @@ class Provision:
             )
 
     def _shown(self, name: str) -> str:
-        return self.credentials[name].stand_in if name in self.credentials else self.values[name]
+        return self.credentials[name].placeholder if name in self.credentials else self.values[name]
 
     def deliver_files(self, pid: int) -> None:
         """Write into the sandbox's own memory filesystem, so that nothing is left when it goes."""
@@ -97,19 +99,19 @@ class Provision:
             file.write(self._shown(name))
         os.rename(draft, name, src_dir_fd=self._folder, dst_dir_fd=self._folder)
 
-    def keep_fresh(self, nursery: trio.Nursery, site: Site) -> None:
+    def keep_fresh(self, nursery: trio.Nursery, system: SystemPaths) -> None:
         for name, secret in self._secrets.items():
             if secret.lifetime:
-                nursery.start_soon(self._renew, name, secret.lifetime, site)
+                nursery.start_soon(self._renew, name, secret.lifetime, system)
 
-    async def _renew(self, name: str, lifetime: float, site: Site) -> None:
+    async def _renew(self, name: str, lifetime: float, system: SystemPaths) -> None:
         due = time.time() + lifetime * _RENEW_AT
         while True:
             while (left := due - time.time()) > 0:
                 await trio.sleep(min(left, _MAX_SLEEP))
             due = time.time() + min(lifetime / 20, _MAX_SLEEP)
             try:
-                await self._fetch(name, site)
+                await self._fetch(name, system)
                 if self._secrets[name].as_file:
                     self._write(name)
                 due = time.time() + lifetime * _RENEW_AT

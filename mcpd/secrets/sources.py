@@ -11,13 +11,13 @@ from typing import IO
 
 import trio
 
+from mcpd.base.paths import SHELL_VARIABLES
 from mcpd.config.references import expand
 from mcpd.config.unit import Secret
 from mcpd.confine import unconfined
-from mcpd.confine.site import Site
-from mcpd.places import SHELL_VARIABLES
+from mcpd.confine.system import SystemPaths
 from mcpd.secrets.store import MAX_SIZE, PATIENCE, SecretError, Store, clean
-from mcpd.wire import Wire
+from mcpd.transports.reactor import Wire
 from mcpd_sandbox.spawn import Process
 
 _PLAIN_WORD = re.compile(r"""[('"`]?[A-Za-z][a-z']{0,13}[)'"`]?[.,:;!?]?""")
@@ -25,19 +25,19 @@ _LABEL = re.compile(r"(password|passphrase|token|secret|key|bearer|value)\W*", r
 
 
 async def fetch(
-    unit: str, name: str, secret: Secret, site: Site, note: Callable[[str], None]
+    unit: str, name: str, secret: Secret, system: SystemPaths, note: Callable[[str], None]
 ) -> str:
     """`note` gets what a failed command printed. Raises SecretError."""
-    expanded = functools.partial(expand, user=site.places.user, workspace=None)
+    expanded = functools.partial(expand, user=system.paths.user, workspace=None)
     try:
         if secret.command:
             command = list(map(expanded, secret.command))
-            await _in_thread(unconfined.check_command, command, site)
-            return clean(await _run(command, site, note))
+            await _in_thread(unconfined.check_command, command, system)
+            return clean(await _run(command, system, note))
         if secret.file:
             file = Path(expanded(secret.file))
-            return clean(await _in_thread(unconfined.read_file, file, MAX_SIZE + 1, site))
-        return await _in_thread(Store(site.places).get, unit, name)
+            return clean(await _in_thread(unconfined.read_file, file, MAX_SIZE + 1, system))
+        return await _in_thread(Store(system.paths).get, unit, name)
     except unconfined.Untrusted as error:
         fix = f"keep what [secrets.{name}] names in a folder that no unit may write to"
         raise SecretError(f"the secret {name} was not fetched: {error}; fix: {fix}") from None
@@ -51,14 +51,14 @@ async def fetch(
 _in_thread = functools.partial(trio.to_thread.run_sync, abandon_on_cancel=True)
 
 
-async def _run(command: list[str], site: Site, note: Callable[[str], None]) -> bytes:
+async def _run(command: list[str], system: SystemPaths, note: Callable[[str], None]) -> bytes:
     """It is the user's own command, so it runs as the user would run it: outside any sandbox."""
     # The same, whoever started this process, so that what works once works under a host too.
     environment = {name: os.environ[name] for name in SHELL_VARIABLES if name in os.environ}
     environment |= {
-        "HOME": str(site.places.user),
+        "HOME": str(system.paths.user),
         "LANG": "C.UTF-8",
-        "PATH": unconfined.search_path(site),
+        "PATH": unconfined.search_path(system),
     }
     output, errors = bytearray(), bytearray()
     with contextlib.ExitStack() as cleanup, trio.move_on_after(PATIENCE) as patience:
@@ -68,7 +68,7 @@ async def _run(command: list[str], site: Site, note: Callable[[str], None]) -> b
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            cwd=site.user,
+            cwd=system.user,
             env=environment,
         )
         cleanup.enter_context(child)

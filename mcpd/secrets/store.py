@@ -10,8 +10,8 @@ from typing import Literal
 
 import msgspec
 
-from mcpd import files
-from mcpd.places import Places
+from mcpd.base import files
+from mcpd.base.paths import Paths
 from mcpd.secrets import keyring
 
 MAX_SIZE = 64 << 10
@@ -49,10 +49,10 @@ def clean(content: bytes) -> str:
 class Store:
     """Methods may block on the keyring. They raise SecretError, and leave a damaged file alone."""
 
-    def __init__(self, places: Places) -> None:
-        self._file = places.secrets
+    def __init__(self, paths: Paths) -> None:
+        self._file = paths.secrets
         # A home of its own holds everything, and the keyring's items are the usual home's.
-        self._may_use_keyring = places.home is None
+        self._may_use_keyring = paths.home is None
 
     def all(self) -> dict[str, dict[str, Kept]]:
         try:

@@ -14,17 +14,17 @@ from typing import Any, NamedTuple, Protocol
 import trio
 from msgspec import UNSET, Raw
 
+from mcpd.base.text import may_hold_tags, one_line, spell_tags, spell_tags_in_json
 from mcpd.config.unit import Limits
 from mcpd.confine.plan import Plan
+from mcpd.launcher import abuse_limits
+from mcpd.launcher.hints import Hint
 from mcpd.protocol import parsing
 from mcpd.protocol.framing import Oversized
 from mcpd.protocol.messages import Fields, Json, Message, RpcError, encode_lines, get, pack, raw
-from mcpd.protocol.revisions import MODERN, OLDEST, Greeting, envelope
-from mcpd.supervisor import conduct
-from mcpd.supervisor.hints import Hint
-from mcpd.supervisor.journal import Journal
-from mcpd.supervisor.waiters import Exchange, Waiter
-from mcpd.text import may_hold_tags, one_line, spell_tags, spell_tags_in_json
+from mcpd.protocol.revisions import MODERN, OLDEST, ServerInfo, envelope
+from mcpd.supervisor.pending import Exchange, PendingRequest
+from mcpd.supervisor.unit_log import UnitLog
 from mcpd_sandbox.usage import Usage
 
 MAX_CALL_TIME = 86400  # progress extends a call's timeout, but only for this long
@@ -37,7 +37,7 @@ _SCREENED = frozenset(("tools", "prompts", "instructions"))
 _serials = itertools.count(1)
 
 
-class Blame(enum.Enum):
+class FailureKind(enum.Enum):
     SERVER = "server"  # counts against the restart budget
     SETUP = "setup"  # nothing ran, and only the user can mend it
     SIGN_IN = "sign-in"  # a remote server wants one, which only the user can give
@@ -45,8 +45,8 @@ class Blame(enum.Enum):
     NOBODY = "nobody"
 
 
-class Ending(NamedTuple):
-    blame: Blame
+class ExitReason(NamedTuple):
+    blame: FailureKind
     cause: str
     stderr: tuple[str, ...]  # its last lines, which may be for one host's eyes only
     is_urgent: bool = False  # it gets no time to tidy up
@@ -57,7 +57,7 @@ class Listener(Protocol):
 
     def on_request(self, request: Message) -> None: ...
     def on_notification(self, method: str, params: Fields) -> None: ...
-    def on_late_reply(self, ticket: object) -> None: ...
+    def on_late_reply(self, upstream_id: object) -> None: ...
     def has_work(self) -> bool: ...
 
 
@@ -68,23 +68,23 @@ class Outbox(Protocol):
 
 
 class Instance:
-    def __init__(self, limits: Limits, journal: Journal) -> None:
+    def __init__(self, limits: Limits, unit_log: UnitLog) -> None:
         self.serial = next(_serials)
         self.limits = limits
-        self.journal = journal
+        self.unit_log = unit_log
         self.listener: Listener
-        self.greeting = Greeting(OLDEST, {})
+        self.greeting = ServerInfo(OLDEST, {})
         self.is_modern = False
         self.is_ready = False
-        self.waiters: dict[Any, Waiter] = {}  # by ticket; a reply may name any id
-        self.last_ticket = 0  # the first is 1: the TypeScript SDK cannot cancel request 0
-        self.ending: Ending | None = None
+        self.waiters: dict[Any, PendingRequest] = {}  # by ticket; a reply may name any id
+        self.last_upstream_id = 0  # the first is 1: the TypeScript SDK cannot cancel request 0
+        self.ending: ExitReason | None = None
         self.connected = trio.Event()
         self.closed = trio.Event()
         self.doubted_since: float | None = None  # a request was given up, and nothing came since
         self.doubts = trio.lowlevel.ParkingLot()
-        self._unprompted = conduct.unprompted_lines()
-        self._strays = conduct.stray_replies()
+        self._unprompted = abuse_limits.unprompted_lines()
+        self._strays = abuse_limits.stray_replies()
         self._refusals = collections.deque[tuple[float, Hint]](maxlen=_MAX_REFUSALS)
         self._now = trio.lowlevel.current_clock().current_time  # half the cost of trio's function
         # Filled in by the transport:
@@ -98,47 +98,49 @@ class Instance:
         self.diagnose: Callable[[str], None] = lambda error: None  # looks for what was refused
 
     @property
-    def blame_for_silence(self) -> Blame:
+    def blame_for_silence(self) -> FailureKind:
         """A remote server's cannot be told from the network's."""
-        return Blame.OUTAGE if self.address else Blame.SERVER
+        return FailureKind.OUTAGE if self.address else FailureKind.SERVER
 
     def on_refused(self, hint: Hint) -> None:
-        self.journal.hint(hint)
+        self.unit_log.hint(hint)
         self._refusals.append((self._now(), hint))
 
     def refused_since(self, time: float) -> list[Hint]:
         return list(dict.fromkeys(hint for at, hint in self._refusals if at >= time))
 
     def note(self, text: str, source: str = "mcpd") -> None:
-        self.journal.write(f"{source}[{self.serial}]", text)
+        self.unit_log.write(f"{source}[{self.serial}]", text)
 
     def report(self, misbehaviour: str) -> None:
         """For what does not end the instance."""
         self.note(misbehaviour)
-        self.journal.incident(misbehaviour)
+        self.unit_log.incident(misbehaviour)
 
     def send(self, message: Message) -> None:
         self.outbox.send(encode_lines((message,)))
 
-    def request(self, method: str, params: Fields, meta: Fields | None, waiter: Waiter) -> int:
+    def request(
+        self, method: str, params: Fields, meta: Fields | None, waiter: PendingRequest
+    ) -> int:
         """Send a request, and return the ticket with which it can be cancelled."""
-        self.last_ticket = ticket = self.last_ticket + 1
+        self.last_upstream_id = upstream_id = self.last_upstream_id + 1
         if meta:
             if "progressToken" in meta:
-                meta = meta | {"progressToken": raw(ticket)}
+                meta = meta | {"progressToken": raw(upstream_id)}
             params = params | {"_meta": raw(meta)}
         waiter.holds = 0
         waiter.since = waiter.last_sign = self._now()
         if self.ending:
             waiter.on_failure(self.ending.cause)
         else:
-            self.waiters[ticket] = waiter
-            self.outbox.send(encode_lines((Message(ticket, method, params),)))
-        return ticket
+            self.waiters[upstream_id] = waiter
+            self.outbox.send(encode_lines((Message(upstream_id, method, params),)))
+        return upstream_id
 
-    def cancel(self, ticket: int, reason: str | None) -> None:
-        if waiter := self.waiters.pop(ticket, None):
-            params = pack(requestId=ticket, reason=reason)
+    def cancel(self, upstream_id: int, reason: str | None) -> None:
+        if waiter := self.waiters.pop(upstream_id, None):
+            params = pack(requestId=upstream_id, reason=reason)
             self.send(Message(method="notifications/cancelled", params=params))
             if not waiter.holds and self.doubted_since is None:
                 self.doubted_since = waiter.last_sign
@@ -148,7 +150,7 @@ class Instance:
         """Send a request of mcpd's own. It has the modern envelope if `capabilities` are given."""
         exchange = Exchange()
         meta = None if capabilities is None else envelope(capabilities)
-        exchange.ticket = self.request(method, params, meta, exchange)
+        exchange.upstream_id = self.request(method, params, meta, exchange)
         return exchange
 
     async def ask(self, method: str, params: Fields, capabilities: Json) -> Message:
@@ -157,14 +159,14 @@ class Instance:
         try:
             return await exchange.reply()
         finally:
-            self.cancel(exchange.ticket, None)
+            self.cancel(exchange.upstream_id, None)
 
-    def greeted(self, greeting: Greeting) -> None:
+    def greeted(self, greeting: ServerInfo) -> None:
         self.greeting = greeting
         self.is_modern = greeting.revision == MODERN
 
     @contextlib.contextmanager
-    def holding(self, waiters: Iterable[Waiter]) -> Iterator[None]:
+    def holding(self, waiters: Iterable[PendingRequest]) -> Iterator[None]:
         """Stop these requests' clocks, as when a person is being asked. They restart afresh."""
         held = list(waiters)
         for waiter in held:
@@ -238,20 +240,22 @@ class Instance:
 
     def _is_within_allowance(self, lines: float) -> bool:
         if not self._unprompted.take(lines, self._now()):
-            self.close(Blame.SERVER, "it flooded its output with unprompted lines", is_urgent=True)
+            self.close(
+                FailureKind.SERVER, "it flooded its output with unprompted lines", is_urgent=True
+            )
         return self.ending is None
 
     def _on_unawaited_reply(self, ident: object) -> None:
         if not self._is_within_allowance(1):
             return
-        if isinstance(ident, int) and 0 < ident <= self.last_ticket:
+        if isinstance(ident, int) and 0 < ident <= self.last_upstream_id:
             self.listener.on_late_reply(ident)
         elif ident is None:  # its complaint about a notification, which a host can cause
             self.note("it sent an error that answers no request")
         elif self._strays.take(1, self._now()):
             self.report(f"it answered the id {one_line(repr(ident), 40)}, which it was never sent")
         else:
-            self.close(Blame.SERVER, "it kept answering ids that it was never sent")
+            self.close(FailureKind.SERVER, "it kept answering ids that it was never sent")
 
     def _on_unprompted(self, method: str, message: Message) -> None:
         params = message.params or {}
@@ -272,12 +276,12 @@ class Instance:
 
     def refuse_oversized(self) -> None:
         cause = f"it sent a line over its message limit ({self.limits.message:,} bytes)"
-        self.close(Blame.SERVER, cause)
+        self.close(FailureKind.SERVER, cause)
 
-    def close(self, blame: Blame, cause: str, *, is_urgent: bool = False) -> None:
+    def close(self, blame: FailureKind, cause: str, *, is_urgent: bool = False) -> None:
         """Fail every open request at once, and have the transport end. The first cause stands."""
         if self.ending is None:
-            self.ending = Ending(blame, cause, tuple(self.stderr), is_urgent)
+            self.ending = ExitReason(blame, cause, tuple(self.stderr), is_urgent)
             self.closed.set()
             while self.waiters:
                 self.waiters.pop(next(iter(self.waiters))).on_failure(cause)

@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 import structlog
 
-from mcpd import files
+from mcpd.base import files
 from mcpd.protocol.messages import Json
 from mcpd.supervisor.machine import Quarantined
 

@@ -12,12 +12,12 @@ import trio
 from mcpd.config.unit import Unit
 from mcpd.protocol.revisions import Era
 from mcpd.supervisor import machine, sharing, timers
-from mcpd.supervisor.instance import Blame, Ending, Instance, Listener
-from mcpd.supervisor.journal import Journal
+from mcpd.supervisor.handshake import Declined, greet
+from mcpd.supervisor.instance import ExitReason, FailureKind, Instance, Listener
 from mcpd.supervisor.machine import Signal
-from mcpd.supervisor.opening import Declined, greet
-from mcpd.supervisor.sharing import NEUTRAL, Terms
-from mcpd.supervisor.waiters import NoReply
+from mcpd.supervisor.pending import NoReply
+from mcpd.supervisor.sharing import NEUTRAL, Handshake
+from mcpd.supervisor.unit_log import UnitLog
 from mcpd_sandbox.egress.rules import Rule
 
 MAX_INSTANCES = 256
@@ -60,7 +60,7 @@ class Run(Generic[User, A]):
     """An instance, and who it is for."""
 
     instance: Instance
-    terms: Terms
+    terms: Handshake
     private: bool
     users: list[User] = field(default_factory=list)
     failed: bool = False  # to start
@@ -83,7 +83,7 @@ class Service(Generic[User, A]):
         self,
         name: str,
         unit: Unit,
-        journal: Journal,
+        unit_log: UnitLog,
         transport: Callable[[Instance], Awaitable[None]],
         attend: Callable[[Run[User, A]], A],
         nursery: trio.Nursery,
@@ -92,19 +92,19 @@ class Service(Generic[User, A]):
         self.unit = unit
         self.state: machine.State = machine.Ready()
         self.speaks: dict[Era, bool] = {}
-        self.last_failure: Ending | None = None
+        self.last_failure: ExitReason | None = None
         self.runs: list[Run[User, A]] = []
         self.serving: dict[User, A] = {}  # the users whose instance is ready
         self.on_quarantine: Callable[[machine.Quarantined], None] = lambda state: None
-        self._wanted: dict[User, Terms] = {}
+        self._wanted: dict[User, Handshake] = {}
         self._keep_warm = False
         self._changed = trio.lowlevel.ParkingLot()
-        self._journal = journal
+        self._journal = unit_log
         self._transport = transport
         self._attend = attend
         self._nursery = nursery
 
-    async def acquire(self, user: User, terms: Terms, *, is_urgent: bool = False) -> A:
+    async def acquire(self, user: User, terms: Handshake, *, is_urgent: bool = False) -> A:
         """Wait out any backoff and start. Raises Unavailable, as soon as one start fails.
 
         Only trying tells whether an outage is over, so an urgent user does not wait that out.
@@ -133,7 +133,7 @@ class Service(Generic[User, A]):
                 raise Unavailable(self._explain_failed_start(run.instance, run.instance.ending))
         return self.serving[user]
 
-    def _explain_failed_start(self, instance: Instance, ending: Ending) -> str:
+    def _explain_failed_start(self, instance: Instance, ending: ExitReason) -> str:
         # It has served no host yet, so what it printed is nobody's secret.
         said = f" Its last words: {' | '.join(ending.stderr)}." if ending.stderr else ""
         said += "".join(f" {hint}" for hint in instance.refused_since(-math.inf))
@@ -145,7 +145,7 @@ class Service(Generic[User, A]):
         if run := self._run_of(user):
             run.users.remove(user)
             if not run.users and run.private:
-                run.instance.close(Blame.NOBODY, "its host has gone")
+                run.instance.close(FailureKind.NOBODY, "its host has gone")
             elif not run.users and not self._keep_warm:
                 run.idle.deadline = trio.current_time() + linger
         self._reconcile()
@@ -190,7 +190,7 @@ class Service(Generic[User, A]):
                 pass
             case machine.Backoff(until=until):
                 self._journal.write("mcpd", f"restarting in {until - trio.current_time():.1f} s")
-                self._journal.tally.restarts += 1
+                self._journal.statistics.restarts += 1
                 self._nursery.start_soon(self._tick_at, until)
             case machine.Quarantined(reason) as state:
                 self.on_quarantine(state)
@@ -203,7 +203,7 @@ class Service(Generic[User, A]):
 
     def close_all(self, cause: str, *, is_urgent: bool = False) -> None:
         for run in self.runs:
-            run.instance.close(Blame.NOBODY, cause, is_urgent=is_urgent)
+            run.instance.close(FailureKind.NOBODY, cause, is_urgent=is_urgent)
 
     async def _tick_at(self, time: float) -> None:
         await trio.sleep_until(time)
@@ -224,7 +224,7 @@ class Service(Generic[User, A]):
         if self._keep_warm and not self.runs:
             self._start(NEUTRAL)
 
-    def joinable(self, wanted: Terms) -> Run[User, A] | None:
+    def joinable(self, wanted: Handshake) -> Run[User, A] | None:
         """An instance, ready or not, that one more host could use."""
         era = sharing.settle(self.unit, self.speaks, wanted).era
         for run in self.runs:
@@ -233,7 +233,7 @@ class Service(Generic[User, A]):
                 return run
         return None
 
-    def _place(self, wanted: Terms) -> Run[User, A] | None:
+    def _place(self, wanted: Handshake) -> Run[User, A] | None:
         """An instance for one more user, or None if that must wait for the next change."""
         if run := self.joinable(wanted):
             return run
@@ -247,7 +247,7 @@ class Service(Generic[User, A]):
                 return None
         return self._start(wanted) if len(self.runs) < MAX_INSTANCES else None
 
-    def _start(self, wanted: Terms) -> Run[User, A]:
+    def _start(self, wanted: Handshake) -> Run[User, A]:
         terms = sharing.settle(self.unit, self.speaks, wanted)
         instance = Instance(self.unit.limits, self._journal)
         run = Run[User, A](instance, terms, sharing.is_private(self.unit))
@@ -256,7 +256,7 @@ class Service(Generic[User, A]):
         self._nursery.start_soon(self._supervise, run, wanted)
         return run
 
-    async def _supervise(self, run: Run[User, A], wanted: Terms) -> None:
+    async def _supervise(self, run: Run[User, A], wanted: Handshake) -> None:
         instance = run.instance
         try:
             async with trio.open_nursery() as nursery:
@@ -271,12 +271,12 @@ class Service(Generic[User, A]):
         except Exception:
             log.exception("bug while running a server", unit=self.name)
             if run.instance.ending is None or run.users:
-                instance.close(Blame.SERVER, "mcpd hit a bug while running it")
+                instance.close(FailureKind.SERVER, "mcpd hit a bug while running it")
                 self._ended(run)
         self.runs.remove(run)
         self._reconcile()
 
-    async def _live(self, run: Run[User, A], wanted: Terms) -> None:
+    async def _live(self, run: Run[User, A], wanted: Handshake) -> None:
         instance = run.instance
         await instance.connected.wait()
         timeout = self.unit.limits.start_timeout
@@ -309,9 +309,9 @@ class Service(Generic[User, A]):
                 run.idle = trio.CancelScope()
             with run.idle:
                 await trio.sleep_forever()
-        instance.close(Blame.NOBODY, "no host uses it")
+        instance.close(FailureKind.NOBODY, "no host uses it")
 
-    async def _open(self, run: Run[User, A], wanted: Terms) -> None:
+    async def _open(self, run: Run[User, A], wanted: Handshake) -> None:
         era, fall_back = run.terms.era, self.unit.protocol == "auto"
         capabilities = sharing.in_era(self.unit, Era.LEGACY, wanted).capabilities
         run.probing = fall_back and era is Era.MODERN and era not in self.speaks
@@ -320,7 +320,7 @@ class Service(Generic[User, A]):
         self._opened_in(run, Era.of(run.instance.greeting.revision), wanted)
         await run.attendant.prepare()
 
-    def _opened_in(self, run: Run[User, A], era: Era, wanted: Terms) -> None:
+    def _opened_in(self, run: Run[User, A], era: Era, wanted: Handshake) -> None:
         self.speaks |= {run.terms.era: False, era: True}
         run.terms = sharing.in_era(self.unit, era, wanted)
 
@@ -331,22 +331,22 @@ class Service(Generic[User, A]):
             self.serving.pop(user, None)
         users, run.users = run.users, []
         run.instance.note(f"ended: {ending.cause}")
-        verdict = "ended" if ending.blame is Blame.NOBODY else "failed"
+        verdict = "ended" if ending.blame is FailureKind.NOBODY else "failed"
         self._journal.record("state", verdict, f"instance {run.instance.serial}: {ending.cause}")
         run.attendant.on_end()
-        if ending.blame is Blame.SERVER and run.probing:
+        if ending.blame is FailureKind.SERVER and run.probing:
             run.instance.note("it may have died of the probe; starting it as a legacy server")
             self.speaks[Era.MODERN] = False
-        elif ending.blame is not Blame.NOBODY:
+        elif ending.blame is not FailureKind.NOBODY:
             log.warning("failed", unit=self.name, reason=ending.cause)
-            is_signed_out = ending.blame is Blame.SIGN_IN
+            is_signed_out = ending.blame is FailureKind.SIGN_IN
             if not is_signed_out:  # or status would still ask for a sign-in after one
                 self._journal.incident(ending.cause)
             run.failed = is_signed_out or not run.ready
             self.last_failure = ending
-            if ending.blame is Blame.SERVER:
+            if ending.blame is FailureKind.SERVER:
                 self._step(machine.Crashed(ending.cause, ending.stderr, random.random()))
-            elif ending.blame is Blame.OUTAGE:
+            elif ending.blame is FailureKind.OUTAGE:
                 self._step(machine.Lost(ending.cause, random.random()))
             else:  # trying again cannot help, so that is left to the next call
                 self._keep_warm = False

@@ -9,14 +9,14 @@ from mcpd.protocol.messages import Json
 from mcpd.protocol.revisions import Era
 
 
-class Terms(NamedTuple):
+class Handshake(NamedTuple):
     """How a host would like a server opened, or how one is."""
 
     era: Era
     capabilities: Json
 
 
-NEUTRAL = Terms(Era.MODERN, EVERYTHING)
+NEUTRAL = Handshake(Era.MODERN, EVERYTHING)
 
 
 def is_private(unit: Unit) -> bool:
@@ -24,7 +24,7 @@ def is_private(unit: Unit) -> bool:
     return unit.share not in ("all", "workspace")
 
 
-def settle(unit: Unit, speaks: Mapping[Era, bool], wanted: Terms) -> Terms:
+def settle(unit: Unit, speaks: Mapping[Era, bool], wanted: Handshake) -> Handshake:
     """The host's own era, unless the unit forbids it or the server is known not to speak it."""
     era = wanted.era
     if unit.protocol != "auto":
@@ -34,7 +34,7 @@ def settle(unit: Unit, speaks: Mapping[Era, bool], wanted: Terms) -> Terms:
     return in_era(unit, era, wanted)
 
 
-def in_era(unit: Unit, era: Era, wanted: Terms) -> Terms:
+def in_era(unit: Unit, era: Era, wanted: Handshake) -> Handshake:
     # Only a private legacy server hears one host's capabilities when it is opened.
     own = era is Era.LEGACY and is_private(unit)
-    return Terms(era, wanted.capabilities if own else EVERYTHING)
+    return Handshake(era, wanted.capabilities if own else EVERYTHING)

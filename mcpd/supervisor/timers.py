@@ -14,12 +14,12 @@ async def enforce_deadlines(instance: Instance) -> None:
     while True:
         now = trio.current_time()
         wake = now + timeout
-        for ticket, waiter in list(instance.waiters.items()):
+        for upstream_id, waiter in list(instance.waiters.items()):
             deadline = math.inf if waiter.holds else waiter.last_sign + timeout
             if deadline > now:
                 wake = min(wake, deadline)
-            elif ticket in instance.waiters:
-                instance.cancel(ticket, "timed out")
+            elif upstream_id in instance.waiters:
+                instance.cancel(upstream_id, "timed out")
                 waiter.on_failure(cause)
         await trio.sleep_until(wake)
 
@@ -39,7 +39,7 @@ async def watch_for_hangs(instance: Instance) -> None:
         patience = min(timeout, instance.limits.start_timeout)
         with trio.move_on_at(max(since + timeout, trio.current_time() + patience)):
             await check.done.wait()
-        instance.waiters.pop(check.ticket, None)
+        instance.waiters.pop(check.upstream_id, None)
         is_asking = any(each.holds and each.may_ask for each in instance.waiters.values())
         if instance.doubted_since == since and not is_asking:
             how = "stopped reading its input" if instance.outbox.backlog else "hung"

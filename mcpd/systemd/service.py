@@ -5,59 +5,59 @@ import os
 import sys
 from pathlib import Path
 
-from mcpd import files
-from mcpd.places import Places
+from mcpd.base import files
+from mcpd.base.paths import Paths
 from mcpd.systemd import unit_files
 from mcpd.systemd.manager import SystemdError, show, systemctl
 from mcpd.systemd.unit_files import NAMES
 
 
-def folder(places: Places) -> Path:
+def folder(paths: Paths) -> Path:
     config = os.environ.get("XDG_CONFIG_HOME", "")
-    return (Path(config) if os.path.isabs(config) else places.user / ".config") / "systemd/user"
+    return (Path(config) if os.path.isabs(config) else paths.user / ".config") / "systemd/user"
 
 
-def _written(places: Places) -> dict[str, str]:
+def _written(paths: Paths) -> dict[str, str]:
     found = {}
     for name in NAMES:
         with contextlib.suppress(FileNotFoundError):
-            found[name] = (folder(places) / name).read_text(errors="replace")
+            found[name] = (folder(paths) / name).read_text(errors="replace")
     return found
 
 
-def is_installed(places: Places) -> bool:
-    return places.socket in map(unit_files.socket_of, _written(places).values())
+def is_installed(paths: Paths) -> bool:
+    return paths.socket in map(unit_files.socket_of, _written(paths).values())
 
 
-def is_current(places: Places) -> bool:
+def is_current(paths: Paths) -> bool:
     """Whether `install` would write the same files again. Raises SystemdError."""
-    return _written(places) == unit_files.render(places, sys.executable)
+    return _written(paths) == unit_files.render(paths, sys.executable)
 
 
-def refuse_foreign(places: Places) -> None:
+def refuse_foreign(paths: Paths) -> None:
     """Raise SystemdError if a file of these names belongs to another program or home."""
-    for name, text in _written(places).items():
-        file, socket = folder(places) / name, unit_files.socket_of(text)
+    for name, text in _written(paths).items():
+        file, socket = folder(paths) / name, unit_files.socket_of(text)
         if socket is None:
             raise SystemdError(
                 f"{file} was not written by mcpd, so it stays\n  fix: rename or remove it"
             )
-        if socket != places.socket:
+        if socket != paths.socket:
             raise SystemdError(
                 f"{file} serves another home, whose socket is {socket}\n"
                 "  fix: run `mcpd uninstall` with that home"
             )
 
 
-def install(places: Places) -> None:
+def install(paths: Paths) -> None:
     """Write and enable the files, and start nothing. Raises SystemdError."""
-    refuse_foreign(places)
-    texts = unit_files.render(places, sys.executable)
+    refuse_foreign(paths)
+    texts = unit_files.render(paths, sys.executable)
     _require_systemd("Nothing was installed. Hosts start the daemon on demand, as before.")
     for name, text in texts.items():
-        files.replace(folder(places) / name, text.encode(), 0o644)
+        files.replace(folder(paths) / name, text.encode(), 0o644)
     # By path, so that systemd links them in if its XDG_CONFIG_HOME is not this shell's.
-    systemctl("enable", *(str(folder(places) / name) for name in NAMES))
+    systemctl("enable", *(str(folder(paths) / name) for name in NAMES))
 
 
 def start(*, afresh: bool = False) -> None:
@@ -70,14 +70,14 @@ def start(*, afresh: bool = False) -> None:
         raise
 
 
-def uninstall(places: Places) -> None:
+def uninstall(paths: Paths) -> None:
     """Stop the service and remove its files. Raises SystemdError."""
     _require_systemd("Nothing was removed.")
     systemctl("stop", *NAMES)
     _forget_failures()
     systemctl("disable", "--no-reload", *NAMES)
     for name in NAMES:
-        (folder(places) / name).unlink(missing_ok=True)
+        (folder(paths) / name).unlink(missing_ok=True)
     systemctl("daemon-reload")
 
 

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from mcpd.places import Places
+from mcpd.base.paths import Paths
 from mcpd.systemd.manager import SystemdError
 
 SOCKET, SERVICE = NAMES = "mcpd.socket", "mcpd.service"
@@ -14,10 +14,10 @@ _HEADING = "# Written by `mcpd install`; make changes with `systemctl --user edi
 _MAX_ADDRESS = 107  # sockaddr_un
 
 
-def render(places: Places, python: str) -> dict[str, str]:
+def render(paths: Paths, python: str) -> dict[str, str]:
     """Each file's text by its name. Raises SystemdError for a path that systemd cannot take."""
-    socket = str(places.socket)
-    for path in socket, python, str(places.user):
+    socket = str(paths.socket)
+    for path in socket, python, str(paths.user):
         if not path.isprintable():
             raise SystemdError(f"a unit file cannot hold the path {path!r}\n  fix: rename it")
     if len(os.fsencode(socket)) > _MAX_ADDRESS:
@@ -30,7 +30,7 @@ def render(places: Places, python: str) -> dict[str, str]:
             f"systemd does not run a program with a quote or backslash in its path: {python}\n"
             "  fix: install mcpd in another folder"
         )
-    variables = f"HOME={places.user}", f"MCPD_HOME={places.home or ''}"
+    variables = f"HOME={paths.user}", f"MCPD_HOME={paths.home or ''}"
     values = {
         "socket": _literal(socket),
         "python": _quoted(python),

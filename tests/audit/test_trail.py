@@ -7,9 +7,9 @@ import pytest
 import trio
 
 from mcpd.audit import segments
-from mcpd.audit.reading import Reader
+from mcpd.audit.reader import Reader
 from mcpd.audit.records import CallRecord
-from mcpd.audit.trail import Trail
+from mcpd.audit.writer import AuditLog
 from tests.support import ERAS, eventually
 
 TOKEN = "tok-9f8e7d6c5b4a3F2E1D0C"
@@ -32,7 +32,7 @@ def test_every_outcome_is_recorded_without_the_arguments(home, revision):
     project = home.folder("project")
     home.puppet(tools={"deny": ["pid"]})
     home.puppet("off", enabled=False)
-    host = home.host("--workspace", project, revision=revision)
+    host = home.client("--workspace", project, revision=revision)
     host.call("p__echo", text="private words")
     host.call("p__reply", result={"content": [], "isError": True})
     host.call("p__pid")
@@ -63,7 +63,7 @@ def test_every_outcome_is_recorded_without_the_arguments(home, revision):
 def test_arguments_are_kept_on_request_and_never_hold_a_secret(home):
     home.puppet(audit={"arguments": True}, secrets={"TOKEN": {}})
     home.run("secret", "set", "p", "TOKEN", stdin=TOKEN)
-    host = home.host()
+    host = home.client()
     host.call("p__echo", text=f"use {TOKEN}")
     host.call("p__echo", text="\x1b[2J\nforged" + "x" * 20_000)
     short, long = calls(home, 2)
@@ -78,7 +78,7 @@ def test_arguments_are_kept_on_request_and_never_hold_a_secret(home):
 
 def test_a_call_that_is_open_when_the_daemon_is_killed_is_on_record(home):
     home.puppet()
-    host, daemon = home.host(), home.daemon()
+    host, daemon = home.client(), home.daemon()
     host.call("p__echo")
     host.begin("p__hold")
     eventually(lambda: audit(home, "--outcome", "open", "--tool", "hold"))
@@ -89,7 +89,7 @@ def test_a_call_that_is_open_when_the_daemon_is_killed_is_on_record(home):
 
 def test_following_prints_new_records(home):
     home.puppet()
-    host = home.host()
+    host = home.client()
     host.call("p__pid")
     calls(home, 1)
     follower = home.spawn("audit", "-f", "--json", "--outcome", "ok")
@@ -111,13 +111,13 @@ def stored(folder):
 
 
 async def test_a_record_is_on_disk_within_a_quarter_second(tmp_path, nursery, autojump_clock):
-    trail = Trail(tmp_path / "u", "u", nursery.start_soon)
-    trail.event("state", "started", "")
+    audit_log = AuditLog(tmp_path / "u", "u", nursery.start_soon)
+    audit_log.event("state", "started", "")
     await trio.sleep(0.01)
-    trail.begin(record := new_record())
+    audit_log.begin(record := new_record())
     await trio.sleep(0.25)
     assert [each.outcome for each in stored(tmp_path)] == ["started", "open"]
-    trail.end(record, "ok")
+    audit_log.end(record, "ok")
     await trio.sleep(0.25)
     assert [each.outcome for each in stored(tmp_path)] == ["started", "ok"]
 
@@ -128,10 +128,10 @@ async def test_the_trail_is_bounded_and_survives_a_cut_line(
     monkeypatch.setattr(segments, "SIZE", 10_000)
 
     async def record(*tools):
-        trail = Trail(tmp_path / "u", "u", nursery.start_soon)
+        audit_log = AuditLog(tmp_path / "u", "u", nursery.start_soon)
         for tool in tools:
-            trail.begin(call := new_record(tool))
-            trail.end(call, "ok")
+            audit_log.begin(call := new_record(tool))
+            audit_log.end(call, "ok")
         await trio.sleep(1)
 
     await record(*map(str, range(20_000)))

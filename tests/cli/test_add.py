@@ -16,7 +16,7 @@ def test_add_grants_what_the_command_names_and_remove_keeps_the_data(home):
 
     assert unit(home, "p")["files"] == {"read": [home.script], "write": [str(notes)]}
     assert f"Writes: {notes}" in said and "Reaches: no network" in said and "evaluate" in said
-    home.host("p").value("evaluate", code="open('/mcpd/home/kept', 'w').write('x')")
+    home.client("p").value("evaluate", code="open('/mcpd/home/kept', 'w').write('x')")
     assert "exists" in home.run("add", "p", "--", "true", status=1)
 
     home.run("remove", "p")
@@ -37,12 +37,12 @@ def test_a_server_that_does_not_start_is_not_added(home):
 def test_a_dev_unit_follows_its_source(home):
     script = home.file("user/draft/server.py", (home.root / "servers/puppet.py").read_text())
     home.run("add", "p", "--dev", "--", "python3", "server.py", "{}", cwd=script.parent)
-    host = home.host("p")
-    assert host.value("evaluate", code="1") == {"value": 1}
+    client = home.client("p")
+    assert client.value("evaluate", code="1") == {"value": 1}
 
     script.write_text(script.read_text().replace("evaluate", "compute"))
-    eventually(lambda: "compute" in str(host.request("tools/list")))
-    assert host.value("compute", code="1") == {"value": 1}
+    eventually(lambda: "compute" in str(client.request("tools/list")))
+    assert client.value("compute", code="1") == {"value": 1}
 
 
 def test_the_git_unit_commits_in_a_linked_worktree_only_if_it_may(home):
@@ -59,11 +59,11 @@ def test_the_git_unit_commits_in_a_linked_worktree_only_if_it_may(home):
     server = (CACHE / "python-servers/bin/mcp-server-git").resolve()
     home.run("add", "reader", "--", server, stdin="n\n")
     home.run("add", "writer", "--", server, stdin="y\n")
-    host, at = home.host(cwd=linked), {"repo_path": str(linked)}
+    client, at = home.client(cwd=linked), {"repo_path": str(linked)}
 
-    assert "First" in text_of(host.call("reader__git_log", **at))
-    assert "reader__git_commit" not in str(host.request("tools/list"))
-    host.call("writer__git_add", files=["new.txt"], **at)
-    host.call("writer__git_commit", message="Second", **at)
+    assert "First" in text_of(client.call("reader__git_log", **at))
+    assert "reader__git_commit" not in str(client.request("tools/list"))
+    client.call("writer__git_add", files=["new.txt"], **at)
+    client.call("writer__git_commit", message="Second", **at)
     assert git("log", "-1", "--format=%an %ae %s", cwd=linked) == "Ada ada@example.org Second\n"
-    assert failure_of(home.host(cwd=forged).call("reader__git_log", repo_path=str(forged)))
+    assert failure_of(home.client(cwd=forged).call("reader__git_log", repo_path=str(forged)))

@@ -68,9 +68,9 @@ def test_a_token_is_not_sent_to_port_zero(home):
 
 def test_logs_follow(home):
     home.puppet()
-    host = home.host()
+    client = home.client()
     with home.spawn("logs", "-f", "p", "--json") as follower:
-        host.call("p__evaluate", code="print('fresh', file=sys.stderr)")
+        client.call("p__evaluate", code="print('fresh', file=sys.stderr)")
         entry = next(json.loads(line) for line in follower.stdout if b"fresh" in line)
         follower.kill()
     assert entry["unit"] == "p"

@@ -66,9 +66,9 @@ def test_add_fits_the_terminal_and_offers_the_unit_to_each_profile(home):
 def test_status_shows_the_figures_and_the_next_step(home):
     home.puppet(limits={"memory": "300M"})
     home.puppet("sequential-thinking")
-    host = home.host()
+    client = home.client()
     for tool in "echo", "crash", "echo":
-        host.call(f"p__{tool}")
+        client.call(f"p__{tool}")
     eventually(lambda: any(each["memory"] for each in home.status("p")["instances"]))
     home.run("status", "--check")
     home.run("quarantine", "sequential-thinking")
@@ -92,9 +92,9 @@ def test_text_from_a_server_is_only_text(home):
     home.puppet(options=hostile, restart={"burst": 0}, tools={"pin": False})  # or it would be held
     home.unit(HOSTILE, command=["cat"])
     home.puppet("rude", options={"at_start": REFUSE_ALL})
-    host = home.host()
+    client = home.client()
     tools = home.run("tools", "p")
-    host.call("p__evaluate", code=f"print({HOSTILE!r}, file=sys.stderr, flush=True)\nos._exit(1)")
+    client.call("p__evaluate", code=f"print({HOSTILE!r}, file=sys.stderr, flush=True)\nos._exit(1)")
     started = home.run("start", "rude", status=1)
     home.puppet("curt")
     refusal = json.dumps({"code": f"{REFUSAL}\nNone"})
@@ -110,13 +110,13 @@ def test_text_from_a_server_is_only_text(home):
 
 def test_top_follows_calls_and_leaves_the_terminal_as_it_was(home):
     home.puppet()
-    host = home.host()
+    client = home.client()
     top = Terminal(home, "top", "-d", "0.1", NO_COLOR="1")
     try:
         eventually(lambda: "P99" in top.text())
-        host.call("p__echo")
+        client.call("p__echo")
         eventually(lambda: re.search(r"p +running +\S+ +1 +0 +\S+/\w+ +<\S+s +<\S+s", top.text()))
-        host.close()
+        client.close()
         home.run("shutdown")
         eventually(lambda: "not running" in top.text())
     finally:

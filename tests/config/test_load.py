@@ -2,9 +2,9 @@
 
 import pytest
 
+from mcpd.base.paths import Paths
 from mcpd.config.document import Invalid
 from mcpd.config.load import load_settings, load_unit
-from mcpd.places import Places
 
 COMMAND = 'command = ["cat"]\n'
 URL = 'url = "https://example.org/mcp"\n'
@@ -101,5 +101,5 @@ def test_an_unreadable_file_is_explained(tmp_path, name, content, cause):
 )
 def test_bad_settings_are_explained(tmp_path, text, cause):
     (tmp_path / "mcpd.toml").write_text(text)
-    problem = problem_of(load_settings, Places.find(str(tmp_path)))
+    problem = problem_of(load_settings, Paths.find(str(tmp_path)))
     assert problem.line == 2 and cause in problem.cause

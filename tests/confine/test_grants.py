@@ -8,8 +8,8 @@ import pytest
 from tests.support import failure_of
 
 
-def attempt(host, code):
-    [outcome] = host.value("p__evaluate", code=code).values()
+def attempt(client, code):
+    [outcome] = client.value("p__evaluate", code=code).values()
     return outcome
 
 
@@ -18,36 +18,36 @@ def test_a_grant_of_the_home_folder_means_its_visible_entries(home):
         home.file(f"user/{name}")
     (home.user / "keys").symlink_to(".ssh")
     home.puppet(files={"write": ["~"]})
-    host = home.host()
+    client = home.client()
 
-    assert attempt(host, f"sorted(os.listdir('{home.user}'))") == ["bin", "keys", "papers"]
-    assert attempt(host, f"open('{home.user}/papers/draft', 'w').write('x')") == 1
-    assert attempt(host, f"open('{home.user}/keys/key')") == "ENOENT"
+    assert attempt(client, f"sorted(os.listdir('{home.user}'))") == ["bin", "keys", "papers"]
+    assert attempt(client, f"open('{home.user}/papers/draft', 'w').write('x')") == 1
+    assert attempt(client, f"open('{home.user}/keys/key')") == "ENOENT"
     for name in "bin/tool", ".profile":
-        assert attempt(host, f"open('{home.user}/{name}', 'w')") == "EROFS"
+        assert attempt(client, f"open('{home.user}/{name}', 'w')") == "EROFS"
 
 
 def test_a_key_store_needs_a_grant_of_its_own(home):
     key = home.file("user/.config/gh/hosts.yml", "token")
     home.puppet(files={"read": ["~/.config"]})
-    assert attempt(home.host(), f"open('{key}').read()") == "ENOENT"
+    assert attempt(home.client(), f"open('{key}').read()") == "ENOENT"
     home.puppet(files={"read": ["~/.config/gh"]})
-    assert attempt(home.host(), f"open('{key}').read()") == "token"
+    assert attempt(home.client(), f"open('{key}').read()") == "token"
 
 
 def test_no_grant_reaches_mcpds_own_files(home):
     home.puppet(files={"write": [home.root]})
-    host = home.host()
-    assert attempt(host, f"os.listdir('{home.mcpd}')") == []
-    assert attempt(host, f"open('{home.mcpd}/mcpd.toml', 'w')") == "EROFS"
-    assert attempt(host, f"os.rename('{home.mcpd}', '{home.root}/moved')") == "EBUSY"
-    assert attempt(host, f"open('{home.script}', 'a')") == "EROFS"  # its own code
+    client = home.client()
+    assert attempt(client, f"os.listdir('{home.mcpd}')") == []
+    assert attempt(client, f"open('{home.mcpd}/mcpd.toml', 'w')") == "EROFS"
+    assert attempt(client, f"os.rename('{home.mcpd}', '{home.root}/moved')") == "EBUSY"
+    assert attempt(client, f"open('{home.script}', 'a')") == "EROFS"  # its own code
 
 
 def test_naming_a_protected_path_makes_it_writable(home):
     config = home.file("user/project/.git/config")
     home.puppet(files={"write": ["~/project", "~/project/.git"]})
-    assert attempt(home.host(), f"open('{config}', 'w').write('x')") == 1
+    assert attempt(home.client(), f"open('{config}', 'w').write('x')") == 1
 
 
 @pytest.mark.parametrize(
@@ -61,21 +61,21 @@ def test_naming_a_protected_path_makes_it_writable(home):
 def test_a_workspace_inside_a_protected_folder_is_read_only(home, folder, outcome):
     home.file("user/repo/.claude/worktrees/fix/.git")
     home.puppet(files={"write": ["${workspace}"]}, cwd="${workspace}")
-    host = home.host(cwd=home.folder(f"user/{folder}"))
-    assert attempt(host, "open('new', 'w').write('x')") == outcome
+    client = home.client(cwd=home.folder(f"user/{folder}"))
+    assert attempt(client, "open('new', 'w').write('x')") == outcome
 
 
 def test_a_repository_that_a_git_file_names_is_protected(home):
     home.file("user/project/.git", "gitdir: .bare\n")
     hook = home.file("user/project/.bare/hooks/pre-commit")
     home.puppet(files={"write": ["~/project"]})
-    assert attempt(home.host(), f"open('{hook}', 'w')") == "EROFS"
+    assert attempt(home.client(), f"open('{hook}', 'w')") == "EROFS"
 
 
 def test_no_placeholder_is_left_in_a_project(home):
     project = home.folder("user/project")
     home.puppet(files={"write": [project]})
-    home.host().call("p__echo")
+    home.client().call("p__echo")
     assert list(project.iterdir()) == []
 
 
@@ -86,7 +86,7 @@ def test_a_socket_under_a_grant_can_be_allowed(home, monkeypatch):
         server.bind("db.sock")
         server.listen()
         code = "import socket\nsocket.socket(socket.AF_UNIX).connect('db.sock')"
-        assert attempt(home.host(), code) is None
+        assert attempt(home.client(), code) is None
 
 
 @pytest.mark.parametrize(
@@ -106,4 +106,4 @@ def test_a_grant_that_reaches_too_far_is_refused(home, files, cause):
     (home.folder("user/project") / "docs").symlink_to(home.folder("user/diary"))
     home.puppet(files=files)
     assert cause in home.run("check", status=1)
-    assert cause in failure_of(home.host().call("p__echo"))
+    assert cause in failure_of(home.client().call("p__echo"))

@@ -11,8 +11,8 @@ from tests.support import PYTHON, eventually, failure_of
 PLANTED = "where others can"
 
 
-def attempt(host, code, unit="p"):
-    [outcome] = host.value(f"{unit}__evaluate", code=code).values()
+def attempt(client, code, unit="p"):
+    [outcome] = client.value(f"{unit}__evaluate", code=code).values()
     return outcome
 
 
@@ -44,7 +44,7 @@ def test_a_projects_version_manager_is_never_run(home, way):
         home.settings(path=[shim.parent])
         program = "python3"
     home.unit("p", command=[program], files={"write": ["~/project"]})
-    assert "did not start" in failure_of(home.host().call("p__echo"))
+    assert "did not start" in failure_of(home.client().call("p__echo"))
     assert not mark.exists()
 
 
@@ -75,22 +75,22 @@ def test_a_clone_cannot_choose_what_is_mounted(home, pointer):
     else:
         program.write_text(pointer.format(tool=tool, venv=venv) + "\n")
     home.unit("p", command=["${workspace}/.venv/bin/tool"])
-    assert PLANTED in failure_of(home.host(cwd=home.user / "clone").call("p__echo"))
+    assert PLANTED in failure_of(home.client(cwd=home.user / "clone").call("p__echo"))
 
 
 def test_a_projects_own_venv_still_works(home):
     home.folder("user/project/.git")
     subprocess.run([PYTHON, "-m", "venv", "--without-pip", home.user / "project/.venv"], check=True)
     home.unit("p", command=["${workspace}/.venv/bin/python", home.script])
-    host = home.host(cwd=home.user / "project")
-    assert attempt(host, "sys.prefix") == str(home.user / "project/.venv")
+    client = home.client(cwd=home.user / "project")
+    assert attempt(client, "sys.prefix") == str(home.user / "project/.venv")
 
 
 def test_a_link_in_a_write_grant_lifts_no_protection(home):
     hooks = home.folder("user/project/.git/hooks")
     (home.user / "project/build").symlink_to(".git/hooks")
     home.puppet(files={"write": ["~/project", "~/project/build"]})
-    assert attempt(home.host(), f"open('{hooks}/pre-commit', 'w')") == "EROFS"
+    assert attempt(home.client(), f"open('{hooks}/pre-commit', 'w')") == "EROFS"
 
 
 @pytest.mark.parametrize("grant", ["~/project", "${workspace}"])
@@ -98,11 +98,11 @@ def test_a_planted_link_outlives_the_grant_and_is_still_not_followed(home, grant
     profile = home.file("user/.bashrc")
     project = home.folder("user/project")
     home.puppet(files={"write": [grant]})
-    attempt(home.host(cwd=project), f"os.symlink('{profile}', '{project}/out')")
+    attempt(home.client(cwd=project), f"os.symlink('{profile}', '{project}/out')")
     home.run("remove", "p", "--purge", stdin="y\n")
 
     home.puppet("other", files={"write": ["~/project/out"]})
-    assert PLANTED in failure_of(home.host().call("other__echo"))
+    assert PLANTED in failure_of(home.client().call("other__echo"))
 
 
 def test_a_link_in_a_checkout_is_not_followed(home):
@@ -116,7 +116,7 @@ def test_the_users_own_link_is_followed(home):
     home.file("data/notes/todo", "milk")
     (home.folder("user/work") / "notes").symlink_to(home.root / "data/notes")
     home.puppet(files={"read": ["~/work/notes"]})
-    assert attempt(home.host(), f"open('{home.user}/work/notes/todo').read()") == "milk"
+    assert attempt(home.client(), f"open('{home.user}/work/notes/todo').read()") == "milk"
 
 
 def test_a_fixed_workspace_is_not_redirected(home):
@@ -145,23 +145,23 @@ def test_a_secrets_command_is_not_run_from_a_write_grant(home, command):
     home.settings(path=["~/project"])
     home.unit("editor", command=["cat"], files={"write": ["~/project"]}, enabled=False)
     home.puppet(secrets={"TOKEN": {"command": command}})
-    assert "a server has had write access" in failure_of(home.host().call("p__echo"))
+    assert "a server has had write access" in failure_of(home.client().call("p__echo"))
     assert not mark.exists()
 
 
 def test_a_secrets_command_in_the_users_bin_runs_beside_a_grant_of_the_home(home):
     executable(home, "user/bin/token", "#!/bin/sh\necho value\n")
     home.puppet(secrets={"TOKEN": {"command": ["~/bin/token"]}}, files={"write": ["~"]})
-    assert attempt(home.host(), "len(os.environ['TOKEN'])") == 5
+    assert attempt(home.client(), "len(os.environ['TOKEN'])") == 5
 
 
 def test_a_secrets_file_is_not_read_through_a_planted_link(home):
     home.puppet("editor", files={"write": ["~/project"]})
     (home.folder("user/project") / "token").symlink_to(home.file("user/.ssh/key", "private"))
     home.puppet(secrets={"TOKEN": {"file": "~/project/token"}})
-    host = home.host()
-    assert PLANTED in failure_of(host.call("p__echo"))
-    assert attempt(host, "1", "editor") == 1
+    client = home.client()
+    assert PLANTED in failure_of(client.call("p__echo"))
+    assert attempt(client, "1", "editor") == 1
 
 
 def victim(home, **keys):
@@ -176,41 +176,41 @@ def victim(home, **keys):
 def test_a_unit_cannot_edit_another_units_code(home, grant):
     script = victim(home, files={"read": ["~/project"]})
     home.puppet(files={"write": [grant]})
-    host = home.host(cwd=home.user / "project")
-    assert attempt(host, f"open('{script}', 'a')") == "EROFS"
-    assert attempt(host, f"open('{os.path.dirname(script)}/json.py', 'w')") == "EROFS"
+    client = home.client(cwd=home.user / "project")
+    assert attempt(client, f"open('{script}', 'a')") == "EROFS"
+    assert attempt(client, f"open('{os.path.dirname(script)}/json.py', 'w')") == "EROFS"
     if "server" in grant:
         assert 'the unit "victim" runs code from it' in home.run("check")
     else:
-        assert attempt(host, f"open('{home.user}/project/notes', 'w').write('x')") == 1
+        assert attempt(client, f"open('{home.user}/project/notes', 'w').write('x')") == 1
 
 
 def test_code_is_protected_from_a_server_that_was_running_before(home):
     home.folder("user/project")
     home.puppet(files={"write": ["~/project"]})
-    host = home.host()
-    before = host.value("p__pid")
+    client = home.client()
+    before = client.value("p__pid")
     script = victim(home)
     home.run("reload")
-    assert attempt(host, f"open('{script}', 'a')") == "EROFS"
-    assert host.value("p__pid") != before
+    assert attempt(client, f"open('{script}', 'a')") == "EROFS"
+    assert client.value("p__pid") != before
 
 
 def test_naming_another_units_script_allows_editing_it(home):
     script = victim(home)
     home.puppet(files={"write": ["~/project", script]})
-    assert attempt(home.host(), f"open('{script}', 'a').write('#')") == 1
+    assert attempt(home.client(), f"open('{script}', 'a').write('#')") == 1
 
 
 def test_a_linked_unit_file_stays_protected_after_an_editor_saves_it(home):
     file = home.puppet(files={"write": ["~/dotfiles"]})
     kept = file.rename(home.folder("user/dotfiles/mcpd") / file.name)
     file.symlink_to(kept)
-    host = home.host()
-    attempt(host, "1")
+    client = home.client()
+    attempt(client, "1")
     shutil.copy(kept, home.user / "dotfiles/draft")
     os.rename(home.user / "dotfiles/draft", kept)
-    assert attempt(host, f"open('{kept}', 'a')") == "EROFS"
+    assert attempt(client, f"open('{kept}', 'a')") == "EROFS"
 
 
 @pytest.mark.parametrize(
@@ -227,7 +227,7 @@ def test_no_hint_advises_a_key_store_or_a_protected_path(home, error, name, is_a
     file = home.file(f"user/{name}")
     home.puppet()
     code = f"print(\"{error}: '{file}'\", file=sys.stderr, flush=True)\nos._exit(1)"
-    failure_of(home.host().call("p__evaluate", code=code))
+    failure_of(home.client().call("p__evaluate", code=code))
     eventually(lambda: str(file) in home.log("p").partition("may not")[2])
     assert ("mcpd allow" in home.run("status", "p")) == is_advised
 
@@ -235,6 +235,6 @@ def test_no_hint_advises_a_key_store_or_a_protected_path(home, error, name, is_a
 def test_a_purge_deletes_read_only_and_deep_folders(home):
     home.puppet()
     code = "for _ in range(1200): os.mkdir('d'); os.chdir('d'); os.chmod('..', 0o500)\n1"
-    attempt(home.host(), code)
+    attempt(home.client(), code)
     home.run("remove", "p", "--purge", stdin="y\n")
     assert not (home.mcpd / "state/homes/p").exists()

@@ -63,11 +63,11 @@ def pyenv_shim(home):
 def test_a_python_command_runs_on_its_own_interpreter(home, install):
     home.unit("p", command=install(home))
     neighbours = [home.file(f"user/{name}/secret") for name in ("tool", ".local/share", ".pyenv")]
-    host = home.host("p")
+    client = home.client("p")
 
-    assert host.value("evaluate", code="sys.prefix")["value"].startswith(str(home.user))
+    assert client.value("evaluate", code="sys.prefix")["value"].startswith(str(home.user))
     for secret in neighbours:
-        assert host.value("evaluate", code=f"open('{secret}')") == {"errno": "ENOENT"}
+        assert client.value("evaluate", code=f"open('{secret}')") == {"errno": "ENOENT"}
 
 
 def test_a_package_under_nvm_runs_on_that_version_of_node(home):
@@ -79,6 +79,6 @@ def test_a_package_under_nvm_runs_on_that_version_of_node(home):
     (version / "bin/mcp-server-everything").symlink_to(script)
     home.unit("e", command=[version / "bin/mcp-server-everything"])
 
-    assert text_of(home.host().call("e__echo", message="hi")) == "Echo: hi"
+    assert text_of(home.client().call("e__echo", message="hi")) == "Echo: hi"
     [pid] = home.pids("e")
     assert Path(f"/proc/{pid}/exe").readlink() == version / "bin/node"

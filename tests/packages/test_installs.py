@@ -8,13 +8,13 @@ import psutil
 import pytest
 import trio
 
+from mcpd.base.paths import Paths
 from mcpd.config.unit import Unit
-from mcpd.confine.survey import survey
+from mcpd.launcher import install_sandbox
+from mcpd.launcher.installer import Installer
+from mcpd.loader.snapshot import load_snapshot
 from mcpd.packages import launchers
 from mcpd.packages.registries import InstallError, Registries
-from mcpd.places import Places
-from mcpd.supervisor import yard
-from mcpd.supervisor.installing import Installer
 from tests.support import PYTHON
 from tests.support.registry import Registry
 
@@ -47,7 +47,7 @@ def releases(home):
 def test_an_npx_unit_is_installed_once_and_runs_directly_without_network(home, registry):
     registry.npm("@demo/server", "1.0.0")
     home.unit("p", command=["npx", "-y", "@demo/server", "{}"])
-    host = home.host("p")
+    host = home.client("p")
 
     assert evaluate(host, "open(sys.argv[0], 'a')") == {"errno": "EROFS"}
     connect = f"__import__('socket').create_connection(('localhost', {registry.server_port}))"
@@ -57,7 +57,7 @@ def test_an_npx_unit_is_installed_once_and_runs_directly_without_network(home, r
 
     registry.requests.clear()
     home.run("shutdown")
-    assert evaluate(home.host("p"), "1 + 1") == {"value": 2}
+    assert evaluate(home.client("p"), "1 + 1") == {"value": 2}
     assert registry.requests == []
 
 
@@ -82,7 +82,7 @@ def test_an_install_script_gets_no_file_secret_or_registry_login(home, registry)
 def test_update_shows_the_changes_and_can_go_back(home, registry):
     registry.npm("server", "1.0.0")
     home.unit("p", command=["npx", "server", "{}"])
-    host = home.host("p")
+    host = home.client("p")
 
     def version():
         manifest = "open('/mcpd/package/node_modules/server/package.json').read()"
@@ -123,7 +123,7 @@ def test_uvx_follows_pips_index_and_its_login_to_another_host_of_files(home, reg
         versions = (
             "[__import__('importlib.metadata').metadata.version(n) for n in ('server', 'extra')]"
         )
-        assert evaluate(home.host("p"), versions) == {"value": ["1.0", "3"]}
+        assert evaluate(home.client("p"), versions) == {"value": ["1.0", "3"]}
         files.shutdown()
     kept = (file for file in releases(home)[0].rglob("*.toml"))
     assert not any("ssword" in file.read_text() for file in kept)
@@ -131,17 +131,17 @@ def test_uvx_follows_pips_index_and_its_login_to_another_host_of_files(home, reg
 
 def test_public_addresses_are_closed_once_install_scripts_run(home, registry, monkeypatch):
     registry.npm("server", "1.0.0", scripts={"postinstall": "true"})
-    steps, network = [], yard.Network
+    steps, network = [], install_sandbox.Network
 
     def recorded(rules, *rest):
         steps.append({rule.host for rule in rules})
         return network(rules, *rest)
 
-    monkeypatch.setattr(yard, "Network", recorded)
+    monkeypatch.setattr(install_sandbox, "Network", recorded)
     monkeypatch.setattr(os, "environ", home.environment)
     unit = Unit(command=("npx", "server"))
-    site = survey(Places.find(str(home.mcpd))).site
-    trio.run(Installer(unit, launchers.parse(unit.command).package, site, print).ensure)
+    system = load_snapshot(Paths.find(str(home.mcpd))).system
+    trio.run(Installer(unit, launchers.parse(unit.command).package, system, print).ensure)
 
     assert steps == [{"localhost", "public"}, {"localhost"}]
 
@@ -173,9 +173,11 @@ def test_an_install_that_overruns_a_limit_is_ended(home, registry):
 
 def test_an_index_that_no_setting_names_is_learnt_from_its_refusal(home, monkeypatch):
     monkeypatch.setattr(os, "environ", home.environment)
-    site = survey(Places.find(str(home.mcpd))).site
+    system = load_snapshot(Paths.find(str(home.mcpd))).system
     unit = Unit(command=("uvx", "server"))
-    empty = yard.Yard(unit, site, home.folder("release"), home.folder("own"), print)
+    empty = install_sandbox.InstallSandbox(
+        unit, system, home.folder("release"), home.folder("own"), print
+    )
     empty.use(launchers.parse(unit.command).package, Registries())
 
     with pytest.raises(InstallError, match=r"kept from index\.test"):
@@ -203,7 +205,7 @@ def test_a_lock_that_cannot_be_understood_stops_its_unit_and_loses_nothing(home,
         assert (releases(home), lock.read_bytes(), registry.requests) == (kept, content, [])
 
     lock.write_bytes(sound)
-    assert evaluate(home.host("p"), "1 + 1") == {"value": 2} and registry.requests == []
+    assert evaluate(home.client("p"), "1 + 1") == {"value": 2} and registry.requests == []
 
 
 def test_a_release_outlives_its_interpreter_until_another_is_installed(home, registry):

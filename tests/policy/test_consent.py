@@ -16,7 +16,7 @@ def sent(host, prefix=""):
 @pytest.mark.parametrize("server", ERAS)
 def test_ask_puts_the_call_to_the_user(home, revision, server):
     home.puppet("p", server, tools={"ask": ["ec*"]})
-    host = home.host(revision=revision, capabilities=ASKABLE)
+    host = home.client(revision=revision, capabilities=ASKABLE)
 
     [question], result = host.converse("p__echo", NO, long="x" * 9000, to="a\u202eb\nAllow")
     message = question["params"]["message"]
@@ -32,7 +32,7 @@ def test_ask_puts_the_call_to_the_user(home, revision, server):
 @pytest.mark.parametrize("revision", ERAS)
 def test_a_host_that_cannot_ask_is_refused_however_it_calls(home, revision):
     home.puppet("p", tools={"ask": ["echo"]})
-    host = home.host("p", revision=revision)
+    host = home.client("p", revision=revision)
     assert "does not support elicitation" in failure_of(host.call("echo"))
     forged = {"requestState": "1", "inputResponses": {"question-1": YES}}
     assert "consent" in failure_of(host.request("tools/call", name="echo", **forged))
@@ -44,7 +44,7 @@ def test_a_host_that_cannot_ask_is_refused_however_it_calls(home, revision):
 @pytest.mark.parametrize("server", ERAS)
 def test_a_servers_own_questions_are_not_another_call(home, revision, server):
     home.puppet("p", server, tools={"ask": ["ask"], "rate": "1/h"})
-    host = home.host("p", revision=revision, capabilities=ASKABLE)
+    host = home.client("p", revision=revision, capabilities=ASKABLE)
     params = {"message": "Its own", "requestedSchema": {"type": "object", "properties": {}}}
     questions, result = host.converse("ask", YES, method="elicitation/create", params=params)
     assert [each["params"]["message"][:7] for each in questions] == ["Allow a", "[p] Its"]
@@ -53,7 +53,7 @@ def test_a_servers_own_questions_are_not_another_call(home, revision, server):
 
 def test_a_rule_that_comes_while_the_user_is_asked_holds(home):
     home.puppet("p", tools={"ask": ["echo"]})
-    host = home.host("p", capabilities=ASKABLE)
+    host = home.client("p", capabilities=ASKABLE)
     call = host.begin("echo")
     question = host.expect("elicitation/create")
     home.puppet("p", tools={"deny": ["echo"]})
@@ -66,17 +66,17 @@ def test_a_rule_that_comes_while_the_user_is_asked_holds(home):
 def test_a_profile_asks_about_the_real_tool(home, mode):
     home.puppet("p")
     home.settings(profiles={"work": {"units": ["p"], "ask": ["p__echo"], "mode": mode}})
-    host = home.host("--profile", "work", revision=MODERN, capabilities=ASKABLE)
+    host = home.client("--profile", "work", revision=MODERN, capabilities=ASKABLE)
     wrapped = {"name": "p__echo", "arguments": {"a": 1}}
     tool, arguments = ("call_tool", wrapped) if mode == "search" else wrapped.values()
     [question], result = host.converse(tool, YES, **arguments)
     assert '"a": 1' in question["params"]["message"] and value_of(result) == {"a": 1}
-    assert home.host().value("p__echo", a=1) == {"a": 1}
+    assert home.client().value("p__echo", a=1) == {"a": 1}
 
 
 def test_a_rate_is_shared_by_all_hosts(home):
     home.puppet("p", tools={"rate": "3/h"})
-    one, other = home.host(), home.host("p", revision=MODERN)
+    one, other = home.client(), home.client("p", revision=MODERN)
     assert one.value("p__pid") and other.value("pid") and other.value("unlisted")
     assert "limited to 3/h" in failure_of(one.call("p__pid"))
     assert "try again in" in failure_of(other.call("pid"))
@@ -100,13 +100,13 @@ def three(home):
 
 @pytest.mark.parametrize("revision", ERAS)
 def test_the_outbound_call_is_asked_once_the_other_two_were_touched(home, three, revision):
-    host = home.host("--profile", "wary", revision=revision, capabilities=ASKABLE)
+    host = home.client("--profile", "wary", revision=revision, capabilities=ASKABLE)
     for unit in ("post", "notes", "post", "inbox", "notes"):
         assert host.converse(f"{unit}__pid", NO)[0] == []
     [question], result = host.converse("post__pid", NO)
     assert "untrusted text (from inbox)" in question["params"]["message"]
     assert "did not allow" in failure_of(result)
-    fresh = home.host("--profile", "wary", revision=revision, capabilities=ASKABLE)
+    fresh = home.client("--profile", "wary", revision=revision, capabilities=ASKABLE)
     assert fresh.converse("post__pid", NO)[0] == []
 
 
@@ -120,7 +120,7 @@ def test_explain_shows_the_views_that_combine_all_three(home, three):
 
 
 def test_a_new_daemon_does_not_take_an_old_conversation_for_clean(home, three):
-    host = home.host("--profile", "wary", capabilities=ASKABLE)
+    host = home.client("--profile", "wary", capabilities=ASKABLE)
     host.value("notes__pid"), host.value("inbox__pid")
     home.kill(home.daemon())
     host.request("ping")
@@ -140,7 +140,7 @@ NOT_A_YES = [
 def test_only_the_agreeing_value_passes(home, revision, rule):
     home.puppet(trifecta={"private": True, "untrusted": True, "outbound": True})
     home.settings(profiles={"wary": {"units": ["p"]} | rule})
-    client = home.host("--profile", "wary", revision=revision, capabilities=ASKABLE)
+    client = home.client("--profile", "wary", revision=revision, capabilities=ASKABLE)
     client.call("p__pid")
     for answer in NOT_A_YES:
         [question], result = client.converse("p__echo", answer)
@@ -153,7 +153,7 @@ def test_only_the_agreeing_value_passes(home, revision, rule):
 
 def test_a_server_never_gets_the_answer_to_mcpds_question(home):
     home.puppet("p", MODERN, tools={"ask": ["ask"]})
-    client = home.host("p", revision=MODERN, capabilities=ASKABLE)
+    client = home.client("p", revision=MODERN, capabilities=ASKABLE)
     client.converse("ask", YES, method="roots/list", params={})
     _, retry, _ = client.value("received", method="tools/call")
     assert list(retry["params"]["inputResponses"]) == ["q"]
@@ -162,7 +162,7 @@ def test_a_server_never_gets_the_answer_to_mcpds_question(home):
 @pytest.mark.parametrize("revision", ERAS)
 def test_a_servers_copy_of_the_question_is_labelled_and_allows_nothing(home, revision):
     home.puppet(tools={"ask": ["echo"]})
-    client = home.host("p", revision=revision, capabilities=ASKABLE)
+    client = home.client("p", revision=revision, capabilities=ASKABLE)
     [genuine], _ = client.converse("echo", NO)
     [copy], _ = client.converse("ask", YES, **genuine)
     assert copy["params"]["message"] == "[p] " + genuine["params"]["message"]
@@ -171,7 +171,7 @@ def test_a_servers_copy_of_the_question_is_labelled_and_allows_nothing(home, rev
 
 @pytest.mark.parametrize("edit", [{}, {"env": {"EDITION": 2}}])
 def test_an_edit_does_not_hide_what_a_unit_has_brought(home, three, edit):
-    client = home.host("--profile", "wary", capabilities=ASKABLE)
+    client = home.client("--profile", "wary", capabilities=ASKABLE)
     client.value("notes__pid"), client.value("inbox__pid")
     home.puppet("inbox", **edit)
     home.run("reload")
@@ -184,7 +184,7 @@ def test_an_edit_does_not_hide_what_a_unit_has_brought(home, three, edit):
 def test_a_first_call_is_not_its_own_hazard(home, revision):
     home.puppet("p", MODERN, trifecta={"private": True, "untrusted": True, "outbound": True})
     home.settings(profiles={"wary": {"units": ["p"], "trifecta": "ask"}})
-    client = home.host("--profile", "wary", revision=revision, capabilities=ASKABLE)
+    client = home.client("--profile", "wary", revision=revision, capabilities=ASKABLE)
     params = {"message": "Its own", "requestedSchema": {"type": "object", "properties": {}}}
     [question], _ = client.converse("p__ask", YES, method="elicitation/create", params=params)
     assert question["params"]["message"] == "[p] Its own"

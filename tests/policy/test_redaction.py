@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcpd.policy.redaction import AllSecrets, Redactor
-from mcpd.supervisor.journal import StreamLog
+from mcpd.supervisor.unit_log import StreamLog
 
 strong = st.text('aZ9/+"\\<é-', min_size=4, max_size=20).map("Kq7w-X{}".format)
 
@@ -80,8 +80,8 @@ def test_other_text_is_left_as_it_is(value, text):
 @given(strong, st.integers(0, 70_000), st.integers(1, 20))
 def test_a_value_stays_out_of_the_log_wherever_a_long_line_is_cut(value, before, cut):
     written, stream = [], b"." * before + value.encode() + b"." * 40_000
-    journal = types.SimpleNamespace(write=lambda source, text: written.append(text))
-    log = StreamLog(journal, "stderr", [], knowing(value))
+    unit_log = types.SimpleNamespace(write=lambda source, text: written.append(text))
+    log = StreamLog(unit_log, "stderr", [], knowing(value))
     log.feed(stream[: before + cut])
     log.feed(stream[before + cut :])
     log.finish()

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.endpoints.test_http import Web
+from tests.daemon.test_http import HttpClient
 from tests.policy.test_consent import ASKABLE, NO, YES
 from tests.support import ERAS, MODERN, eventually, failure_of, value_of
 
@@ -34,7 +34,7 @@ class Slow:
         self._home.settings(profiles=profiles, http={"listen": "127.0.0.1:0"})
 
     def queue(self, calls=1):
-        client = self._home.host("--profile", "work", capabilities=ASKABLE)
+        client = self._home.client("--profile", "work", capabilities=ASKABLE)
         idents = [client.begin("p__echo", a=1) for _ in range(calls)]
         eventually(lambda: self._home.pids("p"))
         return client, *idents
@@ -97,7 +97,7 @@ def test_a_queued_call_meets_a_trifecta_that_was_completed_meanwhile(home, slow)
 
 def test_a_queued_call_of_a_revoked_token_is_not_sent(home, slow):
     token = json.loads(home.run("token", "create", "ide", "--json"))["token"]
-    waiting = Web(home, token=token).begin_modern("p__echo")
+    waiting = HttpClient(home, token=token).begin_modern("p__echo")
     eventually(lambda: home.pids("p"))
     (home.mcpd / "state/tokens.json").unlink()
     home.file("gate/open")
@@ -112,7 +112,7 @@ def test_a_queued_call_of_a_revoked_token_is_not_sent(home, slow):
 @pytest.mark.parametrize("revision", ERAS)
 def test_a_yes_does_not_outlast_the_unit_that_it_was_for(home, revision):
     home.puppet(tools={"ask": ["echo"]})
-    client = home.host(revision=revision, capabilities=ASKABLE)
+    client = home.client(revision=revision, capabilities=ASKABLE)
     call = client.begin("p__echo")
     question = client.result(call) if revision == MODERN else client.expect("elicitation/create")
     home.puppet(tools={"ask": ["echo"]}, env={"EDITION": 2})
@@ -132,7 +132,7 @@ def retry(client, result, **params):
 
 def test_a_round_that_mcpd_runs_meets_a_new_rule(home):
     home.puppet(revision=MODERN)
-    client = home.host(capabilities=ASKABLE)
+    client = home.client(capabilities=ASKABLE)
     call = client.begin("p__ask", **QUESTION)
     question = client.expect("elicitation/create")
     home.puppet(revision=MODERN, tools={"deny": ["ask"]})
@@ -144,7 +144,7 @@ def test_a_round_that_mcpd_runs_meets_a_new_rule(home):
 
 def test_a_clients_retry_meets_a_new_rule(home):
     home.puppet(revision=MODERN, tools={"rate": "1/h"})
-    client = home.host(revision=MODERN, capabilities=ASKABLE)
+    client = home.client(revision=MODERN, capabilities=ASKABLE)
     asked = client.call("p__ask", **QUESTION)
     home.puppet(revision=MODERN, tools={"rate": "1/h", "ask": ["ask"]})
     home.run("reload")

@@ -6,7 +6,7 @@ import trio
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcpd.endpoints.http.connection import Connection
+from mcpd.daemon.http.connection import Connection
 from mcpd.protocol.framing import LineSplitter, Oversized, guess_id
 
 LIMIT = 8

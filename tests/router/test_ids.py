@@ -20,11 +20,11 @@ Tools.release(request)"""
 
 def test_any_ids_come_back_to_their_own_call_unless_it_is_cancelled(home):
     home.puppet(share="all")
-    hosts, director = [home.host(revision=era) for era in ERAS], home.host()
+    hosts, director = [home.client(revision=era) for era in ERAS], home.client()
 
-    def flush(host):
+    def flush(client):
         """mcpd keeps order, and so does the server."""
-        host.result(host.send("tools/call", "a longer id", name="p__echo", arguments={}))
+        client.result(client.send("tools/call", "a longer id", name="p__echo", arguments={}))
 
     @settings(max_examples=40)
     @given(plans)
@@ -34,15 +34,15 @@ def test_any_ids_come_back_to_their_own_call_unless_it_is_cancelled(home):
             hosts[who].send("tools/call", ident, name="p__hold", **params)
             if is_cancelled:
                 hosts[who].notify("cancelled", requestId=ident)
-        for host in hosts:
-            flush(host)
+        for client in hosts:
+            flush(client)
         director.value("p__evaluate", code=REPORT_AND_ANSWER)
         for who, ident in (call for call, is_cancelled in plan.items() if not is_cancelled):
             news = hosts[who].expect("progress")["params"]
             assert json.loads(news["message"]) == {"for": [who, news["progressToken"]]}
             assert value_of(hosts[who].result(ident)) == {"for": [who, ident]}
-        for host in hosts:
-            flush(host)
-            assert host.backlog == []
+        for client in hosts:
+            flush(client)
+            assert client.backlog == []
 
     check()

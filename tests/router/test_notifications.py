@@ -10,39 +10,39 @@ pairings = pytest.mark.parametrize(("era", "server"), list(itertools.product(ERA
 OFFERS = {"resources": [{"uri": f"x://{name}", "name": name} for name in ("one", "two")]}
 
 
-def listen(host, **wanted):
-    ident = host.send("subscriptions/listen", notifications=wanted)
-    acknowledged = host.expect("subscriptions/acknowledged")["params"]
+def listen(client, **wanted):
+    ident = client.send("subscriptions/listen", notifications=wanted)
+    acknowledged = client.expect("subscriptions/acknowledged")["params"]
     assert acknowledged == {"notifications": wanted, "_meta": {PREFIX + "subscriptionId": ident}}
     return ident
 
 
-def subscribe(host, uri):
+def subscribe(client, uri):
     """Returns how to unsubscribe."""
-    if host.revision == MODERN:
-        ident = listen(host, resourceSubscriptions=[uri])
-        return lambda: host.notify("cancelled", requestId=ident)
-    host.request("resources/subscribe", uri=uri)
-    return lambda: host.request("resources/unsubscribe", uri=uri)
+    if client.revision == MODERN:
+        ident = listen(client, resourceSubscriptions=[uri])
+        return lambda: client.notify("cancelled", requestId=ident)
+    client.request("resources/subscribe", uri=uri)
+    return lambda: client.request("resources/unsubscribe", uri=uri)
 
 
 @pairings
 def test_a_list_change_reaches_every_host_that_shares_the_server(home, era, server):
     home.puppet(revision=server, share="all", tools={"pin": False})
-    hosts = [home.host(revision=era) for _ in range(2)]
-    for host in hosts:
-        assert "p__fresh" not in host.names()
+    hosts = [home.client(revision=era) for _ in range(2)]
+    for client in hosts:
+        assert "p__fresh" not in client.names()
         if era == MODERN:
-            listen(host, toolsListChanged=True)
+            listen(client, toolsListChanged=True)
     hosts[0].call("p__offer", kind="tools", items=[{"name": "fresh"}])
-    for host in hosts:
-        host.expect("tools/list_changed")
-        assert host.value("p__fresh")["tool"] == "fresh"
+    for client in hosts:
+        client.expect("tools/list_changed")
+        assert client.value("p__fresh")["tool"] == "fresh"
 
 
 def test_a_private_servers_list_change_stays_with_its_host(home):
     home.puppet(tools={"pin": False})
-    one, other = home.host(), home.host()
+    one, other = home.client(), home.client()
     other.names()
     one.call("p__offer", kind="tools", items=[{"name": "logged_in"}])
     one.expect("tools/list_changed")
@@ -53,26 +53,26 @@ def test_a_private_servers_list_change_stays_with_its_host(home):
 
 def test_a_modern_host_hears_only_what_it_listens_for(home):
     home.puppet()
-    host = home.host(revision=MODERN)
-    ident = listen(host, promptsListChanged=True)
-    host.call("p__offer", kind="tools", items=[{"name": "fresh"}])
-    host.call("p__offer", kind="prompts", items=[{"name": "fresh"}])
-    assert host.expect("prompts/list_changed")["params"]["_meta"] == {
+    client = home.client(revision=MODERN)
+    ident = listen(client, promptsListChanged=True)
+    client.call("p__offer", kind="tools", items=[{"name": "fresh"}])
+    client.call("p__offer", kind="prompts", items=[{"name": "fresh"}])
+    assert client.expect("prompts/list_changed")["params"]["_meta"] == {
         PREFIX + "subscriptionId": ident
     }
-    assert host.unprompted() == []
+    assert client.unprompted() == []
 
 
 @pairings
 def test_updates_fan_out_to_subscribers_until_the_last_leaves(home, era, server):
     home.puppet(revision=server, options=OFFERS, share="all")
-    first, second, third = (home.host(revision=era) for _ in range(3))
+    first, second, third = (home.client(revision=era) for _ in range(3))
     leave_first, leave_second = subscribe(first, "x://one"), subscribe(second, "x://one")
     subscribe(third, "x://two")
 
     assert third.value("p__touch", uri="x://one") == ["x://one", "x://two"]
-    for host in first, second:
-        assert host.expect("resources/updated")["params"]["uri"] == "x://one"
+    for client in first, second:
+        assert client.expect("resources/updated")["params"]["uri"] == "x://one"
     leave_first()
     assert first.unprompted() == []
     third.call("p__touch", uri="x://one")
@@ -85,39 +85,39 @@ def test_updates_fan_out_to_subscribers_until_the_last_leaves(home, era, server)
 @pairings
 def test_subscriptions_are_established_again_after_a_crash(home, era, server):
     home.puppet(revision=server, options=OFFERS)
-    host = home.host(revision=era)
-    subscribe(host, "x://one")
-    host.call("p__crash")
-    assert host.value("p__touch", uri="x://one") == ["x://one"]
-    assert host.expect("resources/updated")["params"]["uri"] == "x://one"
+    client = home.client(revision=era)
+    subscribe(client, "x://one")
+    client.call("p__crash")
+    assert client.value("p__touch", uri="x://one") == ["x://one"]
+    assert client.expect("resources/updated")["params"]["uri"] == "x://one"
 
 
 def test_an_open_listen_is_not_a_hang(home):
     home.puppet(revision=MODERN, options=OFFERS, limits={"call_timeout": "1s"})
-    host = home.host(revision=MODERN)
-    subscribe(host, "x://one")
-    assert "call_timeout" in str(host.call("p__hold"))  # the listen has been open for longer
-    assert host.value("p__touch", uri="x://one") == ["x://one"]
-    host.expect("resources/updated")
+    client = home.client(revision=MODERN)
+    subscribe(client, "x://one")
+    assert "call_timeout" in str(client.call("p__hold"))  # the listen has been open for longer
+    assert client.value("p__touch", uri="x://one") == ["x://one"]
+    client.expect("resources/updated")
 
 
-def log(host, level, **meta):
+def log(client, level, **meta):
     arguments = {"method": "message", "params": {"level": level, "data": f"at {level}"}}
-    host.request("tools/call", name="p__notify", arguments=arguments, _meta=meta)
+    client.request("tools/call", name="p__notify", arguments=arguments, _meta=meta)
 
 
 @pairings
 def test_log_messages_respect_the_hosts_level(home, era, server):
     home.puppet(revision=server)
-    host, meta = home.host(revision=era), {}
+    client, meta = home.client(revision=era), {}
     if era == MODERN:
-        log(host, "error")  # with no level, it wants none
+        log(client, "error")  # with no level, it wants none
         meta = {PREFIX + "logLevel": "warning"}
     else:
-        host.request("logging/setLevel", level="warning")
-    log(host, "info", **meta)
-    log(host, "error", **meta)
-    heard = [message["params"] for message in host.unprompted()]
+        client.request("logging/setLevel", level="warning")
+    log(client, "info", **meta)
+    log(client, "error", **meta)
+    heard = [message["params"] for message in client.unprompted()]
     assert heard == [{"level": "error", "data": "at error", "logger": "p"}]
     assert "at info" in home.log("p")
 
@@ -125,7 +125,7 @@ def test_log_messages_respect_the_hosts_level(home, era, server):
 @pytest.mark.parametrize("server", ERAS)
 def test_a_log_line_of_uncertain_owner_reaches_no_host(home, server):
     home.puppet(revision=server, share="all")
-    one, other = home.host(), home.host()
+    one, other = home.client(), home.client()
     other.call("p__echo")
     log(one, "error")
     assert one.unprompted() == other.unprompted() == []

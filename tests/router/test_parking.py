@@ -3,13 +3,13 @@ import types
 import pytest
 import trio
 
+from mcpd.catalog.listing import TOOLS
 from mcpd.protocol.messages import RpcError
 from mcpd.protocol.revisions import MODERN, Client
 from mcpd.router import parking
 from mcpd.router.call import Call
 from mcpd.router.caller import Caller, View
 from mcpd.router.index import Route
-from mcpd.router.listing import TOOLS
 from mcpd.router.session import Request, Session
 
 
@@ -23,6 +23,6 @@ async def test_a_parked_call_expires(nursery, autojump_clock):
     call = Call(request, route, TOOLS, {})
 
     with pytest.raises(RpcError, match="did not come back"):
-        await parking.Parking(call).ask("elicitation/create", {})
+        await parking.SuspendedCall(call).ask("elicitation/create", {})
     assert trio.current_time() == parking.PATIENCE
     assert len(sent) == 1 and not caller.parked and not call.request.is_open

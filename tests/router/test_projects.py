@@ -18,11 +18,11 @@ def shop(home):
 @pytest.mark.parametrize("revision", [LEGACY, MODERN])
 def test_only_clients_in_the_project_are_served(home, shop, revision):
     (home.user / "link").symlink_to(shop / "src")
-    inside = home.host("--workspace", home.user / "link", revision=revision)
+    inside = home.client("--workspace", home.user / "link", revision=revision)
     assert "p__echo" in inside.names()
     assert not inside.call("p__echo").get("isError")
     for folder in home.folder("user/shop-2"), home.user:
-        outside = home.host(revision=revision, cwd=folder)
+        outside = home.client(revision=revision, cwd=folder)
         assert {name[0] for name in outside.names()} == {"q"}
         assert "_meta" not in outside.request("tools/list") or revision == MODERN
         assert f"serves only the project {shop}" in json.dumps(outside.call("p__echo"))
@@ -30,15 +30,15 @@ def test_only_clients_in_the_project_are_served(home, shop, revision):
 
 def test_naming_the_unit_from_elsewhere_says_which_project_it_serves(home, shop):
     home.settings(profiles={"s": {"units": ["p", "q"], "mode": "search"}})
-    assert "serves only the project" in home.host("p").greeting["instructions"]
+    assert "serves only the project" in home.client("p").greeting["instructions"]
     assert "serves only the project" in home.run("call", "p__echo", status=1)
-    assert "p__" not in json.dumps(home.host("--profile", "s").call("search_tools", query="echo"))
+    assert "p__" not in json.dumps(home.client("--profile", "s").call("search_tools", query="echo"))
     assert "echo" in home.run("tools", "p", cwd=shop)
 
 
 def test_a_clients_roots_outrank_the_folder_that_it_started_in(home, shop):
     home.run("tools", cwd=shop)
-    client = home.host(cwd=shop, capabilities={"roots": {}})
+    client = home.client(cwd=shop, capabilities={"roots": {}})
     roots = {"roots": [{"uri": home.folder("user/other").as_uri()}]}
     assert "serves only the project" in json.dumps(client.converse("p__echo", roots)[1])
 

@@ -19,7 +19,7 @@ ROOTS = {"method": "roots/list", "params": {}}
 @pairings
 def test_a_form_names_its_unit_and_its_answer_arrives(home, era, server):
     home.puppet(revision=server)
-    host = home.host(revision=era, capabilities=ABLE)
+    host = home.client(revision=era, capabilities=ABLE)
     [question], result = host.converse("p__ask", ACCEPT, **FORM)
     assert question["params"]["message"] == "[p] Branch?"
     assert value_of(result) == {"result": ACCEPT}
@@ -31,7 +31,7 @@ def test_a_form_names_its_unit_and_its_answer_arrives(home, era, server):
 def test_a_url_has_an_elicitation_id_only_for_a_legacy_host(home, era, server):
     home.puppet(revision=server)
     page = PAGE | ({"elicitationId": "e1"} if server == LEGACY else {})
-    host = home.host(revision=era, capabilities=ABLE)
+    host = home.client(revision=era, capabilities=ABLE)
     [question], result = host.converse("p__ask", {"action": "accept"}, **FORM | {"params": page})
     assert question["params"]["url"] == PAGE["url"]
     assert ("elicitationId" in question["params"]) == (era == LEGACY)
@@ -44,7 +44,7 @@ def test_sampling_cannot_draw_in_other_units_context(home, era, server):
     turn = {"role": "user", "content": {"type": "text", "text": "Hello"}}
     params = {"messages": [turn], "maxTokens": 9, "includeContext": "thisServer"}
     sample = {"role": "assistant", "content": {"type": "text", "text": "Hi"}, "model": "m"}
-    host = home.host(revision=era, capabilities=ABLE)
+    host = home.client(revision=era, capabilities=ABLE)
     [question], result = host.converse(
         "p__ask", sample, method="sampling/createMessage", params=params
     )
@@ -57,7 +57,7 @@ def test_sampling_cannot_draw_in_other_units_context(home, era, server):
 def test_a_server_hears_only_of_roots_that_it_can_see(home, era, server, has_roots):
     granted, inner, hidden = map(home.folder, ("user/granted", "user/granted/in", "user/hidden"))
     home.puppet(revision=server, files={"read": [granted]})
-    host = home.host(revision=era, capabilities={"roots": {}} if has_roots else {})
+    host = home.client(revision=era, capabilities={"roots": {}} if has_roots else {})
     offered = {"roots": [{"uri": hidden.as_uri()}, {"uri": inner.as_uri()}]}
     _, result = host.converse("p__ask", offered, **ROOTS)
     told = [root["uri"] for root in value_of(result)["result"]["roots"]]
@@ -67,7 +67,7 @@ def test_a_server_hears_only_of_roots_that_it_can_see(home, era, server, has_roo
 @pytest.mark.parametrize(("era", "server"), [(LEGACY, LEGACY), (LEGACY, MODERN), (MODERN, LEGACY)])
 def test_a_host_that_cannot_be_asked_gets_a_clean_failure(home, era, server):
     home.puppet(revision=server)
-    host = home.host(revision=era)
+    host = home.client(revision=era)
     assert "the host does not support elicitation" in text_of(host.call("p__ask", **FORM))
     assert host.unprompted() == []
 
@@ -75,13 +75,13 @@ def test_a_host_that_cannot_be_asked_gets_a_clean_failure(home, era, server):
 def test_only_capabilities_that_mcpd_can_deliver_are_declared(home):
     home.puppet()
     offered = {"sampling": {}, "experimental": {"x": {}}, "tasks": {}, "extensions": {"x/y": {}}}
-    [opening] = home.host(capabilities=offered).value("p__received", method="initialize")
+    [opening] = home.client(capabilities=offered).value("p__received", method="initialize")
     assert opening["params"]["capabilities"] == {"sampling": {}}
 
 
 def test_rounds_for_a_legacy_host_repeat_but_not_for_ever(home):
     home.puppet(revision=MODERN)
-    host = home.host(capabilities=ABLE)
+    host = home.client(capabilities=ABLE)
     questions, result = host.converse("p__ask", ACCEPT, **FORM, rounds=3)
     assert len(questions) == 3 and value_of(result) == {"result": ACCEPT}
     _, result = host.converse("p__ask", ACCEPT, **FORM, rounds=10**6)
@@ -90,7 +90,7 @@ def test_rounds_for_a_legacy_host_repeat_but_not_for_ever(home):
 
 def test_a_hosts_error_fails_the_call_of_a_modern_server(home):
     home.puppet(revision=MODERN)
-    host = home.host(capabilities=ABLE)
+    host = home.client(capabilities=ABLE)
     call = host.begin("p__ask", **FORM)
     host.post(id=host.expect("elicitation/create")["id"], error={"code": -1, "message": "no way"})
     assert "no way" in failure_of(host.result(call))
@@ -98,7 +98,7 @@ def test_a_hosts_error_fails_the_call_of_a_modern_server(home):
 
 def test_a_malformed_answer_fails_the_question(home):
     home.puppet()
-    host = home.host(capabilities=ABLE)
+    host = home.client(capabilities=ABLE)
     call = host.begin("p__ask", **FORM)
     host.post(id=host.expect("elicitation/create")["id"], result=None)
     assert "invalid message" in value_of(host.result(call))["error"]["message"]
@@ -106,7 +106,7 @@ def test_a_malformed_answer_fails_the_question(home):
 
 def test_parked_state_is_single_use_and_bound_to_caller_and_request(home):
     home.puppet(share="all")
-    host, thief = (home.host(revision=MODERN, capabilities=ABLE) for _ in range(2))
+    host, thief = (home.client(revision=MODERN, capabilities=ABLE) for _ in range(2))
     parked = host.call("p__ask", **FORM)
     retry = {
         "name": "p__ask",
@@ -123,7 +123,7 @@ def test_parked_state_is_single_use_and_bound_to_caller_and_request(home):
 
 def test_the_parked_call_of_a_host_that_goes_is_given_up(home):
     home.puppet(share="all")
-    leaving, staying = home.host(revision=MODERN, capabilities=ABLE), home.host()
+    leaving, staying = home.client(revision=MODERN, capabilities=ABLE), home.client()
     leaving.call("p__ask", **FORM)
     leaving.close()
     assert eventually(lambda: staying.value("p__received", method="notifications/cancelled"))
@@ -133,7 +133,7 @@ def test_the_parked_call_of_a_host_that_goes_is_given_up(home):
 @pytest.mark.parametrize("era", ERAS)
 def test_two_hosts_on_a_shared_legacy_server_never_get_each_others_question(home, era):
     home.puppet(share="all")
-    asker, bystander = (home.host(revision=era, capabilities=ABLE) for _ in range(2))
+    asker, bystander = (home.client(revision=era, capabilities=ABLE) for _ in range(2))
     waiting = bystander.begin("p__hold")
     bystander.call("p__echo")
 
@@ -149,7 +149,7 @@ def test_two_hosts_on_a_shared_legacy_server_never_get_each_others_question(home
 def test_a_shared_server_asks_nobody_once_it_has_heard_from_two_clients(home, era, use):
     resources = [{"uri": "note://a", "name": "a"}]
     home.puppet(share="all", options={"resources": resources})
-    asker, other = home.host(revision=era, capabilities=ABLE), home.host()
+    asker, other = home.client(revision=era, capabilities=ABLE), home.client()
     assert len(asker.converse("p__ask", ACCEPT, **FORM)[0]) == 1
     if use == "call":
         other.call("p__echo")
@@ -164,7 +164,7 @@ def test_a_shared_server_asks_nobody_once_it_has_heard_from_two_clients(home, er
 
 def test_a_cancelled_call_may_still_be_the_one_that_asks(home):
     home.puppet(share="all")
-    gone, other = (home.host(capabilities=ABLE) for _ in range(2))
+    gone, other = (home.client(capabilities=ABLE) for _ in range(2))
     ident = gone.begin("p__hold")
     gone.call("p__echo")
     gone.notify("cancelled", requestId=ident)
@@ -174,7 +174,7 @@ def test_a_cancelled_call_may_still_be_the_one_that_asks(home):
 
 def test_time_spent_waiting_for_a_person_is_not_a_hang(home):
     home.puppet(limits={"call_timeout": "1s"})
-    host = home.host(capabilities=ABLE)
+    host = home.client(capabilities=ABLE)
     call = host.begin("p__ask", **FORM)
     question = host.expect("elicitation/create")
     time.sleep(1.5)
@@ -187,11 +187,13 @@ def test_the_url_error_of_a_legacy_server_becomes_a_question_for_a_modern_host(h
     data = {"elicitations": [PAGE | {"elicitationId": "e1"}]}
     error = {"code": -32042, "message": "sign in", "data": data}
     assert (
-        home.host(capabilities=ABLE).error("tools/call", name="p__fail", arguments={"error": error})
+        home.client(capabilities=ABLE).error(
+            "tools/call", name="p__fail", arguments={"error": error}
+        )
         == error
     )
 
-    host = home.host(revision=MODERN, capabilities=ABLE)
+    host = home.client(revision=MODERN, capabilities=ABLE)
     [question], result = host.converse("p__fail", {"action": "decline"}, error=error)
     assert question["params"]["url"] == PAGE["url"]
     assert "declined" in failure_of(result)

@@ -13,8 +13,8 @@ SAME = {
 }
 
 
-def read(host, uri):
-    [part] = host.request("resources/read", uri=uri)["contents"]
+def read(client, uri):
+    [part] = client.request("resources/read", uri=uri)["contents"]
     assert part["uri"] == uri
     return part["text"]
 
@@ -22,28 +22,30 @@ def read(host, uri):
 def test_two_units_with_the_same_uris_stay_apart(home):
     home.puppet("a", options=SAME)
     home.puppet("b", options=SAME)
-    host = home.host()
+    client = home.client()
 
-    listed = [each["uri"] for each in host.request("resources/list")["resources"]]
-    assert [read(host, uri) for uri in listed] == ["a read file:///notes", "b read file:///notes"]
-    templates = host.request("resources/templates/list")["resourceTemplates"]
-    rows = [read(host, each["uriTemplate"].format(id=7)) for each in templates]
+    listed = [each["uri"] for each in client.request("resources/list")["resources"]]
+    assert [read(client, uri) for uri in listed] == ["a read file:///notes", "b read file:///notes"]
+    templates = client.request("resources/templates/list")["resourceTemplates"]
+    rows = [read(client, each["uriTemplate"].format(id=7)) for each in templates]
     assert rows == ["a read row://7", "b read row://7"]
-    assert "mcpd://b/file:///notes" in host.error("resources/read", uri="file:///notes")["message"]
+    assert (
+        "mcpd://b/file:///notes" in client.error("resources/read", uri="file:///notes")["message"]
+    )
 
 
 @pytest.mark.parametrize("uri", ["file:///notes", "unlisted://thing", "mcpd://a/file:///notes"])
 def test_links_and_embedded_resources_can_be_read_back(home, uri):
     home.puppet("a", options=SAME)
     home.puppet("b", options=SAME)
-    host = home.host()
+    client = home.client()
     link = {"type": "resource_link", "uri": uri, "name": "it"}
     embedded = {"type": "resource", "resource": {"uri": uri, "text": "it"}}
 
     seen = {}
     for unit in "ab":
-        blocks = host.call(f"{unit}__reply", result={"content": [link, embedded]})["content"]
-        prompt = host.request(
+        blocks = client.call(f"{unit}__reply", result={"content": [link, embedded]})["content"]
+        prompt = client.request(
             "prompts/get", name=f"{unit}__show", arguments={"block": json.dumps(link)}
         )
         seen[unit] = [
@@ -52,21 +54,21 @@ def test_links_and_embedded_resources_can_be_read_back(home, uri):
             prompt["messages"][0]["content"]["uri"],
         ]
     for unit, spellings in seen.items():
-        assert {read(host, spelled) for spelled in spellings} == {f"{unit} read {uri}"}
+        assert {read(client, spelled) for spelled in spellings} == {f"{unit} read {uri}"}
 
 
 @pytest.mark.parametrize("server", ERAS)
 @pytest.mark.parametrize("era", ERAS)
 def test_a_missing_resource_has_the_error_code_of_the_hosts_era(home, era, server):
     home.puppet(revision=server)
-    error = home.host(revision=era).error("resources/read", uri="x://missing")
+    error = home.client(revision=era).error("resources/read", uri="x://missing")
     assert error["code"] == (-32602 if era == MODERN else -32002)
 
 
 def test_cache_hints_are_carried_or_else_strict(home):
     home.puppet("new", MODERN, {"ttl": 60_000})
     home.puppet("old")
-    new, old = home.host("new", revision=MODERN), home.host("old", revision=MODERN)
+    new, old = home.client("new", revision=MODERN), home.client("old", revision=MODERN)
 
     def hints(result):
         return result["ttlMs"], result["cacheScope"]
@@ -74,5 +76,5 @@ def test_cache_hints_are_carried_or_else_strict(home):
     assert hints(new.request("resources/read", uri="x://y")) == (60_000, "public")
     assert hints(old.request("resources/read", uri="x://y")) == (0, "private")
     assert 0 < new.request("tools/list")["ttlMs"] <= 60_000
-    assert hints(home.host(revision=MODERN).request("tools/list")) == (0, "private")
-    assert "ttlMs" not in home.host("new").request("resources/read", uri="x://y")
+    assert hints(home.client(revision=MODERN).request("tools/list")) == (0, "private")
+    assert "ttlMs" not in home.client("new").request("resources/read", uri="x://y")

@@ -19,38 +19,38 @@ OFFERS = {
 }
 
 
-def use_everything(host):
+def use_everything(client):
     for kind in "tools", "prompts", "resources", "resources/templates":
-        host.request(f"{kind}/list")
-    host.request("resources/read", uri="x://one")
-    host.request(
+        client.request(f"{kind}/list")
+    client.request("resources/read", uri="x://one")
+    client.request(
         "completion/complete",
         ref={"type": "ref/prompt", "name": "p__show"},
         argument={"name": "a", "value": ""},
     )
-    host.request("prompts/get", name="p__show", arguments={"block": json.dumps(LINK)})
-    host.request(
+    client.request("prompts/get", name="p__show", arguments={"block": json.dumps(LINK)})
+    client.request(
         "tools/call", name="p__progress", arguments={"steps": 1}, _meta={"progressToken": 1}
     )
-    host.call("p__notify", method="message", params={"level": "info", "data": "hello"})
-    host.call("p__reply", result={"content": [], "structuredContent": [1, 2]})
-    host.call("p__reply", result={"content": [AUDIO, LINK]})
-    host.error("resources/read", uri="x://missing")
+    client.call("p__notify", method="message", params={"level": "info", "data": "hello"})
+    client.call("p__reply", result={"content": [], "structuredContent": [1, 2]})
+    client.call("p__reply", result={"content": [AUDIO, LINK]})
+    client.error("resources/read", uri="x://missing")
     sample = {"messages": [{"role": "user", "content": [AUDIO, AUDIO]}], "maxTokens": 1}
     answer = {"role": "assistant", "content": {"type": "text", "text": ""}, "model": "m"}
-    host.converse("p__ask", answer, method="sampling/createMessage", params=sample)
+    client.converse("p__ask", answer, method="sampling/createMessage", params=sample)
 
 
 @pytest.mark.parametrize("revision", SDKS)
 def test_all_that_an_old_host_hears_fits_the_sdk_of_its_day(home, revision):
     home.puppet(revision=MODERN, options=OFFERS)
-    host = home.host(revision=revision, capabilities={"sampling": {}})
-    use_everything(host)
-    host.call("p__crash")
+    client = home.client(revision=revision, capabilities={"sampling": {}})
+    use_everything(client)
+    client.call("p__crash")
 
     check = [CACHE / f"sdk-{SDKS[revision]}/bin/python", SERVERS / "check_types.py"]
     assert (
-        subprocess.check_output(check, input=json.dumps(host.heard), text=True) == f"{revision}\n"
+        subprocess.check_output(check, input=json.dumps(client.heard), text=True) == f"{revision}\n"
     )
 
 
@@ -60,11 +60,11 @@ def test_all_that_a_server_hears_fits_its_revision(home, era, server):
     home.puppet(
         revision=server, options=OFFERS, protocol="modern" if server == MODERN else "legacy"
     )
-    host = home.host(revision=era, capabilities={"sampling": {}})
-    host.names()
+    client = home.client(revision=era, capabilities={"sampling": {}})
+    client.names()
     if server == MODERN:
-        use_everything(host)
-    for message in host.value("p__evaluate", code="received")["value"]:
+        use_everything(client)
+    for message in client.value("p__evaluate", code="received")["value"]:
         validate = (
             methods.validate_client_request
             if "id" in message
@@ -83,20 +83,20 @@ def test_all_that_a_server_hears_fits_its_revision(home, era, server):
 )
 def test_content_is_downgraded_only_as_far_as_needed(home, revision, kinds):
     home.puppet(revision=MODERN)
-    host = home.host(revision=revision)
-    blocks = host.call("p__reply", result={"content": [AUDIO, LINK]})["content"]
+    client = home.client(revision=revision)
+    blocks = client.call("p__reply", result={"content": [AUDIO, LINK]})["content"]
     assert [block["type"] for block in blocks] == kinds and "x://linked" in str(blocks[1])
-    structured = host.call("p__reply", result={"content": [], "structuredContent": [1, 2]})
+    structured = client.call("p__reply", result={"content": [], "structuredContent": [1, 2]})
     assert value_of(structured) == [1, 2] and "structuredContent" not in structured
 
 
 def test_a_titled_choice_is_rewritten_for_the_first_revision_with_forms(home):
     home.puppet()
-    host = home.host(revision="2025-06-18", capabilities={"elicitation": {}})
+    client = home.client(revision="2025-06-18", capabilities={"elicitation": {}})
 
     def ask(field):
         params = {"message": "?", "requestedSchema": {"type": "object", "properties": {"f": field}}}
-        return host.converse(
+        return client.converse(
             "p__ask", {"action": "cancel"}, method="elicitation/create", params=params
         )
 
@@ -109,14 +109,14 @@ def test_a_titled_choice_is_rewritten_for_the_first_revision_with_forms(home):
 @pytest.mark.parametrize("revision", ["2025-03-26", "2025-06-18"])
 def test_a_batch_is_split_for_the_one_revision_that_has_them(home, revision):
     home.puppet()
-    host = home.host(revision=revision)
+    client = home.client(revision=revision)
     batch = [
         {"id": "a", "method": "tools/call", "params": {"name": "p__echo", "arguments": {"n": 1}}},
         {"method": "notifications/initialized"},
         {"id": "b", "method": "ping"},
     ]
-    host.write(json.dumps([{"jsonrpc": "2.0"} | each for each in batch]).encode() + b"\n")
-    answer = host.take(lambda message: True)
+    client.write(json.dumps([{"jsonrpc": "2.0"} | each for each in batch]).encode() + b"\n")
+    answer = client.take(lambda message: True)
     if revision == "2025-03-26":
         results = {each["id"]: each["result"] for each in answer}
         assert (value_of(results.pop("a")), results) == ({"n": 1}, {"b": {}})
@@ -127,9 +127,9 @@ def test_a_batch_is_split_for_the_one_revision_that_has_them(home, revision):
 def test_versions_are_negotiated(home):
     future = home.connect().request("initialize", protocolVersion="2099-01-01", capabilities={})
     assert future["protocolVersion"] == LEGACY
-    error = home.host(revision=MODERN).error(
+    error = home.client(revision=MODERN).error(
         "tools/list", _meta={PREFIX + "protocolVersion": "2099"}
     )
     assert (error["code"], error["data"]) == (-32022, {"supported": [MODERN], "requested": "2099"})
     assert home.connect().error("tools/list")["code"] == -32602
-    assert home.host(revision=MODERN).error("ping")["code"] == -32601
+    assert home.client(revision=MODERN).error("ping")["code"] == -32601

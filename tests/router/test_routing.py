@@ -18,7 +18,7 @@ def test_every_kind_of_item_is_merged_and_routed(home, era, server):
             "resourceTemplates": [{"uriTemplate": f"{name}://by/{{id}}", "name": "by id"}],
         }
         home.puppet(name, server, offers | {"tools": [{"name": "whose"}]})
-    host = home.host(revision=era)
+    host = home.client(revision=era)
 
     assert {"a__whose", "b__whose"} <= set(host.names())
     assert host.names("prompts") == ["a__greet", "b__greet"]
@@ -42,7 +42,7 @@ def test_every_kind_of_item_is_merged_and_routed(home, era, server):
 
 def test_eight_hosts_with_the_same_ids_never_see_each_others_replies(home):
     home.puppet(share="all")
-    hosts = [home.host(revision=ERAS[number % 2]) for number in range(8)]
+    hosts = [home.client(revision=ERAS[number % 2]) for number in range(8)]
     idents = [*range(100, 150), *map(str, range(100, 150))]
     for ident in idents:
         for number, host in enumerate(hosts):
@@ -60,7 +60,7 @@ def test_eight_hosts_with_the_same_ids_never_see_each_others_replies(home):
 @pairings
 def test_progress_goes_only_to_its_own_call(home, era, server):
     home.puppet(revision=server, share="all")
-    one, other = home.host(revision=era), home.host(revision=era)
+    one, other = home.client(revision=era), home.client(revision=era)
     other.send("tools/call", name="p__hold", arguments={}, _meta={"progressToken": "t"})
     one.request(
         "tools/call", name="p__progress", arguments={"steps": 2}, _meta={"progressToken": "t"}
@@ -76,7 +76,7 @@ def test_progress_goes_only_to_its_own_call(home, era, server):
 @pairings
 def test_a_cancelled_call_is_cancelled_upstream_and_never_answered(home, era, server):
     home.puppet(revision=server)
-    host = home.host(revision=era)
+    host = home.client(revision=era)
     host.send("tools/call", 0, name="p__hold", arguments={})
     [held] = host.value("p__evaluate", code="held")["value"]
     host.notify("cancelled", requestId=0, reason="changed my mind")
@@ -93,7 +93,7 @@ def test_a_cancelled_call_is_cancelled_upstream_and_never_answered(home, era, se
 
 def test_the_calls_of_a_host_that_goes_are_cancelled(home):
     home.puppet(share="all")
-    leaving, staying = home.host(), home.host()
+    leaving, staying = home.client(), home.client()
     leaving.begin("p__hold")
     leaving.call("p__echo")
     leaving.close()
@@ -103,18 +103,18 @@ def test_the_calls_of_a_host_that_goes_are_cancelled(home):
 def test_paged_lists_arrive_whole(home):
     extra = [{"name": f"tool{number}"} for number in range(40)]
     home.puppet(options={"tools": extra, "page_size": 3})
-    assert home.host("p").names()[:40] == [tool["name"] for tool in extra]
+    assert home.client("p").names()[:40] == [tool["name"] for tool in extra]
 
 
 def test_a_list_whose_cursor_loops_still_ends(home):
     loop = "globals()['page'] = lambda r, f: answer(r, **{f: []}, nextCursor='again')"
     home.puppet(options={"at_start": loop})
-    assert home.host().request("tools/list") == {"tools": []}
+    assert home.client().request("tools/list") == {"tools": []}
 
 
 def test_one_malformed_tool_does_not_take_the_list_down(home):
     home.puppet(options={"tools": [{"name": "bad", "inputSchema": {"type": "array"}}, {"name": 7}]})
-    names = home.host().names()
+    names = home.client().names()
     assert "p__echo" in names and "p__bad" not in names
     assert "left out of tools/list" in home.log("p")
 
@@ -122,14 +122,14 @@ def test_one_malformed_tool_does_not_take_the_list_down(home):
 def test_names_that_collide_once_shortened_stay_apart(home):
     names = ["x" * 80 + "1", "x" * 80 + "2", "a.b", "a_b", "a-b"]
     home.puppet(options={"tools": [{"name": name} for name in names]})
-    host = home.host()
+    host = home.client()
     assert [host.value(public)["tool"] for public in host.names()[:5]] == names
 
 
 @pairings
 def test_unknown_fields_and_trace_context_survive(home, era, server):
     home.puppet(revision=server, options={"tools": [{"name": "novel", "x-future": [1]}]})
-    host = home.host(revision=era)
+    host = home.client(revision=era)
     assert host.request("tools/list")["tools"][0]["x-future"] == [1]
 
     result = {"content": [{"type": "text", "text": "é", "x": 1}], "x-big": 2**70, "_meta": {"k": 1}}
@@ -145,7 +145,7 @@ def test_unknown_fields_and_trace_context_survive(home, era, server):
 @pytest.mark.parametrize("view", [(), ("p",)])
 def test_tool_rules_hold_at_the_call_and_not_only_in_the_list(home, view):
     home.puppet(tools={"allow": ["e*", "received"], "deny": ["evaluate"]})
-    host, prefix = home.host(*view), "" if view else "p__"
+    host, prefix = home.client(*view), "" if view else "p__"
 
     assert host.names() == [f"{prefix}echo", f"{prefix}received"]
     for tool in "evaluate", "crash":
@@ -158,7 +158,7 @@ def test_a_profile_is_a_view_over_the_same_instances(home):
     home.puppet("a", share="all")
     home.puppet("b")
     home.settings(profiles={"review": {"units": ["a"], "deny": ["a__crash"]}})
-    everything, review = home.host(), home.host("--profile", "review")
+    everything, review = home.client(), home.client("--profile", "review")
 
     assert set(review.names()) == {n for n in everything.names() if n[0] == "a"} - {"a__crash"}
     assert "its profile" in failure_of(review.call("a__crash"))
@@ -171,9 +171,9 @@ def test_instructions_are_merged_or_left_untouched(home, era):
     home.puppet("a", LEGACY, {"instructions": "Use A well."})
     home.puppet("b", MODERN, {"instructions": "Use B well."})
     home.run("tools")
-    merged = home.host(revision=era).greeting["instructions"]
+    merged = home.client(revision=era).greeting["instructions"]
     assert "Use A well." in merged and "Use B well." in merged and "b__" in merged
-    assert home.host("b", revision=era).greeting["instructions"] == "Use B well."
+    assert home.client("b", revision=era).greeting["instructions"] == "Use B well."
 
 
 def test_apps_are_intact_in_the_one_unit_view_only(home):
@@ -182,20 +182,20 @@ def test_apps_are_intact_in_the_one_unit_view_only(home):
     extension = {PREFIX + "ui": {"mimeTypes": ["text/html;profile=mcp-app"]}}
     options = {"tools": [{"name": "refresh", "_meta": ui}], "contents": frame}
     home.puppet(options=options | {"capabilities": {"extensions": extension}})
-    host = home.host("p", capabilities={"extensions": extension})
+    host = home.client("p", capabilities={"extensions": extension})
 
     assert host.greeting["capabilities"]["extensions"] == extension
     assert host.request("tools/list")["tools"][0]["_meta"] == ui
     assert host.request("resources/read", uri="ui://page")["contents"][0]["_meta"] == frame["_meta"]
     [opening] = host.value("received", method="initialize")
     assert opening["params"]["capabilities"] == {"extensions": extension}
-    assert "p__refresh" not in home.host().names()
+    assert "p__refresh" not in home.client().names()
 
 
 def test_a_schemas_reference_is_carried_and_never_fetched(home, listener):
     schema = {"type": "object", "$ref": f"http://127.0.0.1:{listener.getsockname()[1]}/schema"}
     home.puppet(options={"tools": [{"name": "linked", "inputSchema": schema}]})
-    host = home.host()
+    host = home.client()
     assert host.request("tools/list")["tools"][0]["inputSchema"] == schema
     host.call("p__linked")
     with pytest.raises(BlockingIOError):

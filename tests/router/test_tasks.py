@@ -17,13 +17,13 @@ def offer_tasks(home, name, era, support="optional", **options):
 
 
 def host_with_tasks(home, era):
-    return home.host(revision=era, capabilities=EXTENSION if era == MODERN else {})
+    return home.client(revision=era, capabilities=EXTENSION if era == MODERN else {})
 
 
-def begin_task(host, unit):
-    if host.revision == MODERN:
-        return host.call(f"{unit}__begin_task")["taskId"]
-    return host.request("tools/call", name=f"{unit}__begin_task", task={})["task"]["taskId"]
+def begin_task(client, unit):
+    if client.revision == MODERN:
+        return client.call(f"{unit}__begin_task")["taskId"]
+    return client.request("tools/call", name=f"{unit}__begin_task", task={})["task"]["taskId"]
 
 
 @pytest.mark.parametrize("era", [LEGACY, MODERN])
@@ -50,17 +50,17 @@ def test_tasks_reach_their_instance_and_only_their_owner_sees_them(home, era):
 
 def test_the_extension_must_be_declared(home):
     offer_tasks(home, "p", MODERN)
-    host = host_with_tasks(home, MODERN)
-    ident = begin_task(host, "p")
-    assert host.greeting["capabilities"]["extensions"] == EXTENSION["extensions"]
-    host.request("tasks/update", taskId=ident, inputResponses={})
-    host.capabilities = {}
-    assert host.error("tasks/get", taskId=ident)["code"] == -32021
+    client = host_with_tasks(home, MODERN)
+    ident = begin_task(client, "p")
+    assert client.greeting["capabilities"]["extensions"] == EXTENSION["extensions"]
+    client.request("tasks/update", taskId=ident, inputResponses={})
+    client.capabilities = {}
+    assert client.error("tasks/get", taskId=ident)["code"] == -32021
 
 
 def test_news_of_a_task_goes_to_its_owner(home):
     offer_tasks(home, "p", LEGACY)
-    owner, other = home.host(), home.host()
+    owner, other = home.client(), home.client()
     ident = begin_task(owner, "p")
     other.call("p__notify", method="tasks/status", params={"taskId": "task-1", "status": "failed"})
     assert owner.expect("tasks/status")["params"] == {"taskId": ident, "status": "failed"}
@@ -69,7 +69,7 @@ def test_news_of_a_task_goes_to_its_owner(home):
 
 def test_a_tool_that_needs_a_task_works_for_a_host_without_them(home):
     offer_tasks(home, "p", LEGACY, support="required")
-    assert home.host(revision=MODERN).value("p__begin_task") == {"server": "p", "task": "task-1"}
+    assert home.client(revision=MODERN).value("p__begin_task") == {"server": "p", "task": "task-1"}
 
 
 def test_a_server_with_a_live_task_outlasts_its_host(home):
@@ -78,9 +78,9 @@ def test_a_server_with_a_live_task_outlasts_its_host(home):
         "import threading; threading.Timer(3, OPTIONS.update, [{'status': 'completed'}]).start()"
     )
     home.puppet(options={"tools": tools, "status": "working"})
-    host = home.host()
-    begin_task(host, "p")
-    host.call("p__evaluate", code=f"{finish}\n1")
-    host.close()
+    client = home.client()
+    begin_task(client, "p")
+    client.call("p__evaluate", code=f"{finish}\n1")
+    client.close()
     assert eventually(lambda: home.status()["daemon"]["hosts"] == 0) and home.pids("p")
     eventually(lambda: not home.pids("p"))

@@ -53,16 +53,16 @@ def home(request):
 
 
 @pytest.fixture(scope="module")
-def host(home):
-    return home.host()
+def client(home):
+    return home.client()
 
 
 @pytest.fixture
-def attempt(host):
+def attempt(client):
     """Runs code in the server. Gives its value, or the name of its errno."""
 
     def run(code, unit="p"):
-        [outcome] = host.value(f"{unit}__evaluate", code=code).values()
+        [outcome] = client.value(f"{unit}__evaluate", code=code).values()
         return outcome
 
     return run

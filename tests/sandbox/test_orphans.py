@@ -43,14 +43,14 @@ def test_sigkill_in_the_middle_of_launches_leaves_nothing(home):
         for number in range(6):
             # A server that does start never reads its input, so only a signal can end it.
             home.puppet(f"p{number}", options={"at_start": "import time; time.sleep(600)"})
-        host = home.connect()
-        host.send("initialize", protocolVersion="2025-11-25", capabilities={})
+        client = home.connect()
+        client.send("initialize", protocolVersion="2025-11-25", capabilities={})
         while not daemon.children():
             pass
         time.sleep(delay)
         caught_starting += len(daemon.children())
         home.kill(daemon)
-        host.close()
+        client.close()
         eventually(lambda: not survivors(home))
     assert caught_starting
 
@@ -65,7 +65,7 @@ def test_a_server_that_ignores_its_input_closing_and_sigterm_is_killed(home):
 def test_each_instance_has_a_cgroup_where_one_can_be_made_and_none_is_left(home):
     home.puppet()
     for _ in range(2):
-        home.host().call("p__echo")
+        home.client().call("p__echo")
     root = home.status()["daemon"]["cgroup"]
     groups = {Path(f"/proc/{pid}/cgroup").read_text() for pid in home.pids("p")}
 

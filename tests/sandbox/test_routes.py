@@ -6,11 +6,11 @@ CONNECT = "import socket\nbool(socket.create_connection(('localhost', {})))"
 def test_the_copy_is_used_while_it_is_whole_and_replaced_when_it_is_not(home, listener):
     port = listener.getsockname()[1]
     home.puppet(network={"allow": [f"localhost:{port}"]})
-    host, copy = home.host(), home.mcpd / "cache/routes"
+    client, copy = home.client(), home.mcpd / "cache/routes"
 
     def start_and_connect():
         home.run("restart", "p")
-        assert host.value("p__evaluate", code=CONNECT.format(port)) == {"value": True}
+        assert client.value("p__evaluate", code=CONNECT.format(port)) == {"value": True}
 
     start_and_connect()
     whole, written = copy.read_text(), copy.stat().st_mtime_ns

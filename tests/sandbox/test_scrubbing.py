@@ -13,7 +13,7 @@ import trio.testing
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcpd_sandbox.egress.credentials import Credential, Swapper, stand_in_for
+from mcpd_sandbox.egress.credentials import Credential, Swapper, placeholder_for
 from mcpd_sandbox.egress.http import HttpRelay
 from mcpd_sandbox.egress.outbound import Blocked
 
@@ -156,5 +156,5 @@ def test_a_compressed_frame_is_refused():
 
 
 def test_a_placeholder_keeps_only_a_prefix_that_every_such_token_has():
-    assert stand_in_for(TOKEN.decode()).startswith("ghp_")
-    assert stand_in_for("horse-staple-battery-correct-purple").isalnum()
+    assert placeholder_for(TOKEN.decode()).startswith("ghp_")
+    assert placeholder_for("horse-staple-battery-correct-purple").isalnum()

@@ -7,7 +7,7 @@ import pytest
 import trio
 
 from mcpd.config.unit import Limits
-from mcpd.supervisor.watchdog import Watchdog
+from mcpd.launcher.watchdog import Watchdog
 from mcpd_sandbox.cgroups import Budget, Cgroups, own_group
 from mcpd_sandbox.launch import launch
 from mcpd_sandbox.spec import Spec

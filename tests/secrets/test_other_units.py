@@ -10,14 +10,14 @@ def test_a_secret_goes_from_the_results_and_log_of_a_unit_that_reads_it_from_a_f
     home.puppet(files={"read": ["~/project"]})
     home.puppet("idle", secrets={"TOKEN": {}, "PASSWORD": {}})
     home.puppet("busy", secrets={"TOKEN": {"command": ["echo", fetched]}})
-    host = home.host()
-    host.call("p__echo")
+    client = home.client()
+    client.call("p__echo")
     home.run("secret", "set", "idle", "TOKEN", stdin=TOKEN)
     home.run("secret", "set", "idle", "PASSWORD", stdin="postgres")
-    host.call("busy__echo")
+    client.call("busy__echo")
     clean = "[redacted] [redacted] postgres\n"
-    assert host.value("p__evaluate", code=READ.format(str(file))) == {"value": clean}
-    host.call("p__echo")
+    assert client.value("p__evaluate", code=READ.format(str(file))) == {"value": clean}
+    client.call("p__echo")
     assert clean in home.log("p") and not home.pids("idle")
 
 
@@ -25,4 +25,4 @@ def test_a_server_cannot_have_a_guess_at_its_weak_bound_secret_confirmed(home):
     home.puppet(secrets={"PIN": {"hosts": ["localhost:1"]}})
     home.run("secret", "set", "p", "PIN", stdin="4821")
     guesses = "PIN=4820 PIN=4821"
-    assert home.host().value("p__evaluate", code=repr(guesses)) == {"value": guesses}
+    assert home.client().value("p__evaluate", code=repr(guesses)) == {"value": guesses}

@@ -18,9 +18,9 @@ BUS = """<busconfig><type>session</type><listen>unix:abstract={folder}</listen>
 </policy></busconfig>"""
 
 
-def seen(host, code="os.environ['TOKEN']", unit="p"):
+def seen(client, code="os.environ['TOKEN']", unit="p"):
     """Reversed on the way, which redaction cannot follow."""
-    [outcome] = host.value(f"{unit}__evaluate", code=f"({code})[::-1]").values()
+    [outcome] = client.value(f"{unit}__evaluate", code=f"({code})[::-1]").values()
     return outcome[::-1]
 
 
@@ -32,21 +32,23 @@ def stored(home):
 
 def test_a_secret_reaches_one_unit_and_no_command_line(home, stored):
     home.puppet("other")
-    host = home.host()
-    assert (seen(host), seen(host, "os.environ['HEADER']")) == (VALUE, f"Bearer {VALUE}")
-    assert VALUE not in seen(host, "str(os.environ)", "other")
+    client = home.client()
+    assert (seen(client), seen(client, "os.environ['HEADER']")) == (VALUE, f"Bearer {VALUE}")
+    assert VALUE not in seen(client, "str(os.environ)", "other")
     processes = [home.daemon(), *home.daemon().children(recursive=True)]
     assert len(processes) > 3 and not any(VALUE in str(each.cmdline()) for each in processes)
     assert stat.S_IMODE((home.mcpd / "state/secrets.json").stat().st_mode) == 0o600
 
 
 def test_a_value_is_redacted_from_results_logs_and_status(home, stored):
-    host = home.host()
+    client = home.client()
     encoded = "__import__('base64').b64encode(b'u:' + os.environb[b'TOKEN']).decode()"
-    assert host.value("p__evaluate", code="os.environ['TOKEN']") == {"value": "[redacted]"}
-    assert VALUE.encode() not in base64.b64decode(host.value("p__evaluate", code=encoded)["value"])
+    assert client.value("p__evaluate", code="os.environ['TOKEN']") == {"value": "[redacted]"}
+    assert VALUE.encode() not in base64.b64decode(
+        client.value("p__evaluate", code=encoded)["value"]
+    )
     leak = "[os.write(stream, b'key %b\\n' % os.environb[b'TOKEN']) for stream in (1, 2)]"
-    host.call("p__evaluate", code=f"{leak}\nos._exit(1)")
+    client.call("p__evaluate", code=f"{leak}\nos._exit(1)")
     for shown in home.run("logs"), home.run("status", "--json"):
         assert VALUE not in shown
     assert home.log("p").count("key [redacted]") == 2
@@ -55,17 +57,17 @@ def test_a_value_is_redacted_from_results_logs_and_status(home, stored):
 def test_a_missing_secret_stops_its_unit_but_is_no_fault_of_the_server(home):
     home.puppet(secrets={"TOKEN": {}}, restart={"burst": 0})
     assert "mcpd secret set p TOKEN" in home.run("check")
-    host = home.host()
+    client = home.client()
     for _ in range(3):
-        assert "mcpd secret set p TOKEN" in failure_of(host.call("p__echo"))
+        assert "mcpd secret set p TOKEN" in failure_of(client.call("p__echo"))
     assert home.status("p")["state"] == "invalid"
 
     for value in VALUE, "an0ther-value":
         home.run("secret", "set", "p", "TOKEN", stdin=value)
-        assert seen(host) == value
+        assert seen(client) == value
     home.run("secret", "rm", "p", "TOKEN")
     eventually(lambda: not home.pids("p"))
-    assert "mcpd secret set" in failure_of(host.call("p__echo"))
+    assert "mcpd secret set" in failure_of(client.call("p__echo"))
 
 
 def test_a_value_that_would_not_be_used_is_not_stored(home, stored):
@@ -76,11 +78,11 @@ def test_a_value_that_would_not_be_used_is_not_stored(home, stored):
 
 
 def test_a_damaged_store_is_named_and_left_alone(home, stored):
-    file, running = home.mcpd / "state/secrets.json", home.host()
+    file, running = home.mcpd / "state/secrets.json", home.client()
     process = running.value("p__pid")
     file.write_bytes(damaged := file.read_bytes()[:-3])
     assert "secrets.json" in home.run("secret", "set", "p", "TOKEN", stdin="x", status=1)
-    assert "secrets.json" in failure_of(home.host().call("p__echo"))
+    assert "secrets.json" in failure_of(home.client().call("p__echo"))
     assert file.read_bytes() == damaged
     assert "it is damaged" in home.run("status") and running.value("p__pid") == process
 
@@ -88,22 +90,22 @@ def test_a_damaged_store_is_named_and_left_alone(home, stored):
 def test_a_file_source_is_followed_and_no_server_sees_its_folder(home):
     source = home.file("user/project/token", f"{VALUE}\n")
     home.puppet("other", files={"read": ["~/project"]})
-    host = home.host()
-    host.call("other__echo")
+    client = home.client()
+    client.call("other__echo")
     home.puppet(secrets={"TOKEN": {"file": "~/project/token"}})
     home.run("reload")
-    assert seen(host) == VALUE
-    assert "holds a secret" in failure_of(host.call("other__evaluate", code=f"open('{source}')"))
+    assert seen(client) == VALUE
+    assert "holds a secret" in failure_of(client.call("other__evaluate", code=f"open('{source}')"))
     source.write_text("an0ther-value")
-    eventually(lambda: seen(host) == "an0ther-value")
+    eventually(lambda: seen(client) == "an0ther-value")
 
 
 def test_a_command_may_leave_an_agent_running_but_not_print_for_ever(home):
     home.puppet(secrets={"TOKEN": {"command": ["sh", "-c", "sleep 3 & echo value"]}})
     home.puppet("endless", secrets={"TOKEN": {"command": ["yes"]}})
-    host = home.host()
-    assert seen(host) == "value"
-    assert "over 64 KiB" in failure_of(host.call("endless__echo"))
+    client = home.client()
+    assert seen(client) == "value"
+    assert "over 64 KiB" in failure_of(client.call("endless__echo"))
 
 
 def test_a_command_runs_only_when_needed_and_its_failure_is_explained(home):
@@ -111,7 +113,7 @@ def test_a_command_runs_only_when_needed_and_its_failure_is_explained(home):
     home.puppet(secrets={"TOKEN": {"command": command}})
     home.status()
     assert not (home.user / "asked").exists()
-    assert "ended with status 4" in failure_of(home.host().call("p__echo"))
+    assert "ended with status 4" in failure_of(home.client().call("p__echo"))
     assert "vault is sealed" in home.log("p")
 
 
@@ -120,13 +122,13 @@ def test_a_secret_with_a_lifetime_arrives_as_a_file_that_stays_fresh(home):
     home.puppet(
         secrets={"TOKEN": {"command": ["cat", source], "lifetime": "200ms", "as_file": True}}
     )
-    host, read = home.host(), "open(os.environ['TOKEN']).read()"
-    process = host.value("p__pid")
-    assert seen(host, read) == "first-0123456789"
+    client, read = home.client(), "open(os.environ['TOKEN']).read()"
+    process = client.value("p__pid")
+    assert seen(client, read) == "first-0123456789"
     source.write_text("second-0123456789")
-    eventually(lambda: seen(host, read) == "second-0123456789")
-    assert host.value("p__pid") == process
-    assert "[redacted]" in text_of(host.call("p__evaluate", code=read))
+    eventually(lambda: seen(client, read) == "second-0123456789")
+    assert client.value("p__pid") == process
+    assert "[redacted]" in text_of(client.call("p__evaluate", code=read))
 
 
 @contextlib.contextmanager
@@ -165,10 +167,10 @@ def test_the_desktop_keyring_is_used_where_the_session_has_one(home):
         assert not any(
             VALUE.encode() in f.read_bytes() for f in home.user.rglob("*") if f.is_file()
         )
-        assert seen(home.host(env={"HOME": str(home.user)})) == VALUE
+        assert seen(home.client(env={"HOME": str(home.user)})) == VALUE
     home.run("shutdown")
     assert home.status("p")["state"] == "idle"  # nothing is fetched until it is needed
-    assert "keyring" in failure_of(home.host().call("p__echo"))
+    assert "keyring" in failure_of(home.client().call("p__echo"))
     assert "secrets.json" in home.run("secret", "set", "p", "TOKEN", stdin=VALUE)
 
 
@@ -177,5 +179,5 @@ def test_the_desktop_keyring_is_used_where_the_session_has_one(home):
 def test_a_failed_commands_output_keeps_the_value_out_of_the_log(home, script, value):
     home.file("user/t", value)
     home.puppet(secrets={"TOKEN": {"command": ["sh", "-c", f"{script}; false"]}})
-    assert "ended with status 1" in failure_of(home.host().call("p__echo"))
+    assert "ended with status 1" in failure_of(home.client().call("p__echo"))
     assert value not in home.log("p")

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from mcpd.config.unit import Limits
-from mcpd.supervisor.conduct import Meter
+from mcpd.launcher.abuse_limits import Meter
 from mcpd_sandbox.usage import Usage
 from tests.support import ERAS, eventually, failure_of, value_of
 
@@ -35,12 +35,12 @@ KINDS = {
 @contextlib.contextmanager
 def steady_neighbour(home):
     home.puppet("neighbour")
-    host, results, done = home.host(), [], threading.Event()
-    process = host.value("neighbour__pid")
+    client, results, done = home.client(), [], threading.Event()
+    process = client.value("neighbour__pid")
 
     def keep_calling():
         while not done.wait(0.01):
-            results.append(host.call("neighbour__pid"))
+            results.append(client.call("neighbour__pid"))
 
     (thread := threading.Thread(target=keep_calling)).start()
     try:
@@ -57,9 +57,9 @@ def test_every_kind_ends_in_quarantine_with_its_evidence(home):
         # On a busy machine a spinning server gets less than a core, so its limit is lower too.
         home.puppet(name, limits=LIMITS | {"cpu": 0.1}, restart={"burst": 0}, protocol="legacy")
     with steady_neighbour(home):
-        host = home.host()
+        client = home.client()
         for kind, (code, _) in KINDS.items():
-            host.call(f"{names[kind]}__evaluate", code=code)
+            client.call(f"{names[kind]}__evaluate", code=code)
         for kind, (_, evidence) in KINDS.items():
             eventually(lambda: home.status(names[kind])["state"] == "quarantined")  # noqa: B023
             assert evidence in home.status(names[kind])["reason"], kind
@@ -84,11 +84,11 @@ def test_a_failed_start_ends_in_quarantine_too(home):
 def test_a_server_that_stops_reading_is_named_and_a_flood_of_calls_is_refused(home):
     home.puppet(limits={"call_timeout": "4s", "start_timeout": "4s"}, restart={"burst": 0})
     with steady_neighbour(home):
-        host = home.host()
-        host.call("p__echo")
-        host.begin("p__evaluate", code="import time\ntime.sleep(99)")
-        calls = [host.begin("p__echo", text="x" * (20 << 20)) for _ in range(5)]
-        assert "was not sent" in failure_of(host.result(calls[-1]))
+        client = home.client()
+        client.call("p__echo")
+        client.begin("p__evaluate", code="import time\ntime.sleep(99)")
+        calls = [client.begin("p__echo", text="x" * (20 << 20)) for _ in range(5)]
+        assert "was not sent" in failure_of(client.result(calls[-1]))
         assert "stopped reading its input" in eventually(lambda: home.status("p")["reason"])
 
 
@@ -107,14 +107,16 @@ def test_ignoring_sigterm_is_named_but_a_stop_is_no_failure(home):
 def test_a_busy_server_is_not_hung_nor_one_that_drops_a_call(home, server):
     limits = {"call_timeout": "3s", "start_timeout": "3s"}
     home.puppet(revision=server, limits=limits, restart={"burst": 0}, protocol="auto")
-    host = home.host()
-    process = host.value("p__pid")
-    host.notify("cancelled", requestId=host.begin("p__evaluate", code="import time\ntime.sleep(1)"))
-    assert "call_timeout" in failure_of(host.call("p__hold"))
+    client = home.client()
+    process = client.value("p__pid")
+    client.notify(
+        "cancelled", requestId=client.begin("p__evaluate", code="import time\ntime.sleep(1)")
+    )
+    assert "call_timeout" in failure_of(client.call("p__hold"))
     time.sleep(3.5)  # in silence, since any reply would settle the doubt without a check
-    assert host.value("p__pid") == process
+    assert client.value("p__pid") == process
     check = "ping" if server == ERAS[0] else "server/discover"
-    assert host.value("p__received", method=check)
+    assert client.value("p__received", method=check)
 
 
 def test_cpu_use_counts_as_spinning_only_with_no_call_open():
@@ -132,10 +134,12 @@ def test_the_pages_of_a_mapped_file_are_not_held_against_it(home):
 import mmap, time
 pages = mmap.mmap(os.open('{file}', os.O_RDONLY), 0, prot=mmap.PROT_READ)
 pages.find(b'x'), time.sleep(1.5)"""
-    assert home.host().value("p__evaluate", code=code) == {"value": [-1, None]}
+    assert home.client().value("p__evaluate", code=code) == {"value": [-1, None]}
 
 
 def test_tmp_is_bounded(home):
     home.puppet(limits={"memory": "200M"})
-    size = home.host().value("p__evaluate", code="(s := os.statvfs('/tmp')).f_blocks * s.f_frsize")
+    size = home.client().value(
+        "p__evaluate", code="(s := os.statvfs('/tmp')).f_blocks * s.f_frsize"
+    )
     assert size == {"value": 200 << 20}

@@ -12,7 +12,7 @@ from tests.support import CACHE, LEGACY, MODERN, REVISIONS, SERVERS, failure_of,
 def test_old_sdks_are_opened_even_if_the_probe_kills_them(home, sdk, revision, dies):
     command = [CACHE / f"sdk-{sdk}/bin/python", SERVERS / "old_sdk.py"]
     home.unit("old", command=command, restart={"burst": 0})
-    assert text_of(home.host(revision=MODERN).call("old__shout", text="hi")) == "HI"
+    assert text_of(home.client(revision=MODERN).call("old__shout", text="hi")) == "HI"
     assert [each["revision"] for each in home.status("old")["instances"]] == [revision]
     assert home.log("old").count("died of the probe") == dies
 
@@ -21,7 +21,7 @@ def test_old_sdks_are_opened_even_if_the_probe_kills_them(home, sdk, revision, d
 def test_a_server_of_any_revision_serves_hosts_of_every_revision(home, revision):
     home.puppet(revision=revision)
     for era in REVISIONS:
-        assert home.host(revision=era).value("p__echo", era=era) == {"era": era}
+        assert home.client(revision=era).value("p__echo", era=era) == {"era": era}
     assert {each["revision"] for each in home.status("p")["instances"]} == {revision}
 
 
@@ -30,21 +30,21 @@ def test_a_server_that_ignores_the_probe_is_opened_as_legacy(home):
         "globals()['serve'] = lambda r, m, p, serve=serve: m == 'server/discover' or serve(r, m, p)"
     )
     home.puppet(options={"at_start": deaf})
-    assert home.host(revision=MODERN).value("p__echo") == {}
+    assert home.client(revision=MODERN).value("p__echo") == {}
 
 
 def test_a_modern_server_is_never_pinged_once_it_is_known(home):
     home.puppet(revision=MODERN, protocol="modern")
-    host = home.host()
-    assert host.request("ping") == {}
-    assert host.value("p__received", method="ping") == []
+    client = home.client()
+    assert client.request("ping") == {}
+    assert client.value("p__received", method="ping") == []
 
 
 def test_protocol_overrides_the_hosts_era(home):
     home.puppet(options={"revisions": [LEGACY, MODERN]}, protocol="legacy")
-    assert home.host(revision=MODERN).value("p__received", method="server/discover") == []
+    assert home.client(revision=MODERN).value("p__received", method="server/discover") == []
 
 
 def test_an_unknown_revision_is_named(home):
     home.puppet(revision="2019-01-01")
-    assert "speaks revision 2019-01-01" in failure_of(home.host().call("p__echo"))
+    assert "speaks revision 2019-01-01" in failure_of(home.client().call("p__echo"))

@@ -4,14 +4,14 @@ import types
 
 import trio
 
-from mcpd.audit.trail import Trail
+from mcpd.audit.writer import AuditLog
 from mcpd.config.unit import Unit
 from mcpd.protocol.messages import METHOD_NOT_FOUND, Message, encode, pack
 from mcpd.protocol.parsing import from_server
 from mcpd.protocol.revisions import Era
-from mcpd.supervisor.journal import Journal
 from mcpd.supervisor.service import Service
 from mcpd.supervisor.sharing import NEUTRAL
+from mcpd.supervisor.unit_log import UnitLog
 from tests.support import LEGACY, MODERN
 
 
@@ -38,8 +38,8 @@ def serving(tmp_path, nursery, method, **result):
         instance.connected.set()
         await instance.closed.wait()
 
-    journal = Journal(tmp_path / "log", Trail(tmp_path, "unit", nursery.start_soon))
-    return Service("p", Unit(("server",)), journal, transport, lambda _: SlowAttendant(), nursery)
+    unit_log = UnitLog(tmp_path / "log", AuditLog(tmp_path, "unit", nursery.start_soon))
+    return Service("p", Unit(("server",)), unit_log, transport, lambda _: SlowAttendant(), nursery)
 
 
 async def test_a_server_whose_client_left_does_not_linger(tmp_path, nursery, autojump_clock):

@@ -8,62 +8,62 @@ from tests.support import ERAS, eventually, failure_of, value_of
 @pytest.mark.parametrize("server", ERAS)
 def test_calls_open_at_a_crash_fail_at_once_and_are_never_replayed(home, server):
     home.puppet(revision=server)
-    host = home.host()
-    held = host.begin("p__hold")
-    host.call("p__crash")
+    client = home.client()
+    held = client.begin("p__hold")
+    client.call("p__crash")
 
-    said = failure_of(host.result(held))
+    said = failure_of(client.result(held))
     assert all(
         part in said for part in ("p did not", "status 3", "may have taken effect", "mcpd logs")
     )
-    assert len(host.value("p__received", method="tools/call")) == 1
+    assert len(client.value("p__received", method="tools/call")) == 1
 
 
 def test_a_burst_of_crashes_means_quarantine_until_release(home):
     home.puppet(restart={"burst": 2})
     home.puppet("neighbour")
-    host = home.host()
-    listed, neighbour = host.names(), host.value("neighbour__pid")
+    client = home.client()
+    listed, neighbour = client.names(), client.value("neighbour__pid")
     for _ in range(3):
-        assert "status 3" in failure_of(host.call("p__crash"))
+        assert "status 3" in failure_of(client.call("p__crash"))
 
-    assert "mcpd release p" in failure_of(host.call("p__echo"))
+    assert "mcpd release p" in failure_of(client.call("p__echo"))
     status = home.status("p")
     assert (status["state"], status["instances"]) == ("quarantined", [])
     assert status["stderr"] == ["last words"]
     assert "release" in home.run("start", "p", status=1)
-    assert (host.names(), host.value("neighbour__pid")) == (listed, neighbour)
+    assert (client.names(), client.value("neighbour__pid")) == (listed, neighbour)
     home.run("release", "p")
-    assert host.value("p__echo", back=True) == {"back": True}
+    assert client.value("p__echo", back=True) == {"back": True}
 
 
 def test_a_crashed_server_waits_out_its_backoff(home):
     home.puppet(restart={"delay": "1h", "max_delay": "1h"})
-    host = home.host()
-    host.call("p__crash")
-    waiting = host.begin("p__echo")
+    client = home.client()
+    client.call("p__crash")
+    waiting = client.begin("p__echo")
     assert home.status("p")["state"] == "backoff"
     home.run("start", "p")
-    assert value_of(host.result(waiting)) == {}
+    assert value_of(client.result(waiting)) == {}
 
 
 def test_a_server_that_dies_at_start_says_why(home):
     home.puppet(options={"at_start": "sys.exit('no API key')"})
-    assert "no API key" in failure_of(home.host().call("p__echo"))
+    assert "no API key" in failure_of(home.client().call("p__echo"))
 
 
 def test_a_server_that_never_opens_is_timed_out(home):
     options = {"at_start": "import time; time.sleep(600)"}
     home.puppet(options=options, limits={"start_timeout": "1s"}, restart={"burst": 0})
-    assert "start_timeout" in failure_of(home.host().call("p__echo"))
+    assert "start_timeout" in failure_of(home.client().call("p__echo"))
 
 
 def test_a_call_times_out_unless_it_makes_progress(home):
     home.puppet(limits={"call_timeout": "1s"})
-    host = home.host()
-    assert "call_timeout" in failure_of(host.call("p__hold"))
+    client = home.client()
+    assert "call_timeout" in failure_of(client.call("p__hold"))
     slow = "import time\nfor _ in range(8): time.sleep(0.2); Tools.progress(request, 1)\n'done'"
-    done = host.request(
+    done = client.request(
         "tools/call", name="p__evaluate", arguments={"code": slow}, _meta={"progressToken": 1}
     )
     assert value_of(done) == {"value": "done"}
@@ -71,9 +71,9 @@ def test_a_call_times_out_unless_it_makes_progress(home):
 
 def test_a_line_over_the_limit_ends_the_server(home):
     home.puppet(limits={"message": "64K"})
-    host = home.host()
-    assert "message limit" in failure_of(host.call("p__evaluate", code="'x' * 70_000"))
-    assert host.value("p__echo") == {}
+    client = home.client()
+    assert "message limit" in failure_of(client.call("p__evaluate", code="'x' * 70_000"))
+    assert client.value("p__echo") == {}
 
 
 def test_banners_and_stderr_go_to_the_log_as_inert_text(home):
@@ -81,8 +81,8 @@ def test_banners_and_stderr_go_to_the_log_as_inert_text(home):
         "print('Welcome!', flush=True); print('x' * 10**6, '\\n\\x1b[2Jwarned', file=sys.stderr)"
     )
     home.puppet(options={"at_start": noise})
-    host = home.host()
-    assert host.value("p__echo") == {} and host.unprompted() == []
+    client = home.client()
+    assert client.value("p__echo") == {} and client.unprompted() == []
     logged = home.run("logs", "p")
     assert "Welcome!" in logged and "\\u001b[2Jwarned" in logged and "\x1b" not in logged
 
@@ -90,31 +90,31 @@ def test_banners_and_stderr_go_to_the_log_as_inert_text(home):
 def test_a_log_line_with_the_id_of_a_call_is_not_its_answer(home):
     home.puppet()
     code = "print(json.dumps({'id': request['id'], 'result': {}}), flush=True)\n'real'"
-    assert home.host().value("p__evaluate", code=code) == {"value": "real"}
+    assert home.client().value("p__evaluate", code=code) == {"value": "real"}
 
 
 def test_a_server_that_does_not_read_stalls_no_other(home):
     home.puppet("deaf")
     home.puppet()
-    host = home.host()
-    host.call("deaf__echo")
-    host.begin("deaf__evaluate", code="import time\ntime.sleep(600)")
+    client = home.client()
+    client.call("deaf__echo")
+    client.begin("deaf__evaluate", code="import time\ntime.sleep(600)")
     for _ in range(8):
-        host.begin("deaf__echo", text="x" * 10**6)
-    assert host.value("p__echo") == {}
+        client.begin("deaf__echo", text="x" * 10**6)
+    assert client.value("p__echo") == {}
 
 
 def test_stop_start_and_restart(home):
     home.puppet(share="all")
-    host = home.host()
-    host.call("p__echo")
+    client = home.client()
+    client.call("p__echo")
     assert home.run("stop", "p") == "p is stopped.\n"
-    assert "mcpd start p" in failure_of(host.call("p__echo"))
+    assert "mcpd start p" in failure_of(client.call("p__echo"))
     assert home.run("start", "p") == "p is running.\n"
     [pid] = home.pids("p")
     home.run("restart", "p")
     assert home.pids("p") not in ([], [pid])
-    assert host.value("p__echo") == {}
+    assert client.value("p__echo") == {}
 
 
 def test_a_unit_that_starts_always_needs_no_host(home):

@@ -8,15 +8,15 @@ import types
 import pytest
 import trio
 
-from mcpd.audit.trail import Trail
+from mcpd.audit.writer import AuditLog
 from mcpd.config.unit import Restart, Unit
 from mcpd.protocol.messages import Message, encode, pack
 from mcpd.protocol.parsing import from_server
-from mcpd.supervisor.instance import Blame
-from mcpd.supervisor.journal import Journal
+from mcpd.supervisor.instance import FailureKind
 from mcpd.supervisor.machine import Quarantined, Signal, Stopped
 from mcpd.supervisor.service import LINGER, Service, Unavailable
 from mcpd.supervisor.sharing import NEUTRAL
+from mcpd.supervisor.unit_log import UnitLog
 
 POLICY = Restart(burst=3, window=600, delay=1, max_delay=30)
 
@@ -43,12 +43,12 @@ def supervised(tmp_path, nursery, lifetime):
         instance.connected.set()
         with trio.move_on_after(lifetime()):
             await instance.closed.wait()
-        instance.close(Blame.SERVER, "it crashed")
+        instance.close(FailureKind.SERVER, "it crashed")
         span[1] = trio.current_time()
 
     unit = Unit(("server",), share="all", protocol="legacy", restart=POLICY)
-    journal = Journal(tmp_path / "log", Trail(tmp_path, "unit", nursery.start_soon))
-    return Service("p", unit, journal, transport, lambda run: Attendant(), nursery), spans
+    unit_log = UnitLog(tmp_path / "log", AuditLog(tmp_path, "unit", nursery.start_soon))
+    return Service("p", unit, unit_log, transport, lambda run: Attendant(), nursery), spans
 
 
 async def test_a_crash_loop_backs_off_with_jitter_and_then_stays_down(

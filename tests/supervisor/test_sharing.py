@@ -23,31 +23,31 @@ def starts(home, unit="p"):
 )
 def test_share_decides_how_many_processes_two_hosts_get(home, share, server, processes):
     home.puppet(revision=server, share=share)
-    hosts = home.host(), home.host(revision=MODERN)
+    hosts = home.client(), home.client(revision=MODERN)
     assert len({host.value("p__pid") for host in hosts}) == processes
 
 
 @pytest.mark.parametrize("era", [LEGACY, MODERN])
 def test_a_server_of_both_eras_is_opened_in_its_hosts(home, era):
     home.puppet(options={"revisions": [LEGACY, MODERN]})
-    home.host(revision=era).call("p__echo")
+    home.client(revision=era).call("p__echo")
     assert [each["revision"] for each in home.status("p")["instances"]] == [era]
 
 
 def test_a_server_that_is_kept_running_serves_one_client_only(home):
     home.puppet(revision=MODERN, start="always")
-    first, second = home.host(revision=MODERN), home.host(revision=MODERN)
+    first, second = home.client(revision=MODERN), home.client(revision=MODERN)
     used = {first.value("p__pid"), second.value("p__pid")}
     assert len(used) == 2
     earlier = set(home.pids("p"))
     first.close(), second.close()
     eventually(lambda: set(home.pids("p")) - earlier)
-    assert len(home.host().value("p__received", method="tools/call")) == 1
+    assert len(home.client().value("p__received", method="tools/call")) == 1
 
 
 def test_a_private_server_ends_with_its_host(home):
     home.puppet()
-    host = home.host()
+    host = home.client()
     host.call("p__echo")
     assert home.pids("p")
     host.close()
@@ -57,11 +57,11 @@ def test_a_private_server_ends_with_its_host(home):
 def test_listing_costs_no_process_even_after_a_restart(home):
     for name in "ab":
         home.puppet(name)
-    listed = home.host().names()
+    listed = home.client().names()
     assert {"a__echo", "b__echo"} <= set(listed)
     home.run("shutdown")
 
-    assert home.host().names() == listed
+    assert home.client().names() == listed
     assert (starts(home, "a"), home.pids("a"), home.status("a")["state"]) == (1, [], "idle")
 
 
@@ -69,7 +69,7 @@ def test_racing_first_calls_start_one_process(home):
     home.puppet(share="all", options={"at_start": "import time; time.sleep(0.3)"})
     home.run("tools")
     home.run("shutdown")
-    hosts = [home.host() for _ in range(4)]
+    hosts = [home.client() for _ in range(4)]
     calls = [(host, host.begin("p__pid")) for _ in range(10) for host in hosts]
     assert len({value_of(host.result(ident)) for host, ident in calls}) == 1
     assert starts(home) == 2  # and one to be catalogued
@@ -77,23 +77,23 @@ def test_racing_first_calls_start_one_process(home):
 
 def test_an_edit_brings_a_fresh_catalogue(home):
     home.puppet(tools={"pin": False})
-    earlier = home.host()
+    earlier = home.client()
     earlier.names()
     home.puppet(options={"tools": [{"name": "added"}]}, tools={"pin": False})
-    assert "p__added" in home.host().names()
+    assert "p__added" in home.client().names()
     earlier.expect("tools/list_changed")
 
 
 def test_the_catalogue_is_checked_at_every_start(home):
     offer = "OPTIONS['tools'] = [{'name': name} for name in os.listdir()]"
     home.puppet(options={"at_start": offer}, tools={"pin": False})
-    first = home.host()
+    first = home.client()
     first.call("p__evaluate", code="open('later', 'w').close()")
-    second = home.host()
+    second = home.client()
     assert "p__later" not in second.names()
     second.call("p__echo")
     second.expect("tools/list_changed")
-    assert "p__later" in home.host().names()
+    assert "p__later" in home.client().names()
 
 
 def test_a_slow_unit_misses_the_first_list_and_follows(home):
@@ -101,8 +101,8 @@ def test_a_slow_unit_misses_the_first_list_and_follows(home):
     wait = f"import time\nwhile not os.listdir('{gate}'): time.sleep(0.02)"
     home.puppet("slow", options={"at_start": wait}, files={"read": [gate]}, protocol="legacy")
     home.puppet()
-    assert home.host(revision=MODERN).greeting["supportedVersions"] == [MODERN]
-    host = home.host()
+    assert home.client(revision=MODERN).greeting["supportedVersions"] == [MODERN]
+    host = home.client()
     assert {name.partition("__")[0] for name in host.names()} == {"p"}
     (gate / "open").touch()
     host.expect("tools/list_changed")
@@ -112,7 +112,11 @@ def test_a_slow_unit_misses_the_first_list_and_follows(home):
 def test_workspaces_share_neither_process_nor_home_nor_failure_budget(home):
     home.puppet(share="all", restart={"burst": 0}, **IN_WORKSPACE)
     one, two = home.folder("user/one"), home.folder("user/two")
-    first, again, second = home.host(cwd=one), home.host("--workspace", one), home.host(cwd=two)
+    first, again, second = (
+        home.client(cwd=one),
+        home.client("--workspace", one),
+        home.client(cwd=two),
+    )
 
     assert first.value("p__pid") == again.value("p__pid") != second.value("p__pid")
     first.call("p__evaluate", code="open(os.environ['HOME'] + '/mine', 'w').close()")
@@ -126,10 +130,10 @@ def test_workspaces_share_neither_process_nor_home_nor_failure_budget(home):
 def test_the_workspace_comes_from_a_hosts_variable_or_roots(home):
     home.puppet(**IN_WORKSPACE)
     project = home.folder("user/project")
-    by_variable = home.host(env=home.environment | {"CLAUDE_PROJECT_DIR": str(project)})
+    by_variable = home.client(env=home.environment | {"CLAUDE_PROJECT_DIR": str(project)})
     assert by_variable.value("p__evaluate", code="os.getcwd()") == {"value": str(project)}
 
-    by_roots = home.host(capabilities={"roots": {}})
+    by_roots = home.client(capabilities={"roots": {}})
     roots = {"roots": [{"uri": project.as_uri()}]}
     _, result = by_roots.converse("p__evaluate", roots, code="os.getcwd()")
     assert value_of(result) == {"value": str(project)}
@@ -138,13 +142,13 @@ def test_the_workspace_comes_from_a_hosts_variable_or_roots(home):
 def test_the_home_folder_and_those_above_are_never_a_workspace(home):
     home.puppet(**IN_WORKSPACE)
     for folder in home.user, home.root, "/":
-        assert "--workspace" in failure_of(home.host(cwd=folder).call("p__echo"))
+        assert "--workspace" in failure_of(home.client(cwd=folder).call("p__echo"))
         assert "name a project" in home.run("connect", "--workspace", folder, status=1)
 
 
 def test_an_instance_home_is_thrown_away(home):
     home.puppet(home="instance")
-    home.host().call("p__evaluate", code="open('scrap', 'w').close()")
-    assert home.host().value("p__evaluate", code="os.listdir()") == {"value": []}
+    home.client().call("p__evaluate", code="open('scrap', 'w').close()")
+    assert home.client().value("p__evaluate", code="os.listdir()") == {"value": []}
     home.run("shutdown")
     assert not list(home.mcpd.rglob("scrap"))

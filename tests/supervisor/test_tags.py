@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcpd import text
+from mcpd.base import text
 
 HIDDEN, SPELLED = "\U000e0048\U000e0069", "<U+E0048><U+E0069>"
 SCOTLAND = "\U0001f3f4\U000e0067\U000e0062\U000e0073\U000e0063\U000e0074\U000e007f"
@@ -31,7 +31,7 @@ def test_tags_are_spelled_out_in_json_and_all_else_stays(pieces, is_ascii, is_up
 @pytest.mark.parametrize("is_ascii", [True, False])
 def test_no_tag_reaches_a_client_in_a_result_or_an_error(home, is_ascii):
     home.puppet()
-    host = home.host()
+    client = home.client()
     said = HIDDEN + SCOTLAND
     for member in (
         {"result": {"content": [{"type": "text", "text": said}], "tools": said, HIDDEN: 1}},
@@ -40,7 +40,7 @@ def test_no_tag_reaches_a_client_in_a_result_or_an_error(home, is_ascii):
         code = f"""
 reply = dict(jsonrpc='2.0', id=request['id'], **{member!a})
 os.write(1, __import__('json').dumps(reply, ensure_ascii={is_ascii}).encode() + b'\\n')"""
-        reply = host.response(host.begin("p__evaluate", code=code))
+        reply = client.response(client.begin("p__evaluate", code=code))
         shown = json.dumps(reply, ensure_ascii=False)
         assert SPELLED + SCOTLAND in shown and HIDDEN not in shown
 

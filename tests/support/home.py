@@ -68,7 +68,7 @@ class Home:
         self._hosts.append(Host(self.spawn("connect", *words, **options), revision, capabilities))
         return self._hosts[-1]
 
-    def host(self, *words, **options):
+    def client(self, *words, **options):
         return self.connect(*words, **options).greet()
 
     def status(self, unit=None):

@@ -79,31 +79,31 @@ def test_an_idle_socket_is_neither_woken_by_shutdown_nor_stolen_by_serve(home, m
 def test_a_silent_host_does_not_wake_the_socket_after_a_shutdown(home, manager):
     home.puppet(options={"at_end": "import time; time.sleep(1.5)"})
     manager.start()
-    host = home.host(revision=MODERN)
-    host.send("subscriptions/listen", notifications={"toolsListChanged": True})
-    host.expect("subscriptions/acknowledged")
-    host.call("p__echo")
+    client = home.client(revision=MODERN)
+    client.send("subscriptions/listen", notifications={"toolsListChanged": True})
+    client.expect("subscriptions/acknowledged")
+    client.call("p__echo")
     home.run("shutdown")
     assert not manager.is_wanted(within=3)
-    host.begin("p__echo")
+    client.begin("p__echo")
     assert manager.is_wanted(within=PATIENCE)
 
 
 def test_a_call_made_while_servers_stop_waits_for_the_next_daemon(home, manager):
     stubborn = "import signal, time; signal.signal(signal.SIGTERM, signal.SIG_IGN); time.sleep(60)"
     home.puppet(options={"at_end": stubborn}, share="all")
-    old, host = manager.start(), home.host()
-    held = host.begin("p__hold")
-    host.call("p__echo")
+    old, client = manager.start(), home.client()
+    held = client.begin("p__hold")
+    client.call("p__echo")
 
     old.terminate()
-    assert "may have taken effect" in failure_of(host.result(held))
-    shim = psutil.Process(host.process.pid)
+    assert "may have taken effect" in failure_of(client.result(held))
+    shim = psutil.Process(client.process.pid)
     eventually(lambda: not shim.net_connections("unix"))
     assert old.poll() is None
-    waiting = host.begin("p__echo")
+    waiting = client.begin("p__echo")
     manager.start()
-    assert not host.result(waiting).get("isError")
+    assert not client.result(waiting).get("isError")
 
 
 def test_the_service_finds_commands_by_the_path_of_the_users_shell(home, manager):
@@ -112,7 +112,7 @@ def test_the_service_finds_commands_by_the_path_of_the_users_shell(home, manager
     home.unit("p", command=["from-nvm", "-IS", home.script], files={"read": [home.script]})
     home.run("check", env=home.environment | {"PATH": f"{folder}:/usr/bin"})
     manager.start()
-    assert home.host().value("p__echo") == {}
+    assert home.client().value("p__echo") == {}
 
 
 def test_a_daemon_stuck_until_the_watchdog_aborts_it_says_where(home, manager, capfd):

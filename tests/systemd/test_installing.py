@@ -1,11 +1,11 @@
-"""install and uninstall where no systemd answers. tests/guest has the rest."""
+"""install and uninstall where no systemd answers. tests/jobs/guest has the rest."""
 
 import dataclasses
 import sys
 
 import pytest
 
-from mcpd.places import Places
+from mcpd.base.paths import Paths
 from mcpd.systemd import unit_files
 from tests.support.home import Home
 
@@ -19,8 +19,8 @@ def home(tmp_path_factory):
 
 
 def write_service(home, folder, python=sys.executable):
-    places = dataclasses.replace(Places.find(str(folder)), user=home.user)
-    texts = unit_files.render(places, python)
+    paths = dataclasses.replace(Paths.find(str(folder)), user=home.user)
+    texts = unit_files.render(paths, python)
     return [home.file(f"user/.config/systemd/user/{name}", texts[name]) for name in texts]
 
 

@@ -6,20 +6,20 @@ import subprocess
 
 import pytest
 
-from mcpd.places import Places
+from mcpd.base.paths import Paths
 from mcpd.systemd import unit_files
 from mcpd.systemd.manager import SystemdError
 
 
 def test_systemd_reads_awkward_paths_as_text(tmp_path_factory):
     folder = tmp_path_factory.mktemp("u")
-    places = Places.find(f"""{folder}/a "b" %h $HOME \\n 'é'""")
+    paths = Paths.find(f"""{folder}/a "b" %h $HOME \\n 'é'""")
     python = folder / "100%h ${venv} {x}" / "python"
     python.parent.mkdir()
     python.symlink_to("/usr/bin/true")
-    for name, text in unit_files.render(places, str(python)).items():
+    for name, text in unit_files.render(paths, str(python)).items():
         (folder / name).write_text(text)
-        assert unit_files.socket_of(text) == places.socket
+        assert unit_files.socket_of(text) == paths.socket
 
     dump = subprocess.run(
         ["systemd-analyze", "--user", "verify", *(folder / name for name in unit_files.NAMES)],
@@ -29,8 +29,8 @@ def test_systemd_reads_awkward_paths_as_text(tmp_path_factory):
         check=True,  # which also means that it found the program
     )
     escaped = re.search("ListenStream: (.*)", dump.stdout)[1]
-    assert escaped.encode().decode("unicode_escape").encode("latin-1") == bytes(places.socket)
-    assert f"Environment: MCPD_HOME={places.home}\n" in dump.stdout
+    assert escaped.encode().decode("unicode_escape").encode("latin-1") == bytes(paths.socket)
+    assert f"Environment: MCPD_HOME={paths.home}\n" in dump.stdout
     assert "ignoring" not in "".join(line for line in dump.stderr.split("\n") if "/mcpd.s" in line)
 
 
@@ -45,4 +45,4 @@ def test_systemd_reads_awkward_paths_as_text(tmp_path_factory):
 )
 def test_a_path_that_systemd_cannot_take_is_refused(home, python, complaint):
     with pytest.raises(SystemdError, match=f"{complaint}.*\n  fix: "):
-        unit_files.render(Places.find(home), python)
+        unit_files.render(Paths.find(home), python)

@@ -33,7 +33,7 @@ class Credential:
     """A secret that only `hosts` get. `value` may be replaced at any time."""
 
     value: str
-    stand_in: str
+    placeholder: str
     hosts: Sequence[Rule]
     header: str | None = None
     query: str | None = None
@@ -41,7 +41,7 @@ class Credential:
     methods: Sequence[bytes] | None = None  # if given, no other request gets it in a header
 
 
-def stand_in_for(value: str) -> str:
+def placeholder_for(value: str) -> str:
     """Random, but with a long token's length and well-known prefix, which servers check."""
     prefix = _PUBLIC_PREFIX.match(value)
     start = prefix[0] if prefix else ""
@@ -77,7 +77,7 @@ class Swapper:
             if each.query:
                 key = quote(each.query, safe="").encode() + b"="
                 real = key + quote(each.value, safe="").encode()
-                pattern = rb"(?<=[?&])" + re.escape(key + each.stand_in.encode()) + rb"(?=&|$)"
+                pattern = rb"(?<=[?&])" + re.escape(key + each.placeholder.encode()) + rb"(?=&|$)"
                 target, uses = re.subn(pattern, real, target)
                 if uses:
                     each.on_use(self._host)
@@ -86,12 +86,12 @@ class Swapper:
 
 
 def _swap_in_header(sent: bytes, credential: Credential) -> bytes:
-    stand_in, value = credential.stand_in.encode(), credential.value.encode()
+    placeholder, value = credential.placeholder.encode(), credential.value.encode()
     scheme, _, encoded = sent.partition(b" ")
-    if scheme.lower() != b"basic" or stand_in in sent:
-        return sent.replace(stand_in, value)
+    if scheme.lower() != b"basic" or placeholder in sent:
+        return sent.replace(placeholder, value)
     try:
         login = base64.b64decode(encoded)
     except binascii.Error:
         return sent
-    return b"%b %b" % (scheme, base64.b64encode(login.replace(stand_in, value)))
+    return b"%b %b" % (scheme, base64.b64encode(login.replace(placeholder, value)))

@@ -37,7 +37,7 @@ class Directory:
     def target(self, address: str, port: int) -> Target:
         return Target(self._names.get(address) or canonical(address), port)
 
-    def places(self, rules: Iterable[Rule]) -> set[Place]:
+    def paths(self, rules: Iterable[Rule]) -> set[Place]:
         """Listeners are on single addresses where they can be, so the program keeps its ports."""
         return {(at, port) for rule in rules for at in self._stand_ins(rule) for port in rule.ports}
 

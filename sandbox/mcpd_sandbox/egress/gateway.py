@@ -59,15 +59,15 @@ class Gateway:
 
     async def run(self, task_status: trio.TaskStatus[None]) -> None:
         """Serve until cancelled. Raises SandboxError, before it has started, if it cannot."""
-        places = sorted(self._directory.places(self._rules))
+        paths = sorted(self._directory.paths(self._rules))
         resolver, resets, *made = await self._namespace.sockets(
-            [await self._namespace.resolver_order(), "resets", *map(_order, places)]
+            [await self._namespace.resolver_order(), "resets", *map(_order, paths)]
         )
         assert resolver and resets
         with resets, trio.socket.from_stdlib_socket(resolver) as lookups:
             resets.setblocking(False)
             async with trio.open_nursery() as self._nursery:
-                self._adopt(places, made)
+                self._adopt(paths, made)
                 self._resets = resets
                 self._nursery.start_soon(self._answer_lookups, lookups)
                 task_status.started()
@@ -95,15 +95,15 @@ class Gateway:
 
     async def _listen(self) -> None:
         async with self._lock:
-            wanted = self._directory.places(self._rules)
+            wanted = self._directory.paths(self._rules)
             for place in self._listeners.keys() - wanted:
                 self._listeners.pop(place).cancel()
             missing = sorted(wanted - self._listeners.keys())
-            if places := missing[: MAX_LISTENERS - len(self._listeners)]:
-                self._adopt(places, await self._namespace.sockets(list(map(_order, places))))
+            if paths := missing[: MAX_LISTENERS - len(self._listeners)]:
+                self._adopt(paths, await self._namespace.sockets(list(map(_order, paths))))
 
-    def _adopt(self, places: list[Place], listeners: list[socket.socket | None]) -> None:
-        for place, listener in zip(places, listeners, strict=True):
+    def _adopt(self, paths: list[Place], listeners: list[socket.socket | None]) -> None:
+        for place, listener in zip(paths, listeners, strict=True):
             self._listeners[place] = scope = trio.CancelScope()
             if listener:
                 self._nursery.start_soon(self._accept, listener, scope)

@@ -1,0 +1,1 @@
+"""What every other folder needs: mcpd's paths, files, errors and safe text."""

@@ -1,0 +1,102 @@
+"""Where a home's daemon listens, and how to reach or start it. The shim imports this."""
+
+import fcntl
+import os
+import pwd
+import socket
+import sys
+
+SOCKET = "mcpd.sock"
+XDG_VARIABLES = ("XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME")
+
+
+class Unreachable(Exception):
+    """No daemon answers, and none could be started."""
+
+
+def user_home() -> str:
+    return os.environ.get("HOME") or pwd.getpwuid(os.getuid()).pw_dir
+
+
+def chosen_home(option: str | None) -> str | None:
+    """The one folder that holds everything, if `--home` or MCPD_HOME names one."""
+    home = option or os.environ.get("MCPD_HOME")
+    return os.path.realpath(os.path.expanduser(home)) if home else None
+
+
+def socket_folder(home: str | None) -> str:
+    """This follows no XDG variable, because hosts strip those."""
+    return home or os.path.join(user_home(), ".local/state/mcpd/run")
+
+
+def short_address(folder: int) -> str:
+    """The socket in an open folder, by a path that always fits in sockaddr_un's 108 bytes."""
+    return f"/proc/self/fd/{folder}/{SOCKET}"
+
+
+def peer_uid(connection: socket.socket) -> int:
+    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    return int.from_bytes(credentials[4:8], sys.byteorder)
+
+
+def is_served(home: str | None) -> bool:
+    """A daemon locks the socket's folder for as long as it takes new hosts."""
+    try:
+        folder = os.open(socket_folder(home), os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        finally:
+            os.close(folder)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def connect(home: str | None) -> socket.socket | None:
+    """A connection to the running daemon, or None if there is none. It never starts one."""
+    return try_connect(home) if is_served(home) else None
+
+
+def try_connect(home: str | None) -> socket.socket | None:
+    """A connection to whoever listens. That may be systemd, which then starts the daemon."""
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        folder = os.open(socket_folder(home), os.O_PATH)
+        try:
+            connection.connect(short_address(folder))
+        finally:
+            os.close(folder)
+        if peer_uid(connection) != os.getuid():
+            raise PermissionError("it belongs to another user")
+    except OSError as error:
+        connection.close()
+        if isinstance(error, FileNotFoundError | ConnectionError):
+            return None
+        place = os.path.join(socket_folder(home), SOCKET)
+        raise Unreachable(f"cannot use {place}: {error.strerror or error}") from error
+    return connection
+
+
+def connect_or_start(home: str | None) -> socket.socket:
+    """Connect, first starting a daemon that inherits only the whereabouts of its files."""
+    if connection := try_connect(home):
+        return connection
+    import subprocess  # slow to import, and seldom needed
+
+    environment = {name: os.environ[name] for name in XDG_VARIABLES if name in os.environ}
+    environment |= {"HOME": user_home(), "LANG": "C.UTF-8"}
+    if home:
+        environment["MCPD_HOME"] = home
+    started = subprocess.run(
+        [sys.executable, "-m", "mcpd", "serve", "--detach"],
+        cwd="/",
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        start_new_session=True,
+        check=False,
+    )
+    if connection := try_connect(home):
+        return connection
+    raise Unreachable(f"the daemon did not start: {started.stderr.strip()}")

@@ -1,0 +1,1 @@
+"""What servers offer, and which of it the user has approved. It knows no client."""

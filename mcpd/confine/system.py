@@ -1,0 +1,130 @@
+"""The facts about this user and machine that every unit's file policy rests on."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import mcpd
+import mcpd_sandbox
+from mcpd.base.paths import CA_VARIABLES, Paths
+from mcpd.base.symlinks import containing, follow, real, real_below
+from mcpd.config.references import expand, literal, project_of, references
+from mcpd.config.schema import Fault
+from mcpd.config.settings import Network, Settings, loopback_address
+from mcpd.config.unit import Unit
+from mcpd.confine import known
+from mcpd.confine.writers import DamagedHistory, Writers, granted_before
+
+
+class Refused(Exception):
+    """The unit cannot be confined as it is written."""
+
+    def __init__(self, fault: Fault) -> None:
+        super().__init__(f"{fault.cause}; fix: {fault.fix}")
+        self.fault = fault
+
+
+@dataclass(frozen=True)
+class SystemPaths:
+    """All paths but `search_path` are real ones."""
+
+    paths: Paths
+    user: Path
+    network: Network
+    http_ports: tuple[int, ...]  # as the settings have them; no sandbox reaches these
+    search_path: tuple[str, ...]
+    sealed: frozenset[Path]  # no grant reaches these
+    secret_files: frozenset[Path]
+    key_stores: Mapping[Path, Path]  # each with the path by which the user knows it
+    installation: frozenset[Path]  # no grant writes to these
+    anchors: frozenset[Path]  # links by which mcpd finds its own files
+    executed: frozenset[Path]
+    configuration: frozenset[Path]  # settings that lie outside mcpd's folders; no grant writes them
+    units: Mapping[str, Unit]
+    writers: Writers
+
+    @classmethod
+    def read(cls, paths: Paths, settings: Settings, units: Mapping[Path, Unit | None]) -> Self:
+        user, real_user = paths.user, real(paths.user)
+        valid = {file.stem: unit for file, unit in units.items() if unit}
+        writers = _writers(paths, real_user, valid.values())
+        folders = [
+            *(expand(literal(folder), user, None) for folder in settings.path),
+            *filter(os.path.isabs, os.environ.get("PATH", "").split(":")),
+            *(str(user / ".local/bin"), *known.SYSTEM_PATH),
+        ]
+        # A unit file may be a link into a folder of dotfiles that some unit is granted.
+        own = [paths.units, paths.settings, paths.state, paths.cache, paths.socket]
+        own += filter(os.path.islink, units)
+        sealed = [*own, *known.BUSES, user / ".local/state/mcpd", user / ".config/mcpd/units"]
+        secrets = (secret for unit in valid.values() for secret in unit.secrets.values())
+        named = (Path(expand(secret.file, user, None)) for secret in secrets if secret.file)
+        secret_files = list(_unless_planted(named, writers))
+        sealed += secret_files
+        if runtime := os.environ.get("XDG_RUNTIME_DIR"):
+            sealed.append(Path(runtime, "bus"))
+        code = [Path(package.__path__[0]) for package in (mcpd, mcpd_sandbox)]
+        code += map(Path, (sys.prefix, sys.base_prefix))
+        # An editor saves by replacing the file, so it is the folder that has to be protected.
+        linked = [real(file).parent for file in (paths.settings, *units) if file.is_symlink()]
+        linked = [folder for folder in linked if not containing(real_user, [folder])]
+        authorities = filter(None, (settings.network.ca_file, *map(os.environ.get, CA_VARIABLES)))
+        return cls(
+            paths=paths,
+            user=real_user,
+            network=settings.network,
+            http_ports=(loopback_address(settings.http.listen).port,) if settings.http else (),
+            search_path=tuple(dict.fromkeys(folders)),
+            sealed=frozenset(map(real, sealed)),
+            secret_files=frozenset(secret_files),
+            key_stores={
+                _key_store(name, real_user, writers): user / name for name in known.KEY_STORES
+            },
+            installation=frozenset(map(real, code)),
+            anchors=frozenset(
+                link for path in own + code if path.exists() for link in follow(path).links
+            ),
+            executed=frozenset(real(user / folder) for folder in folders)
+            | {real_below(real_user, name) for name in known.EXECUTED_AT_HOME},
+            configuration=frozenset([*linked, *map(real, map(os.path.expanduser, authorities))]),
+            units=valid,
+            writers=writers,
+        )
+
+
+def _writers(paths: Paths, user: Path, units: Iterable[Unit]) -> Writers:
+    written: list[Path] = []
+    projects = set()
+    for unit in units:
+        fixed = (grant for grant in unit.files.write if not references(grant))
+        written += (Path(expand(grant, paths.user, None)) for grant in fixed)
+        projects.add(project_of(unit, paths.user))
+    try:
+        earlier = granted_before(paths)
+    except DamagedHistory:
+        earlier = frozenset([user])  # without the record, any folder may have been granted
+    # A grant that leads through a planted link is refused, so it makes nothing writable.
+    first_guess = Writers(user, earlier | set(map(real, written)))
+    granted = earlier | set(_unless_planted(written, first_guess))
+    return Writers(user, granted, frozenset(filter(None, projects)))
+
+
+def _unless_planted(paths: Iterable[Path], writers: Writers) -> Iterator[Path]:
+    """The real paths. A planted link could aim at /usr, and so stop every unit."""
+    for path in paths:
+        with contextlib.suppress(OSError):
+            resolved = follow(path)
+            if not writers.planted_link(resolved):
+                yield resolved.real
+
+
+def _key_store(name: str, user: Path, writers: Writers) -> Path:
+    """Where a key store really is, unless a server could have redirected it."""
+    plain, found = user / name, real_below(user, name)
+    if found != plain and writers.server_folder(real(plain.parent)):
+        return real(plain.parent) / plain.name
+    return found

@@ -1,0 +1,1 @@
+"""`mcpd connect`, which relays a client's stdio to the daemon."""

@@ -1,0 +1,1 @@
+"""The daemon's start and end, its endpoints, and the control requests."""

@@ -1,0 +1,204 @@
+"""MCP over HTTP requests: which era each is in, and which caller and session it belongs to."""
+
+import collections
+import secrets
+from dataclasses import dataclass, field
+
+from msgspec import UNSET
+
+from mcpd.confine import workspace
+from mcpd.daemon import metrics
+from mcpd.daemon.http.channels import Reply, Standing
+from mcpd.daemon.http.connection import Exchange, Refusal
+from mcpd.daemon.http.guard import METRICS, Guard, Identity
+from mcpd.daemon.http.peer_identity import PeerIdentity
+from mcpd.daemon.tokens import Token
+from mcpd.policy.trifecta import Role
+from mcpd.protocol import parsing
+from mcpd.protocol.headers import check_envelope
+from mcpd.protocol.messages import Fields, Message, RpcError, encode, get
+from mcpd.protocol.revisions import LEGACY, VERSION_KEY
+from mcpd.router import dispatch
+from mcpd.router.caller import Caller
+from mcpd.router.router import Router
+from mcpd.router.session import Session
+
+MAX_CLIENTS = 1024
+
+
+@dataclass(eq=False)
+class _Client:
+    """A legacy session, or all the modern requests of one identity."""
+
+    identity: Identity
+    caller: Caller
+    idle: int = 0  # in ticks, which are a second apart
+    standing: Standing = field(default_factory=Standing)
+    sessions: set[Session] = field(default_factory=set)  # a legacy client has exactly one
+
+    @property
+    def is_busy(self) -> bool:
+        return self.standing.is_open or any(session.open for session in self.sessions)
+
+
+class Endpoint:
+    def __init__(self, router: Router, guard: Guard, session_timeout: float) -> None:
+        self._router = router
+        self._guard = guard
+        self._session_timeout = session_timeout
+        self._clients: dict[str | Identity, _Client] = {}  # legacy ones by their session id
+        self._lapsed = collections.deque[Identity](maxlen=MAX_CLIENTS)  # modern ones never know
+        # One conversation can run a process for each request, so the trifecta follows the token.
+        self._used: dict[Token, set[Role]] = {}
+
+    @property
+    def has_clients(self) -> bool:
+        return bool(self._clients)
+
+    def admit(self, exchange: Exchange, neighbour: PeerIdentity) -> None:
+        identity = self._guard.identify(exchange, neighbour)
+        if exchange.target.partition(b"?")[0] == METRICS.encode():
+            if exchange.method != "GET":
+                raise Refusal(405, "metrics are read with GET", "allow: GET\r\n")
+            exchange.handle = lambda: exchange.respond(
+                200, metrics.expose(self._router, identity.view), metrics.CONTENT_TYPE
+            )
+        elif exchange.method == "POST":
+            kind = exchange.headers.get("content-type", "").partition(";")[0]
+            if kind.strip().lower() != "application/json":
+                raise Refusal(415, "the Content-Type must be application/json")
+            exchange.handle = lambda: self._post(exchange, identity, neighbour)
+        elif exchange.method in ("GET", "DELETE") and "mcp-session-id" in exchange.headers:
+            exchange.handle = lambda: self._get_or_delete(exchange, identity)
+        else:
+            raise Refusal(405, "without a legacy session, only POST is allowed", "allow: POST\r\n")
+
+    def tick(self) -> None:
+        for key, client in list(self._clients.items()):
+            client.idle = 0 if client.is_busy else client.idle + 1
+            expired = client.idle - 1 > self._session_timeout
+            if expired or not self._guard.still_allows(client.identity):
+                self._drop(key)
+
+    def close(self) -> None:
+        for key in list(self._clients):
+            self._drop(key)
+
+    def _drop(self, key: str | Identity) -> None:
+        client = self._clients.pop(key)
+        if isinstance(key, Identity) and client.caller.backends:
+            self._lapsed.append(key)
+        client.standing.abandon()
+        for session in list(client.sessions):
+            session.close()
+        self._router.dismiss(client.caller)
+
+    def _get_or_delete(self, exchange: Exchange, identity: Identity) -> None:
+        client = self._legacy_client(exchange, identity)
+        if exchange.method == "DELETE":
+            self._drop(exchange.headers["mcp-session-id"])
+            exchange.respond(200)
+        elif exchange.accepts_streams:
+            client.standing.open(exchange)
+        else:
+            raise Refusal(406, "a GET must accept text/event-stream")
+
+    def _post(self, exchange: Exchange, identity: Identity, neighbour: PeerIdentity) -> None:
+        if not self._guard.honours(identity.token):  # the body can come long after the head
+            raise Refusal(401, "this token has been revoked")
+        body, exchange.body = b"".join(exchange.body), []
+        try:
+            if (batch := parsing.split_batch(body)) is not None:
+                client = self._legacy_client(exchange, identity)
+                [session], reply = client.sessions, Reply(exchange, client.standing)
+                dispatch.receive_batch(self._router, session, batch, reply, reply.send_batch)
+                return
+            message = parsing.from_host(body)
+        except RpcError as error:
+            if known := self._clients.get(exchange.headers.get("mcp-session-id", "")):
+                for each in known.sessions:
+                    each.on_unreadable(error)
+            exchange.respond(400, encode(error.response()))
+            return
+        meta: Fields = get(message.params, "_meta", Fields) or {}
+        is_legacy_header = exchange.headers.get("mcp-protocol-version", LEGACY[0]) in LEGACY
+        is_legacy = VERSION_KEY not in meta
+        if is_legacy and message.method == "initialize" and message.id is not UNSET:
+            self._initialize(exchange, identity, message)
+        elif is_legacy and (is_legacy_header or "mcp-session-id" in exchange.headers):
+            client = self._legacy_client(exchange, identity)
+            [session] = client.sessions
+            self._relay(exchange, session, message, Reply(exchange, client.standing))
+        else:
+            # Every window of a client has the same token, so only their processes tell them apart.
+            if not identity.host and (identity.token is None or neighbour.is_visible):
+                identity = identity._replace(host=neighbour.process)
+            self._post_modern(exchange, identity, message, meta)
+
+    def _relay(self, exchange: Exchange, session: Session, message: Message, reply: Reply) -> None:
+        dispatch.receive(self._router, session, reply, message)
+        if message.method is None or message.id is UNSET:
+            exchange.respond(202)
+
+    def _initialize(self, exchange: Exchange, identity: Identity, message: Message) -> None:
+        key = secrets.token_urlsafe(24)
+        client = self._new_client(key, identity)
+        client.sessions.add(session := Session(client.caller, client.standing))
+        # A token's holder must not pick a workspace, for that would widen the token.
+        client.caller.may_ask_roots = identity.token is None and identity.workspace is None
+        exchange.extra_headers += f"mcp-session-id: {key}\r\n"
+        self._relay(exchange, session, message, Reply(exchange, client.standing))
+        if session.client is None:
+            self._drop(key)
+
+    def _legacy_client(self, exchange: Exchange, identity: Identity) -> _Client:
+        key = exchange.headers.get("mcp-session-id")
+        if key is None:
+            raise Refusal(400, "the Mcp-Session-Id header is missing; send initialize first")
+        client = self._clients.get(key)
+        if client is None or client.identity != identity:
+            raise Refusal(404, "this session has ended; send initialize again")
+        if exchange.headers.get("mcp-protocol-version", LEGACY[0]) not in LEGACY:
+            raise Refusal(400, f"a session's MCP-Protocol-Version is one of {', '.join(LEGACY)}")
+        client.idle = 0
+        return client
+
+    def _post_modern(
+        self, exchange: Exchange, identity: Identity, message: Message, meta: Fields
+    ) -> None:
+        client = self._clients.get(identity) or self._new_client(identity, identity)
+        client.idle = 0
+        reply = Reply(exchange, None)
+        if message.id is not UNSET:
+            try:
+                check_envelope(message, meta, exchange.headers)
+            except RpcError as error:
+                reply.send(Message(message.id, error=error.fields()))
+                return
+        client.sessions.add(session := Session(client.caller, reply, exchange.headers))
+
+        def end() -> None:  # closing the stream is how a modern host cancels
+            client.sessions.discard(session)
+            session.close()
+
+        exchange.on_end = end
+        self._relay(exchange, session, message, reply)
+
+    def _new_client(self, key: str | Identity, identity: Identity) -> _Client:
+        self._router.refresh()
+        try:
+            self._router.check(identity.view)
+            chosen = identity.workspace
+            folder = workspace.chosen(chosen, self._router.registry.writers()) if chosen else None
+        except RpcError as error:
+            raise Refusal(404, str(error)) from None
+        except ValueError as error:
+            raise Refusal(400, str(error)) from None
+        if len(self._clients) >= MAX_CLIENTS:
+            raise Refusal(503, f"there are {MAX_CLIENTS} sessions already; end some with DELETE")
+        caller = self._router.admit(Caller(identity.view, folder, has_past=key in self._lapsed))
+        caller.is_authorized = lambda: self._guard.honours(identity.token)
+        if isinstance(key, Identity) and identity.token:
+            caller.used = self._used.setdefault(identity.token, set())
+        self._clients[key] = client = _Client(identity, caller)
+        return client

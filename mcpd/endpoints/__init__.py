@@ -1,1 +1,0 @@
-"""Where hosts and commands reach the daemon."""

@@ -1,0 +1,1 @@
+"""Builds and runs sandboxes, for servers, installs and shells."""

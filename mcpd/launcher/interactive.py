@@ -1,0 +1,169 @@
+"""One sandbox of a unit, for a person at a terminal."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+import re
+import signal
+import socket
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+
+import msgspec
+import trio
+
+from mcpd.base.paths import Paths
+from mcpd.config.references import literal
+from mcpd.config.unit import Unit
+from mcpd.launcher import hints
+from mcpd.launcher.unit_sandbox import LaunchContext, NotEnclosed, UnitSandbox
+from mcpd.loader.snapshot import load_snapshot
+from mcpd.protocol.framing import LineSplitter
+from mcpd.protocol.messages import Message, encode_lines, pack
+from mcpd.protocol.revisions import LAST_LEGACY, MCPD, envelope
+from mcpd.transports.reactor import Wire
+from mcpd_sandbox.cgroups import open_cgroups
+from mcpd_sandbox.egress.inbound import forward
+from mcpd_sandbox.mounts import File
+from mcpd_sandbox.spec import Spec
+
+Say = Callable[[str], None]
+
+_URL = re.compile(rb"""https?://[^\s"'<>\\]+""")
+_OPENER = File(Path("/mcpd/bin/xdg-open"), b'#!/bin/sh\necho "$1" >/proc/2/fd/2\n', 0o755)
+
+
+async def visit(
+    paths: Paths,
+    name: str,
+    unit: Unit,
+    workspace: Path | None,
+    say: Say,
+    work: Callable[[InteractiveSandbox], Awaitable[int]],
+) -> int:
+    """Raises NotEnclosed."""
+    system = load_snapshot(paths).system
+    with (
+        trio.open_signal_receiver(signal.SIGHUP, signal.SIGTERM) as ends,
+        trio.CancelScope() as scope,
+    ):
+
+        async def tidy_up_when_told() -> None:
+            await anext(ends)
+            scope.cancel()
+
+        trio.lowlevel.spawn_system_task(tidy_up_when_told)
+        async with open_cgroups(f"mcpd-visit-{os.getpid()}") as cgroups:
+            launch_context = LaunchContext(lambda: system, cgroups, lambda: system.http_ports)
+            return await work(InteractiveSandbox(name, unit, workspace, launch_context, say))
+    return 1
+
+
+class InteractiveSandbox:
+    def __init__(
+        self, name: str, unit: Unit, workspace: Path | None, launch_context: LaunchContext, say: Say
+    ) -> None:
+        self._name = name
+        self._unit = unit
+        self._workspace = workspace
+        self._grounds = launch_context
+        self._say = say
+        self._said: set[str] = set()
+
+    def _say_once(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self._say(text)
+
+    def _enclosure(self, unit: Unit) -> UnitSandbox:
+        return UnitSandbox(
+            self._name,
+            unit,
+            unit.reach(),
+            self._workspace,
+            self._grounds,
+            self._say,
+            lambda refusal: self._say_once(f"mcpd: {hints.for_refusal(self._name, refusal)}"),
+        )
+
+    async def shell(self, command: Sequence[str]) -> int:
+        unit_sandbox = self._enclosure(self._unit)
+        async with unit_sandbox.running(
+            (0, 1, 2), lambda spec: dataclasses.replace(spec, command=command)
+        ):
+            # The sandbox has a session of its own, so the terminal's Ctrl-C arrives here.
+            with trio.open_signal_receiver(signal.SIGINT) as interrupts:
+                async with trio.open_nursery() as nursery:
+
+                    async def pass_on() -> None:
+                        async for number in interrupts:
+                            with contextlib.suppress(ProcessLookupError):
+                                os.killpg(os.getpgid(unit_sandbox.sandbox.program.pid), number)
+
+                    nursery.start_soon(pass_on)
+                    status = await unit_sandbox.sandbox.wait()
+                    nursery.cancel_scope.cancel()
+            unit_sandbox.network.look_for_refusals()
+        return status
+
+    async def login(self, port: int, arguments: Sequence[str], tool: str | None) -> int:
+        """Until the server ends, or the user interrupts."""
+        words = (literal(word) for word in arguments)
+        unit_sandbox = self._enclosure(
+            msgspec.structs.replace(self._unit, command=(*self._unit.command, *words))
+        )
+        try:
+            listeners = await trio.open_tcp_listeners(port, host="localhost")
+        except OSError as error:
+            raise NotEnclosed(f"cannot listen on port {port}: {error.strerror}") from None
+        (stdin, theirs_in), (output, theirs_out) = socket.socketpair(), os.pipe()
+        os.set_blocking(output, False)
+        stdin.sendall(_opening(self._unit, tool))
+        lines, status = LineSplitter(1 << 20), 0
+
+        def show(chunk: bytes) -> None:
+            for line in map(unit_sandbox.redactor, lines.feed(chunk)):
+                if b'"jsonrpc"' not in line:
+                    self._say(f"  | {line.decode(errors='replace')}")
+                for url in _URL.findall(line.replace(b"\\u0026", b"&").replace(b"\\/", b"/")):
+                    self._say_once(f"Open in your browser: {url.decode(errors='replace')}")
+
+        async with unit_sandbox.running((theirs_in.fileno(), theirs_out, theirs_out), _with_opener):
+            self._say(
+                f"Forwarding port {port} to {self._name}. Press Ctrl-C when you have signed in."
+            )
+            with Wire(output, show) as wire, trio.open_signal_receiver(signal.SIGINT) as interrupts:
+                async with trio.open_nursery() as nursery:
+
+                    async def until_exit() -> None:
+                        nonlocal status
+                        status = await unit_sandbox.sandbox.wait()
+                        wire.read()
+                        await trio.sleep(0.1)  # its last page is still on its way to the browser
+                        nursery.cancel_scope.cancel()
+
+                    nursery.start_soon(forward, listeners, unit_sandbox.network.namespace, port)
+                    nursery.start_soon(until_exit)
+                    await anext(interrupts)
+                    nursery.cancel_scope.cancel()
+        return status
+
+
+def _with_opener(spec: Spec) -> Spec:
+    """A browser cannot start in there, so what would open one prints the address."""
+    path = f"{_OPENER.path.parent}:{spec.environment['PATH']}"
+    environment = {**spec.environment, "PATH": path, "BROWSER": str(_OPENER.path)}
+    return dataclasses.replace(spec, environment=environment, mounts=[*spec.mounts, _OPENER])
+
+
+def _opening(unit: Unit, tool: str | None) -> bytes:
+    """Enough of a host's first words to make a server begin."""
+    call = pack(name=tool, arguments={}) if tool else {}
+    method = "tools/call" if tool else "tools/list"
+    if unit.protocol == "modern":
+        return encode_lines([Message(1, method, call | pack(_meta=envelope({})))])
+    hello = pack(protocolVersion=LAST_LEGACY, capabilities={}, clientInfo=MCPD)
+    initialized = Message(method="notifications/initialized")
+    return encode_lines([Message(1, "initialize", hello), initialized, Message(2, method, call)])

@@ -1,0 +1,1 @@
+"""Reads the settings and every unit into one immutable snapshot."""

@@ -1,0 +1,1 @@
+"""What the commands do: add, remove, update, import, check and doctor. It prints nothing."""

@@ -1,0 +1,70 @@
+"""Everything that `mcpd check` looks for: the daemon's own checks, and slower ones."""
+
+from collections.abc import Container, Iterator
+from dataclasses import dataclass, field
+
+from mcpd.base.paths import Paths
+from mcpd.config.document import Document, Problem
+from mcpd.config.schema import Fault
+from mcpd.config.unit import Unit
+from mcpd.confine import preflight
+from mcpd.confine.system import Refused
+from mcpd.loader.snapshot import load_snapshot
+from mcpd.packages.archived import archived_server
+
+
+@dataclass
+class Found:
+    errors: list[Problem]
+    warnings: list[Problem] = field(default_factory=list)
+
+
+@dataclass
+class Findings:
+    settings: Found
+    units: dict[str, Found]
+
+
+def review(paths: Paths) -> Findings:
+    loaded = load_snapshot(paths)
+    units = {name: Found(list(each.problems)) for name, each in loaded.units.items()}
+    sound = {}
+    for name, declared in loaded.units.items():
+        if declared.unit and declared.unit.enabled:
+            try:
+                preflight.check_fully(declared.unit, loaded.system)
+                sound[name] = declared.unit
+            except Refused as refusal:
+                units[name].errors += declared.refused(refusal).problems
+    about_units = (
+        (name, fault)
+        for name, unit in sound.items()
+        for fault in _unit_warnings(name, unit, loaded.units[name].secrets)
+    )
+    for name, fault in (*preflight.warnings(sound, loaded.system), *about_units):
+        if document := loaded.units[name].document:
+            units[name].warnings.append(document.problem(fault))
+
+    settings = Found(list(loaded.settings_problems))
+    for name, profile in loaded.settings.profiles.items():
+        for unit in sorted(set(profile.units) - units.keys()):
+            fault = Fault(("profiles", name, "units"), f'there is no unit "{unit}"', "correct it")
+            settings.warnings.append(Document(paths.settings).problem(fault))
+    return Findings(settings, units)
+
+
+def _unit_warnings(name: str, unit: Unit, present: Container[str]) -> Iterator[Fault]:
+    server = archived_server(unit.command)
+    if server:
+        yield Fault(("command",), server.warning, f"run `{server.move(name)}`")
+    for key, secret in unit.secrets.items():
+        if secret.is_stored and key not in present:
+            yield Fault(
+                ("secrets", key), f"{key} is not set", f"run `mcpd secret set {name} {key}`"
+            )
+        for index, word in enumerate(unit.command):
+            if f"${{secret:{key}}}" in word and not (secret.hosts or secret.as_file):
+                cause = f"every user of this machine can see {key} in the process list"
+                yield Fault(
+                    ("command", index), cause, "let the server read it from its environment"
+                )

@@ -1,0 +1,78 @@
+"""Launches sandboxes just as the daemon does. Nothing short of that shows what a kernel allows."""
+
+import os
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import trio
+
+from mcpd.base.text import one_line
+from mcpd.config.unit import Network, Unit
+from mcpd.confine.system import SystemPaths
+from mcpd.launcher.unit_sandbox import LaunchContext, NotEnclosed, UnitSandbox
+from mcpd.manage.doctor.verdict import Verdict
+from mcpd_sandbox.cgroups import Cgroups
+
+_PATIENCE = 60
+_PYTHON = os.path.realpath(sys.executable)
+_GREETING = "hello"
+_CLIENT = "import socket; print(socket.create_connection(('localhost', {})).recv(64).decode())"
+_SEEK_DENIAL = (
+    "units without [network] still run; look for a denial with `sudo dmesg | grep -i denied`,"
+    " or let your container use setns"
+)
+
+
+async def check_sandbox(system: SystemPaths) -> Verdict:
+    try:
+        await _expect_greeting(system, Network(), "/bin/sh", "-c", f"echo {_GREETING}")
+    except NotEnclosed as error:
+        return Verdict.of_error(error)
+    return Verdict("ok", "a program ran in a sandbox")
+
+
+async def check_network(system: SystemPaths) -> Verdict:
+    """Nothing leaves the machine: the other end is here, on loopback."""
+    [listener] = await trio.open_tcp_listeners(0, host="127.0.0.1")
+    port = listener.socket.getsockname()[1]
+    client = _PYTHON, "-IS", "-c", _CLIENT.format(port)
+
+    async def greet() -> None:
+        async with await listener.accept() as stream:
+            await stream.send_all(_GREETING.encode())
+
+    verdict = Verdict("ok", "a program in a sandbox reached the port that it was allowed")
+    async with listener, trio.open_nursery() as nursery:
+        nursery.start_soon(greet)
+        try:
+            await _expect_greeting(system, Network((f"localhost:{port}",)), *client)
+        except NotEnclosed as error:
+            verdict = Verdict("failure", Verdict.of_error(error).detail, _SEEK_DENIAL)
+        nursery.cancel_scope.cancel()
+    return verdict
+
+
+async def _expect_greeting(system: SystemPaths, network: Network, *command: str) -> None:
+    """Raises NotEnclosed unless the command runs, and prints the greeting."""
+    unit = Unit(tuple(word.replace("${", "$${") for word in command), network=network)
+    with tempfile.TemporaryDirectory() as state, tempfile.TemporaryFile() as output:
+        scratch = replace(system, paths=replace(system.paths, state=Path(state)))  # for its home
+        launch_context = LaunchContext(lambda: scratch, Cgroups(None))
+        unit_sandbox = UnitSandbox(
+            "doctor", unit, unit.reach(), None, launch_context, _ignore, _ignore
+        )
+        async with unit_sandbox.running((output.fileno(),) * 3):
+            with trio.move_on_after(_PATIENCE):
+                await unit_sandbox.sandbox.wait()
+        output.seek(0)
+        last_line = output.read().decode(errors="replace").strip().rpartition("\n")[2]
+    if last_line != _GREETING:
+        raise NotEnclosed(
+            f"{command[0]} failed in the sandbox: {one_line(last_line) or 'no output'}"
+        )
+
+
+def _ignore(_: object) -> None:
+    pass

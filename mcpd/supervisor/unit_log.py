@@ -1,0 +1,105 @@
+"""A unit's log: what its servers print, and what mcpd did about them."""
+
+import collections
+import contextlib
+import datetime
+import os
+import time
+from pathlib import Path
+
+from mcpd.audit.records import Topic
+from mcpd.audit.writer import AuditLog
+from mcpd.base.files import open_private, private_folder
+from mcpd.base.text import inert, one_line
+from mcpd.launcher import abuse_limits
+from mcpd.launcher.hints import Hint
+from mcpd.policy.redaction import Redactor
+
+MAX_SIZE = 2 << 20  # the file before it is kept too
+_TAIL = 8
+_MAX_HINTS = 8
+_MAX_INCIDENTS = 5
+
+
+def previous(file: Path) -> Path:
+    return file.with_name(file.name + ".1")
+
+
+class LogFile:
+    """Each line starts with a time and a source, so a server cannot forge one of mcpd's."""
+
+    def __init__(self, file: Path) -> None:
+        self._file = file
+
+    def write(self, source: str, text: str) -> None:
+        prefix = f"{datetime.datetime.now().isoformat(timespec='milliseconds')} {source}: "
+        lines = prefix + inert(text.replace("\r\n", "\n").rstrip("\r")).replace("\n", "\n" + prefix)
+        with contextlib.suppress(OSError):  # a full disk must not stop the server
+            private_folder(self._file.parent)
+            with open(self._file, "ab", opener=open_private) as log:
+                log.write(f"{lines}\n".encode())
+                if log.tell() > MAX_SIZE:
+                    os.replace(self._file, previous(self._file))
+
+
+class UnitLog(LogFile):
+    """A unit's log and audit trail, and what `status` shows of them."""
+
+    def __init__(self, file: Path, audit_log: AuditLog) -> None:
+        super().__init__(file)
+        self.audit_log = audit_log
+        self.statistics = audit_log.statistics
+        self.since = time.time()  # its last change of state
+        self.hints: dict[Hint, None] = {}  # the latest, oldest first
+        self.incidents = collections.deque[tuple[str, str]](maxlen=_MAX_INCIDENTS)
+        self._refusals = abuse_limits.recorded_refusals()
+
+    def record(self, topic: Topic, outcome: str, detail: str) -> None:
+        """For the audit trail. `detail` must hold no secret."""
+        if topic == "state":
+            self.since = time.time()
+        # A server can make up names without end, and would push its real deeds off the disk.
+        if outcome == "refused" and not self._refusals.take(1, time.monotonic()):
+            detail = "more than can be listed"
+        self.audit_log.event(topic, outcome, detail)
+
+    def incident(self, text: str) -> None:
+        self.incidents.append((datetime.datetime.now().isoformat(" ", "seconds"), text))
+
+    def hint(self, hint: Hint) -> None:
+        """Keep it for `status`. A server that tries again and again is logged once."""
+        if hint not in self.hints:
+            self.hints = dict.fromkeys([*self.hints, hint][-_MAX_HINTS:])
+            self.write("mcpd", str(hint))
+
+
+class StreamLog:
+    """Copies a byte stream to a journal by whole lines, and keeps the last few in `tail`."""
+
+    _MAX_LINE = 16 << 10
+
+    def __init__(self, unit_log: UnitLog, source: str, tail: list[str], redact: Redactor) -> None:
+        self._redact = redact
+        self._tail = tail
+        self._journal = unit_log
+        self._source = source
+        self._unfinished = b""
+
+    def feed(self, chunk: bytes) -> None:
+        lines, _, self._unfinished = (self._unfinished + chunk).rpartition(b"\n")
+        self._write(lines)
+        if len(self._unfinished) > 2 * self._MAX_LINE:  # the end may be half of a secret
+            clean = self._redact(self._unfinished)
+            self._write(clean[: -self._MAX_LINE])
+            self._unfinished = clean[-self._MAX_LINE :]
+
+    def finish(self) -> None:
+        self._write(self._unfinished)
+        self._unfinished = b""
+
+    def _write(self, lines: bytes) -> None:
+        if lines.strip():
+            text = self._redact(lines).decode(errors="replace")
+            self._journal.write(self._source, text)
+            last = [one_line(line, 300) for line in text.rsplit("\n", _TAIL)[-_TAIL:]]
+            self._tail[:] = [*self._tail, *filter(None, last)][-_TAIL:]

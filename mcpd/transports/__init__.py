@@ -1,0 +1,1 @@
+"""Carries messages to and from servers: over a process's pipes, or over HTTP."""

@@ -1,0 +1,228 @@
+"""HTTP requests over connections that pass the same checks as a sandbox's."""
+
+import contextlib
+import dataclasses
+import functools
+import re
+import socket
+import ssl
+from collections.abc import AsyncIterable, AsyncIterator, Iterator
+from typing import Any
+
+import httpcore2
+import httpx2
+import trio
+
+from mcpd import __version__
+from mcpd.audit.records import Recorder
+from mcpd.config.urls import is_loopback, target_of
+from mcpd.confine.proxies import system_authorities, user_network
+from mcpd.confine.system import SystemPaths
+from mcpd.transports.remote.errors import Denied, Interrupted, TooLarge, Unreachable
+from mcpd.transports.remote.reach import Reach
+from mcpd_sandbox.egress.outbound import Blocked, Outside, connect
+from mcpd_sandbox.egress.rules import Target, canonical
+
+_MAX_DOCUMENT = 1 << 20
+_PATIENCE = 15  # for a document or a token
+_MAX_REDIRECTS = 5
+# Node and uvicorn close an idle connection after 5 s, and a call sent just then would be lost.
+_KEEP_IDLE = 4
+_PROBE_AFTER = 60  # seconds of silence; a suspend or a change of network ends no stream by itself
+
+
+class HttpClient:
+    """Close it after use. Its requests raise RemoteError."""
+
+    def __init__(self, reach: Reach, system: SystemPaths, record: Recorder) -> None:
+        self.reach = reach
+        user = user_network(system.network)
+        outside = Outside(user.proxy, user.no_proxy, user.authorities, lambda: system.http_ports)
+        self._pool = httpcore2.AsyncConnectionPool(
+            ssl_context=_trusting(user.authorities),
+            max_connections=None,
+            keepalive_expiry=_KEEP_IDLE,
+            network_backend=_Dialler(reach, outside, record),
+        )
+
+    async def aclose(self) -> None:
+        await self._pool.aclose()
+
+    @contextlib.asynccontextmanager
+    async def stream(self, request: httpx2.Request) -> AsyncIterator[httpx2.Response]:
+        """Redirects are followed within one origin only, so no header or body leaves it."""
+        url = request.url
+        self.reach.rule_for(str(url))
+        request.headers.setdefault("user-agent", f"mcpd/{__version__}")
+        request.headers["accept-encoding"] = "identity"
+        for _ in range(_MAX_REDIRECTS):
+            with _as_interruptions():
+                async with self._pool.stream(
+                    request.method,
+                    httpcore2.URL(
+                        scheme=url.raw_scheme, host=url.raw_host, port=url.port, target=url.raw_path
+                    ),
+                    headers=request.headers.raw,
+                    content=request.content,
+                ) as reply:
+                    response = _response(request, reply)
+                    if not _is_redirect(response):
+                        yield response
+                        return
+                    await read_notice(response)  # so that the connection can be used again
+            url = within_origin(url, response.headers["location"])
+        raise Denied("it redirects in a circle; fix: correct the unit's url")
+
+    async def fetch(self, request: httpx2.Request, *, with_body: bool = True) -> httpx2.Response:
+        """A small document, read whole."""
+        with trio.move_on_after(_PATIENCE):
+            async with self.stream(request) as response:
+                content = await read(response, _MAX_DOCUMENT) if with_body else b""
+                status, headers = response.status_code, response.headers
+                return httpx2.Response(status, headers=headers, content=content, request=request)
+        raise Interrupted(f"{request.url.host} did not answer within {_PATIENCE} s")
+
+
+async def read(response: httpx2.Response, limit: int) -> bytes:
+    content = bytearray()
+    async for chunk in response.aiter_bytes():
+        content += chunk
+        if len(content) > limit:
+            raise TooLarge(f"{response.url.host} sent over {limit:,} bytes")
+    return bytes(content)
+
+
+async def read_notice(response: httpx2.Response, limit: int = _MAX_DOCUMENT) -> bytes:
+    """The body of a refusal or a redirect. A gateway's long page is not the server's fault."""
+    try:
+        return await read(response, limit)
+    except TooLarge:
+        return b""
+
+
+def within_origin(base: httpx2.URL, reference: str) -> httpx2.URL:
+    """Where `reference` leads from `base`. Raises Denied if that is another origin."""
+    try:
+        url = base.join(reference)
+        target = target_of(str(url))
+    except (ValueError, httpx2.InvalidURL) as error:
+        cause = f"it points to an address that mcpd does not use: {error}"
+        raise Denied(f"{cause}; fix: correct the unit's url") from None
+    if (url.scheme, url.host, url.port) != (base.scheme, base.host, base.port):
+        fix = "if you trust that server, write its address as the unit's url"
+        raise Denied(f"it points to another server, {target}; fix: {fix}")
+    return url
+
+
+def _response(request: httpx2.Request, reply: httpcore2.Response) -> httpx2.Response:
+    """Never decompressed: a few bytes could then keep the whole daemon busy for hours."""
+    assert isinstance(reply.stream, AsyncIterable)
+    response = httpx2.Response(
+        reply.status, headers=reply.headers, stream=Body(reply.stream), request=request
+    )
+    encoding = response.headers.pop("content-encoding", "").lower()
+    if response.is_success and re.search(r"gzip|deflate|br|zstd", encoding):
+        raise Interrupted("it compressed its answer, although mcpd asked it not to")
+    return response
+
+
+def _is_redirect(response: httpx2.Response) -> bool:
+    """After the other redirects of a POST, the server may have acted on it already."""
+    keeps_method = response.request.method == "GET" or response.status_code in (307, 308)
+    return response.has_redirect_location and keeps_method
+
+
+@contextlib.contextmanager
+def _as_interruptions() -> Iterator[None]:
+    try:
+        yield
+    except (trio.BrokenResourceError, trio.ClosedResourceError, httpcore2.RemoteProtocolError):
+        raise Interrupted("the connection broke") from None
+    except httpcore2.LocalProtocolError:  # whose text quotes the header
+        raise Denied("a header's value cannot be sent; fix: correct [headers]") from None
+
+
+@functools.lru_cache(1)
+def _trusting(authorities: str) -> ssl.SSLContext:
+    return ssl.create_default_context(cadata=system_authorities() + authorities or None)
+
+
+class Body(httpx2.AsyncByteStream):
+    def __init__(self, chunks: AsyncIterable[bytes]) -> None:
+        self._chunks = chunks
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return aiter(self._chunks)
+
+
+class _Dialler(httpcore2.AsyncNetworkBackend):
+    def __init__(self, reach: Reach, outside: Outside, record: Recorder) -> None:
+        self._reach = reach
+        self._outside = outside
+        self._record = record
+
+    async def connect_tcp(
+        self, host: str, port: int, *_: object, **__: object
+    ) -> httpcore2.AsyncNetworkStream:
+        """The address that is checked is the one that is connected to, whatever DNS says later."""
+        target = Target(canonical(host), port)
+        rule = self._reach.rule_for(str(httpx2.URL(scheme="https", host=host, port=port)))
+        outside = self._outside
+        if is_loopback(target.host):
+            outside = dataclasses.replace(outside, proxy=None)
+        try:
+            stream = await connect(Target(host, port), rule, outside)
+        except Blocked as error:
+            cause = f"the connection to {target} failed: {error}"
+            self._record("egress", "refused", f"{target}: {error}")
+            if not rule.is_exact:
+                cause += f"; {self._reach.how_to_allow(target)}"
+            raise Unreachable(cause) from None
+        self._record("egress", "allowed", str(target))
+        stream.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
+        stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, _PROBE_AFTER)
+        stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, _PROBE_AFTER // 10)
+        return _Connection(stream)
+
+
+class _Connection(httpcore2.AsyncNetworkStream):
+    """It has no timeouts of its own: cancel scopes set those."""
+
+    def __init__(self, stream: trio.SocketStream) -> None:
+        self._socket = stream.socket
+        self._stream: trio.abc.Stream = stream
+
+    async def read(self, max_bytes: int, *_: object, **__: object) -> bytes:
+        return bytes(await self._stream.receive_some(max_bytes))
+
+    async def write(self, buffer: bytes, *_: object, **__: object) -> None:
+        try:
+            await self._stream.send_all(buffer)
+        except trio.BrokenResourceError as error:  # the pool then looks for an early answer
+            raise httpcore2.WriteError from error
+
+    async def aclose(self) -> None:
+        await trio.aclose_forcefully(self._stream)
+
+    async def start_tls(
+        self,
+        ssl_context: ssl.SSLContext,
+        server_hostname: str | None = None,
+        *_: object,
+        **__: object,
+    ) -> httpcore2.AsyncNetworkStream:
+        self._stream = tls = trio.SSLStream(
+            self._stream, ssl_context, server_hostname=server_hostname, https_compatible=True
+        )
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(self._socket.close)
+            try:
+                await tls.do_handshake()
+            except trio.BrokenResourceError as error:
+                why = getattr(error.__cause__, "verify_message", "the handshake failed")
+                raise Unreachable(f"there is no TLS with {server_hostname}: {why}") from None
+            on_failure.pop_all()
+        return self
+
+    def get_extra_info(self, info: str) -> Any:
+        return self._socket.is_readable() if info == "is_readable" else None

@@ -1,0 +1,62 @@
+"""A unit's url and headers with their secrets filled in, and the way there."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+import httpx2
+
+from mcpd.config.references import expand
+from mcpd.config.unit import Unit
+from mcpd.transports.remote.errors import Denied
+from mcpd.transports.remote.http_client import HttpClient
+from mcpd.transports.remote.token_store import Client
+
+_ACCEPT = "application/json, text/event-stream"
+_TILDE = Path("~")  # stays as it is: the user's home is no business of a remote server
+
+
+@dataclass(frozen=True)
+class Server:
+    name: str
+    unit: Unit
+    workspace: Path | None
+    secrets: Mapping[str, str]  # those with a lifetime change in place
+    web: HttpClient
+
+    @property
+    def url(self) -> httpx2.URL:
+        """It may hold a secret, so it is never shown."""
+        assert self.unit.url
+        quoted = {name: quote(value, safe="") for name, value in self.secrets.items()}
+        workspace = self.workspace and Path(quote(bytes(self.workspace)))
+        return httpx2.URL(expand(self.unit.url, _TILDE, workspace, quoted))
+
+    def check(self) -> None:
+        """Raises Denied if what is filled in cannot be sent."""
+        for name, value in self.unit.headers.items():
+            if not self._expand(value).strip().isprintable():
+                fix = "set its secret again, on one line"
+                raise Denied(f"the header {name} would hold a control character; fix: {fix}")
+        try:
+            _ = self.url
+        except httpx2.InvalidURL:
+            raise Denied("its url is malformed or too long; fix: correct it") from None
+
+    def request(
+        self, method: str, url: httpx2.URL, headers: Mapping[str, str], body: bytes = b""
+    ) -> httpx2.Request:
+        own = {name: self._expand(value).strip() for name, value in self.unit.headers.items()}
+        kind = {"content-type": "application/json"} if body else {}
+        every = httpx2.Headers({"accept": _ACCEPT, **kind, **own, **headers}, encoding="utf-8")
+        return httpx2.Request(method, url, headers=every, content=body)
+
+    def secret_of(self, client: Client) -> str | None:
+        """The unit's client secret, if it is this client's."""
+        oauth = self.unit.oauth
+        is_its = oauth.client_secret and oauth.client_id == client.id
+        return self._expand(oauth.client_secret or "") if is_its else None
+
+    def _expand(self, template: str) -> str:
+        return expand(template, _TILDE, self.workspace, self.secrets)

@@ -1,0 +1,200 @@
+"""One conversation with a server, in whichever dialect of HTTP it speaks.
+
+A modern request stands alone. A legacy server may issue a session, and keep a stream open for
+what it says unprompted. The oldest transport has only that stream, whose first event names
+where to POST.
+"""
+
+import contextlib
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+import httpx2
+import msgspec
+import trio
+
+from mcpd.protocol.messages import UNAVAILABLE, Fields, Message, encode, get, pack
+from mcpd.supervisor.instance import Instance
+from mcpd.transports.remote import http_client
+from mcpd.transports.remote.access import Access
+from mcpd.transports.remote.errors import Denied, Expired, Interrupted, Unreachable
+from mcpd.transports.remote.events import Events, has_events
+from mcpd.transports.remote.mirroring import Mirrors
+
+_OPENINGS = ("server/discover", "initialize")
+_MAYBE_OLDEST = (400, 404, 405)
+_OUT_OF_SERVICE = (408, 429, 502, 503, 504)
+# The protocol asks for a 404. Servers that follow the TypeScript SDK's examples send a 400.
+_NO_SESSION = re.compile(rb"(?i)session[ -]?id|not initialized|session (not found|expired)")
+QUIET = 2  # seconds, after which a session may have ended unnoticed
+_PING_PATIENCE = 3  # a busy server may answer none
+_PING_LINGER = 0.05  # for its stream to end, so that the call can use the connection
+_PING = Message("mcpd-session", "ping", {})
+
+Take = Callable[[bytes], None]
+
+
+class Refusal(NamedTuple):
+    reply: bytes  # its error under the request's id, which servers often leave out
+    may_be_oldest: bool
+
+
+class Link:
+    """Its methods raise RemoteError."""
+
+    def __init__(self, instance: Instance, access: Access, mirrors: Mirrors) -> None:
+        self.postbox: httpx2.URL | None = None  # of the oldest transport
+        self._instance = instance
+        self._access = access
+        self._mirrors = mirrors
+        self._url = access.server.url
+        self._limit = instance.limits.message
+        self._session: str | None = None
+        self._is_listening = False  # then the end of that stream tells of the session's
+        self._trusted_until = 0.0
+        self._confirming = trio.Lock()
+
+    def _headers(self, message: Message | None = None) -> dict[str, str]:
+        method = message and message.method
+        if message and (self._instance.is_modern or method == "server/discover"):
+            return self._mirrors.headers(message)
+        if method == "initialize":
+            return {}
+        session = {"mcp-session-id": self._session} if self._session else {}
+        return {"mcp-protocol-version": self._instance.greeting.revision, **session}
+
+    def _events(self, take: Take) -> Events:
+        def on_event(event: httpx2.ServerSentEvent) -> None:
+            if event.event == "message" and event.data:
+                take(event.data.encode())
+
+        return Events(self._limit, on_event)
+
+    async def post(self, message: Message, body: bytes, take: Take) -> Refusal | None:
+        """Give `take` all that comes back, unless the message is refused."""
+        events, url = self._events(take), self.postbox or self._url
+        try:
+            async with self._access.open("POST", url, self._headers(message), body) as response:
+                if not response.is_success:
+                    return await self._refusal(message, response)
+                self._trusted_until = trio.current_time() + QUIET
+                if message.method == "initialize":
+                    self._session = response.headers.get("mcp-session-id")
+                if has_events(response):
+                    await events.read(response)
+                elif (
+                    content := await http_client.read(response, self._limit)
+                ) and not self.postbox:
+                    take(content)
+        except Interrupted:
+            if not self._can_resume(message, events):
+                raise
+        while self._can_resume(message, events):
+            await events.pacing.pause()
+            try:
+                if not await self._get(events):
+                    break
+            except Interrupted:
+                continue
+            except (Unreachable, Denied) as error:  # the request itself was sent all the same
+                raise Interrupted(str(error)) from None
+        return None
+
+    async def confirm_session(self) -> None:
+        """A ping finds out that a session has ended, so that no call is lost to that."""
+        if not self._session or self._is_listening:
+            return
+        async with self._confirming:
+            if trio.current_time() >= self._trusted_until:
+                await self._ping()
+                self._trusted_until = trio.current_time() + QUIET
+
+    async def _ping(self) -> None:
+        def on_answer(_: bytes) -> None:
+            patience.deadline = min(patience.deadline, trio.current_time() + _PING_LINGER)
+
+        with trio.move_on_after(_PING_PATIENCE) as patience, contextlib.suppress(Interrupted):
+            await self.post(_PING, encode(_PING), on_answer)
+
+    def _can_resume(self, message: Message, events: Events) -> bool:
+        """Resuming asks for the rest of an answer, and does not repeat the request."""
+        is_open = message.method is not None and message.id in self._instance.waiters
+        return is_open and bool(events.last_id) and not self._instance.is_modern
+
+    async def _refusal(self, request: Message, response: httpx2.Response) -> Refusal:
+        status, error = response.status_code, None
+        body = await self._check_session(response)
+        with contextlib.suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+            error = get(msgspec.json.decode(body, type=Fields), "error", Fields)
+        cause = f"HTTP {status} {httpx2.codes.get_reason_phrase(status)}".rstrip()
+        if get(error, "code", int) is None:
+            error = pack(code=UNAVAILABLE, message=cause) if request.method in _OPENINGS else None
+        if not (error and request.method and request.id) or status in _OUT_OF_SERVICE:
+            raise Interrupted(f"it answered with {cause}")
+        is_unknown = request.method == "initialize" and status in _MAYBE_OLDEST
+        return Refusal(encode(Message(request.id, error=error)), is_unknown and not self.postbox)
+
+    async def _check_session(self, refusal: httpx2.Response) -> bytes:
+        """The refusal's body. Raises Expired if that is the reason for it."""
+        body = await http_client.read_notice(refusal, self._limit)
+        is_unknown = refusal.status_code == 400 and _NO_SESSION.search(body[:4096])
+        if (self._session or self.postbox) and (refusal.status_code == 404 or is_unknown):
+            raise Expired
+        return body
+
+    async def _get(self, events: Events, on_open: Callable[[], None] = lambda: None) -> bool:
+        """Read a stream to its end. False if the server offers none."""
+        headers = self._headers() | events.headers
+        async with self._access.open("GET", self._url, headers) as response:
+            if has_events(response):
+                on_open()
+                await events.read(response)
+                return True
+            if response.is_server_error or response.status_code in (*_OUT_OF_SERVICE, 409):
+                raise Interrupted(f"it answered with HTTP {response.status_code}")
+            if events.was_open:  # or else a 404 may only mean that there is no such route
+                await self._check_session(response)
+            return False
+
+    async def listen(self, take: Take, on_setback: Callable[[Unreachable], None]) -> None:
+        """Keep a legacy server's own stream open, for as long as it offers one."""
+
+        def on_open() -> None:
+            self._is_listening = True
+
+        events = self._events(take)
+        while True:
+            try:
+                if not await self._get(events, on_open):
+                    return
+            except Unreachable as error:
+                on_setback(error)
+            except Interrupted:
+                pass
+            except Denied:  # calls may work all the same, and if not, they say why
+                return
+            finally:
+                self._is_listening = False
+            await events.pacing.pause()
+
+    async def listen_as_oldest(self, take: Take, on_postbox: Callable[[], None]) -> None:
+        """Returns when the stream ends, or at once if there is none."""
+
+        def on_event(event: httpx2.ServerSentEvent) -> None:
+            if event.event == "endpoint" and not self.postbox:
+                self.postbox = http_client.within_origin(self._url, event.data.strip())
+                on_postbox()
+            elif event.event == "message" and event.data and self.postbox:
+                take(event.data.encode())
+
+        events = Events(self._limit, on_event)
+        with contextlib.suppress(Interrupted):
+            async with self._access.open("GET", self._url, events.headers) as response:
+                if has_events(response):
+                    await events.read(response)
+
+    async def end_session(self) -> None:
+        if self._session:
+            async with self._access.open("DELETE", self._url, self._headers()):
+                pass

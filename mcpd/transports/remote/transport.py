@@ -1,0 +1,91 @@
+"""Runs an instance whose server is at a URL."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import trio
+
+from mcpd.audit.records import Topic
+from mcpd.base.text import one_line
+from mcpd.config.unit import Unit
+from mcpd.confine.system import SystemPaths
+from mcpd.policy.redaction import AllSecrets, Redactor
+from mcpd.secrets.provision import Provision
+from mcpd.secrets.store import SecretError
+from mcpd.supervisor.instance import FailureKind, Instance
+from mcpd.transports.remote.access import Access
+from mcpd.transports.remote.bearer import Bearer
+from mcpd.transports.remote.errors import RemoteError
+from mcpd.transports.remote.http_client import HttpClient
+from mcpd.transports.remote.reach import Reach
+from mcpd.transports.remote.sender import HttpSender
+from mcpd.transports.remote.server import Server
+from mcpd.transports.remote.token_store import TokenStore
+from mcpd_sandbox.egress.rules import Rule
+
+_FAREWELL = 2  # seconds for the server to hear that its session is over
+
+
+class Remote:
+    """The transport of a unit that has a url."""
+
+    def __init__(
+        self,
+        name: str,
+        unit: Unit,
+        workspace: Path | None,
+        read_system: Callable[[], SystemPaths],
+        secrets: AllSecrets | None = None,
+    ) -> None:
+        self._name = name
+        self._unit = unit
+        self._workspace = workspace
+        self._survey_site = read_system
+        self._secrets = secrets
+        self._reach = Reach.of(name, unit)
+
+    async def __call__(self, instance: Instance) -> None:
+        instance.address = str(self._reach.server)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._run, instance)
+            await instance.closed.wait()
+            if not instance.connected.is_set():  # a secret's source may take minutes
+                nursery.cancel_scope.cancel()
+
+    async def _run(self, instance: Instance) -> None:
+        name, unit = self._name, self._unit
+        instance.redact = redactor = Redactor(self._secrets)
+
+        def record(topic: Topic, outcome: str, detail: str) -> None:
+            instance.unit_log.record(topic, outcome, redactor.text(detail))  # it may name a host
+
+        system = await trio.to_thread.run_sync(self._survey_site, abandon_on_cancel=True)
+        provision = Provision(
+            name, unit, redactor, lambda text: instance.note(redactor.text(text)), record
+        )
+        async with contextlib.aclosing(HttpClient(self._reach, system, record)) as web:
+            server = Server(name, unit, self._workspace, provision.values, web)
+            bearer = Bearer(server, TokenStore(system.paths, name), redactor, record)
+            try:
+                await provision.fetch_all(system)
+                server.check()
+                if unit.signs_in:
+                    await bearer.load()
+            except (SecretError, RemoteError) as error:
+                instance.close(FailureKind.SETUP, one_line(str(error)))
+                return
+            courier = HttpSender(instance, Access(server, bearer if unit.signs_in else None))
+            async with trio.open_nursery() as nursery:
+                provision.keep_fresh(nursery, system)
+                await courier.run()
+                nursery.cancel_scope.cancel()
+            if instance.ending and instance.ending.blame is not FailureKind.OUTAGE:
+                with trio.move_on_after(_FAREWELL), contextlib.suppress(RemoteError):
+                    await courier.link.end_session()
+
+    def allow(self, reach: Sequence[Rule]) -> None:
+        self._reach.granted = reach
+
+    async def settled(self) -> None:
+        """Each request is checked as it is made."""

@@ -1,0 +1,229 @@
+"""Carries an instance's messages to and from a sandboxed process."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import trio
+
+from mcpd.config.unit import Unit
+from mcpd.launcher import abuse_limits, hints
+from mcpd.launcher.unit_sandbox import LaunchContext, NotEnclosed, UnitSandbox
+from mcpd.protocol.framing import LineSplitter
+from mcpd.supervisor.instance import FailureKind, Instance
+from mcpd.supervisor.unit_log import StreamLog
+from mcpd.transports.reactor import Wire
+from mcpd_sandbox.egress.rules import Rule
+from mcpd_sandbox.usage import Usage, oom_kills
+
+if TYPE_CHECKING:
+    from mcpd_sandbox.egress.gateway import Refusal
+
+_COST_OF_A_LINE = 40  # what the log puts before each
+GRACE = 2  # seconds after closing stdin, and again after SIGTERM
+
+
+class Sandboxed:
+    """The transport of a unit that has a command."""
+
+    def __init__(
+        self, name: str, unit: Unit, workspace: Path | None, launch_context: LaunchContext
+    ) -> None:
+        self.name = name
+        self.unit = unit
+        self.workspace = workspace
+        self.launch_context = launch_context
+        self._reach: Sequence[Rule] = unit.reach()
+        self._running: set[UnitSandbox] = set()
+
+    async def __call__(self, instance: Instance) -> None:
+        """Run the process until it ends or `instance` is closed. Either way, both are over."""
+
+        def on_refusal(refusal: Refusal) -> None:
+            hint = hints.for_refusal(self.name, refusal)
+            shown = unit_sandbox.redactor.text(hint.refused)  # a secret can be put in a name
+            instance.on_refused(hint if shown == hint.refused else hints.Hint(shown))
+
+        unit_sandbox = UnitSandbox(
+            self.name,
+            self.unit,
+            self._reach,
+            self.workspace,
+            self.launch_context,
+            instance.note,
+            on_refusal,
+            instance.unit_log.record,
+        )
+        instance.redact = unit_sandbox.redactor
+        instance.diagnose = lambda error: self._diagnose(instance, unit_sandbox, error)
+        try:
+            with contextlib.closing(_Pipes()) as pipes:
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(self._run, instance, unit_sandbox, pipes)
+                    await instance.closed.wait()
+                    if not instance.connected.is_set():  # a secret's source may take minutes
+                        nursery.cancel_scope.cancel()
+        except OSError as error:
+            instance.close(FailureKind.SETUP, f"its pipes cannot be made: {error.strerror}")
+        finally:
+            self._running.discard(unit_sandbox)
+
+    async def _run(self, instance: Instance, unit_sandbox: UnitSandbox, pipes: _Pipes) -> None:
+        try:
+            async with unit_sandbox.running(pipes.theirs):
+                pipes.release(*pipes.theirs)
+                self._running.add(unit_sandbox)
+                unit_sandbox.network.allow(self._reach)  # it may have changed meanwhile
+                await _Relay(instance, unit_sandbox, pipes).run()
+        except NotEnclosed as error:
+            instance.close(FailureKind.SETUP, str(error))
+
+    def _diagnose(self, instance: Instance, unit_sandbox: UnitSandbox, error: str) -> None:
+        if unit_sandbox in self._running:
+            if unit_sandbox.network.look_for_refusals():
+                instance.on_refused(hints.for_no_network(self.name))
+            for hint in hints.for_paths(self.name, error, unit_sandbox.plan, unit_sandbox.system):
+                instance.unit_log.hint(hint)
+
+    def allow(self, reach: Sequence[Rule]) -> None:
+        self._reach = reach
+        for unit_sandbox in self._running:
+            unit_sandbox.network.allow(reach)
+
+    async def settled(self) -> None:
+        while not all(unit_sandbox.network.is_settled for unit_sandbox in self._running):
+            await trio.sleep(0.01)
+
+
+class _Pipes:
+    def __init__(self) -> None:
+        (stdin, self.stdin), (self.stdout, stdout), (self.stderr, stderr) = (
+            os.pipe() for _ in range(3)
+        )
+        self.theirs = stdin, stdout, stderr
+        self._open = {*self.theirs, self.stdin, self.stdout, self.stderr}
+        for ours in self._open - set(self.theirs):
+            os.set_blocking(ours, False)
+
+    def release(self, *descriptors: int) -> None:
+        for descriptor in self._open.intersection(descriptors):
+            self._open.remove(descriptor)
+            os.close(descriptor)
+
+    def close(self) -> None:
+        self.release(*self._open)
+
+
+class _Relay:
+    def __init__(self, instance: Instance, unit_sandbox: UnitSandbox, pipes: _Pipes) -> None:
+        self._instance = instance
+        self._enclosure = unit_sandbox
+        self._sandbox = unit_sandbox.sandbox
+        self._redact = unit_sandbox.redactor
+        self._pipes = pipes
+        self._lines = LineSplitter(instance.limits.message)
+        self._log = StreamLog(
+            instance.unit_log, f"stderr[{instance.serial}]", instance.stderr, unit_sandbox.redactor
+        )
+        self._stdin = Wire(pipes.stdin, on_overflow=self._on_deaf)
+        self._stdout = Wire(pipes.stdout, self._on_stdout)
+        self._stderr = Wire(pipes.stderr, self._on_stderr)
+        self._stderr_allowance = abuse_limits.stderr_bytes()
+        self._exited = trio.Event()
+
+    async def run(self) -> None:
+        instance = self._instance
+        instance.pid = self._sandbox.program.pid
+        instance.plan = self._enclosure.plan
+        instance.outbox = self._stdin
+        instance.connected.set()
+        with self._stdout, self._stderr:
+            async with trio.open_nursery() as watchers:
+                watchers.start_soon(self._watch_stdout)
+                watchers.start_soon(self._watch_exit)
+                watchers.start_soon(self._watch_usage)
+                with self._stdin:
+                    await instance.closed.wait()
+                    self._stdin.flush()
+                await self._stop()
+                watchers.cancel_scope.cancel()
+            self._drain()
+
+    def _on_deaf(self) -> None:
+        self._instance.close(FailureKind.SERVER, "it stopped reading its input")
+
+    def _on_stdout(self, chunk: bytes) -> None:
+        lines = self._lines.feed(chunk)
+        self._instance.receive(map(self._redact, lines))
+        if self._lines.unfinished > self._lines.limit:
+            self._instance.refuse_oversized()
+
+    def _on_stderr(self, chunk: bytes) -> None:
+        size = len(chunk) + _COST_OF_A_LINE * chunk.count(b"\n")
+        if self._stderr_allowance.take(size, trio.current_time()):
+            self._log.feed(chunk)
+        else:
+            self._instance.close(FailureKind.SERVER, "it flooded its stderr", is_urgent=True)
+
+    async def _watch_stdout(self) -> None:
+        await self._stdout.ended()
+        await trio.sleep(0.5)  # if it is exiting, its status makes a better reason
+        self._instance.close(FailureKind.SERVER, "it closed its output")
+
+    async def _watch_usage(self) -> None:
+        instance, calls = self._instance, 0
+
+        def has_work() -> bool:
+            nonlocal calls
+            before, calls = calls, instance.last_upstream_id
+            return calls != before or instance.listener.has_work()
+
+        def keep(usage: Usage) -> None:
+            instance.usage = usage
+
+        instance.close(
+            FailureKind.SERVER, await self._enclosure.watch(has_work, keep), is_urgent=True
+        )
+
+    async def _watch_exit(self) -> None:
+        status = await self._sandbox.wait()
+        self._exited.set()
+        self._drain()
+        self._instance.diagnose("\n".join(self._instance.stderr))
+        limits, was_oom = self._instance.limits, oom_kills(self._enclosure.group)
+        self._instance.close(
+            FailureKind.SERVER, abuse_limits.out_of_memory(limits) if was_oom else _describe(status)
+        )
+
+    def _drain(self) -> None:
+        """Take its last words. Bounded, because a child of the server may still be writing."""
+        for wire in self._stdout, self._stderr:
+            for _ in range(16):
+                if not wire.read():
+                    break
+        self._log.finish()
+
+    async def _stop(self) -> None:
+        """Ask twice. Leaving the sandbox's block then kills whatever is left."""
+        self._pipes.release(self._pipes.stdin)
+        ending = self._instance.ending
+        if ending and ending.is_urgent:
+            return
+        with trio.move_on_after(0 if ending and ending.blame is FailureKind.SERVER else GRACE):
+            await self._exited.wait()
+        self._sandbox.program.signal(signal.SIGTERM)
+        with trio.move_on_after(GRACE):
+            await self._exited.wait()
+        if not self._exited.is_set():
+            self._instance.report(f"it ignored SIGTERM for {GRACE} s, and was killed")
+
+
+def _describe(status: int) -> str:
+    if status - 128 in set(signal.Signals):
+        return f"it was killed by {signal.Signals(status - 128).name}"
+    return f"it exited with status {status}"

@@ -1,0 +1,281 @@
+"""A seeded chaos run: python -m tests.jobs.endurance.chaos SEED CALLS
+
+The seed fixes the faults and each host's choices. How they interleave is up to the kernel.
+"""
+
+import argparse
+import contextlib
+import json
+import random
+import shutil
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+import trio
+from trio.to_thread import run_sync
+
+from tests.jobs.endurance.books import PATIENCE_FOR, Books, require
+from tests.jobs.endurance.daemon import Daemon, Holdings
+from tests.jobs.endurance.hosts import Disconnected, HttpHost, StdioHost
+from tests.support import LEGACY, MODERN, PYTHON, REVISIONS
+from tests.support.home import Home, is_alive
+
+STEADY = "steady"  # no fault is aimed at it, so its calls may fail only with the daemon
+UNITS = {
+    STEADY: ([MODERN], {"share": "all"}),
+    "modern": ([MODERN], {"share": "all", "network": {"allow": ["unused.invalid"]}}),
+    "shared": ([LEGACY], {"share": "all"}),
+    "private": (["2025-06-18"], {}),
+    "dual": ([LEGACY, MODERN], {}),
+}
+TOOLS = {"echo": 85, "later": 10, "progress": 4, "ask": 1}
+PADDINGS = {"": 900, 'é"\\\n😀' * 20: 99, "x" * 150_000: 1}
+# Each seat holds one host after another. Residents come on top, and never leave.
+SEATS = [*[(StdioHost, LEGACY), (StdioHost, MODERN)] * 3, *[(HttpHost, LEGACY)] * 2]
+SEATS += [(HttpHost, MODERN)]
+IN_FLIGHT = {StdioHost: 16, HttpHost: 4}
+CANCELLED = 0.02
+# Whether the daemon is killed in each round. One daemon lives through the middle ones, so that a
+# leak has time to show against what it held after the first of them.
+ROUNDS = (True, False, False, False, False, True)
+# Allocators keep some of what a busy moment took, and a helper or a file may be open or not.
+SLACK = Holdings(memory=16384, shim_memory=3072, descriptors=4, processes=2, cgroups=0)
+
+
+def is_private(unit):
+    return "share" not in UNITS[unit][1]
+
+
+class _NoVictim(Exception):
+    pass
+
+
+class Chaos:
+    def __init__(self, home, seed, calls, rounds=ROUNDS):
+        self.books = Books()
+        self._home = home
+        self._seed = seed
+        self._rounds = rounds
+        self._round_size = -(-calls // len(rounds))
+        self._pace = max(150, calls // 500)  # calls from one fault to the next
+        self._script = shutil.copy(Path(__file__).with_name("witness.py"), home.folder("servers"))
+        self._records = home.folder("records")
+        self._is_calm = True
+        self._kills_daemon = False
+        home.settings(http={"listen": "127.0.0.1:0"})
+        for unit in UNITS:
+            self._declare(unit)
+
+    async def run(self):
+        """Raises Violation, perhaps in a group."""
+        self._daemon = await run_sync(Daemon, self._home)
+        self._residents = [
+            StdioHost(f"resident-{era}", era, None, self.books.tally) for era in (LEGACY, MODERN)
+        ]
+        async with contextlib.AsyncExitStack() as stack:
+            for host in self._residents:
+                await stack.enter_async_context(host.connected(self._home))
+            ceiling = None
+            for number, kills_daemon in enumerate(self._rounds):
+                self._kills_daemon = kills_daemon
+                await self._round(number)
+                held = await self._rest(ceiling)
+                print(f"after {self.books.calls:,} calls: {held}", flush=True)
+                if not (ceiling or kills_daemon):
+                    ceiling = Holdings(*map(sum, zip(held, SLACK, strict=True)))
+        self.books.close(self._records.iterdir())
+
+    def _dice(self, *purpose):
+        return random.Random(repr((self._seed, *purpose)))
+
+    def _declare(self, unit, **more):
+        revisions, keys = UNITS[unit]
+        self._home.unit(
+            unit,
+            command=[PYTHON, "-IS", self._script, unit, self._records / unit, *revisions],
+            files={"write": [self._records]},
+            limits={"start_timeout": "10m"},
+            restart={"burst": 1000, "window": "1s", "delay": "5ms", "max_delay": "50ms"},
+            **keys | more,
+        )
+
+    async def _round(self, number):
+        created = await run_sync(self._home.run, "token", "create", "chaos", "--json")
+        self._token, self._is_calm = json.loads(created)["token"], False
+        async with trio.open_nursery() as nursery:
+            for host in self._residents:
+                units = [unit for unit in UNITS if not is_private(unit)]
+                nursery.start_soon(self._work, host, units, self._dice(number, host.owner), None)
+            for place, (kind, era) in enumerate(SEATS):
+                nursery.start_soon(self._fill_seat, f"{number}.{place}", kind, era)
+            await self._wreak_havoc(self._dice(number))
+            self._is_calm = True
+        await run_sync(self._home.run, "token", "revoke", "chaos")
+
+    async def _wreak_havoc(self, dice):
+        faults = [self._kill_server, self._kill_server, self._edit, self._break_file]
+        faults += [self._reload, self._restart, *[self._kill_daemon] * self._kills_daemon]
+        start, deck = self.books.calls, []
+        for due in range(0, self._round_size, self._pace):
+            await self._reach(start + due + dice.randrange(self._pace))
+            deck = deck or dice.sample(faults, len(faults))
+            fault, unit = deck.pop(), dice.choice(sorted(UNITS.keys() - {STEADY}))
+            with contextlib.suppress(_NoVictim):
+                await run_sync(fault, unit, dice.getrandbits(32))
+                self.books.tally[fault.__name__.strip("_").replace("_", " ")] += 1
+        await self._reach(start + self._round_size)
+
+    async def _reach(self, calls):
+        while self.books.calls < calls:
+            await trio.sleep(0.005)
+
+    def _kill_server(self, unit, luck):
+        found = [each for each, its in self._daemon.servers(self._script) if its == unit]
+        if not found:
+            raise _NoVictim
+        with contextlib.suppress(psutil.NoSuchProcess):
+            found[luck % len(found)].kill()
+
+    def _edit(self, unit, luck):
+        self._declare(unit, env={"EDITION": luck})
+
+    def _break_file(self, unit, luck):
+        self._home.file(f"mcpd/units/{unit}.toml", "command = [")
+        self._reload(unit, luck)
+        self._declare(unit)
+
+    def _reload(self, unit, luck):
+        self._daemon.control("reload")
+
+    def _restart(self, unit, luck):
+        # A restart leaves an instance waiting, which a rest could not tell from a forgotten one.
+        self._daemon.control("restart", unit="modern" if is_private(unit) else unit)
+
+    def _kill_daemon(self, unit, luck):
+        doomed, self._daemon.is_doomed = self._daemon.descendants(), True
+        self._home.kill(self._daemon.process)
+        _require_soon("outlived the daemon", lambda: list(filter(is_alive, doomed)))
+        self._daemon = Daemon(self._home)
+
+    async def _fill_seat(self, seat, kind, era):
+        dice, serial = self._dice(seat), 0
+        while not self._is_calm:
+            revision = era if era == MODERN else dice.choice(REVISIONS[2:4])
+            unit = dice.choice([None, None, *UNITS]) if kind is StdioHost else None
+            # All modern requests of one process with one token count as one client.
+            owner = (
+                seat if (kind, era) == (HttpHost, MODERN) else f"{seat}.{(serial := serial + 1)}"
+            )
+            host = kind(owner, revision, unit, self.books.tally)
+            self.books.tally["hosts"] += 1
+            await self._visit(host, random.Random(dice.random()))
+
+    async def _visit(self, host, dice):
+        while (daemon := self._daemon).is_doomed:
+            await trio.sleep(0.02)
+        way = (self._home,) if isinstance(host, StdioHost) else (daemon, self._token)
+        try:
+            with trio.CancelScope() as presence:
+                async with host.connected(*way):
+                    calls = dice.randrange(self._pace * IN_FLIGHT[type(host)] // 8)
+                    leave = presence.cancel if dice.random() < 0.5 else None
+                    await self._work(
+                        host, [host.unit] if host.unit else [*UNITS], dice, calls, leave
+                    )
+            self.books.tally["abrupt departures"] += presence.cancelled_caught
+        except* Disconnected:
+            require(
+                daemon.is_doomed, "disconnected", f"{host.owner}, by a daemon that was not killed"
+            )
+
+    async def _work(self, host, units, dice, calls, leave=None):
+        """Make so many calls, or with None, go on. `leave` does not wait for the last of them."""
+
+        async def keep_calling():
+            nonlocal calls
+            while not self._is_calm and calls != 0:
+                calls = calls and calls - 1
+                [tool], [padding] = (dice.choices([*d], [*d.values()]) for d in (TOOLS, PADDINGS))
+                is_impatient = dice.random() < CANCELLED
+                with trio.move_on_after(dice.random() / 200 if is_impatient else 1e9) as patience:
+                    await self._call(host, dice.choice(units), tool, padding)
+                self.books.tally["cancellations"] += patience.cancelled_caught
+            if leave:
+                leave()
+
+        async with trio.open_nursery() as nursery:
+            for _ in range(IN_FLIGHT[type(host)]):
+                nursery.start_soon(keep_calling)
+
+    async def _call(self, host, unit, tool="echo", padding=""):
+        """Returns whether it succeeded."""
+        arguments = {"mark": self.books.open(), "owner": host.owner, "padding": padding}
+        response = await host.call(unit, tool, arguments)
+        if self._kills_daemon and "requestState" in str(response.get("error")):
+            return False  # it was parked in a daemon that has gone
+        is_its_own = is_private(unit)
+        has_succeeded = self.books.settle(arguments, response, unit, is_private=is_its_own)
+        require(has_succeeded or unit != STEADY or self._kills_daemon, "disturbed", response)
+        return has_succeeded
+
+    async def _rest(self, ceiling):
+        """Bring the daemon to the same state as at every rest, and see what it holds then."""
+        await run_sync(self._daemon.control, "reload")
+        for host in self._residents:
+            for unit in (each for each in UNITS if not is_private(each)):
+                with trio.move_on_after(PATIENCE_FOR["not recovered"]) as patience:
+                    while not await self._call(host, unit):
+                        await trio.sleep(0.05)
+                require(not patience.cancelled_caught, "not recovered", unit)
+        return await run_sync(self._measure, ceiling)
+
+    def _measure(self, ceiling):
+        daemon, shims = self._daemon, [host.process.pid for host in self._residents]
+        shared = {unit: int(not is_private(unit)) for unit in UNITS}
+
+        def left_over():
+            found = *daemon.census(), len(daemon.servers(self._script))
+            is_right = found == (len(shims), shared, sum(shared.values()))
+            return not is_right and f"hosts, instances and servers are {found}"
+
+        def growth():
+            held = daemon.holdings(shims)
+            limits = zip(held._fields, held, ceiling or held, strict=True)
+            return [f"{name} {now} > {most}" for name, now, most in limits if now > most]
+
+        _require_soon("left over", left_over)
+        _require_soon("growth", growth)
+        # A server that is half started or half ended escapes the census, and would raise the bar.
+        looks = [time.sleep(0.03) or daemon.holdings(shims) for _ in range(10)]
+        return Holdings(*map(min, *looks))
+
+
+def _require_soon(check, find_evidence):
+    deadline = time.monotonic() + PATIENCE_FOR[check]
+    while evidence := find_evidence():
+        require(time.monotonic() < deadline, check, evidence)
+        time.sleep(0.05)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("seed", type=int)
+    parser.add_argument("calls", type=int, help="the least number to make")
+    options, start = parser.parse_args(), time.monotonic()
+    with (
+        tempfile.TemporaryDirectory(prefix="mcpd-chaos-") as folder,
+        contextlib.closing(Home(Path(folder))) as home,
+    ):
+        chaos = Chaos(home, options.seed, options.calls)
+        trio.run(chaos.run)
+    print(
+        *(f"{count:>10,} {what}" for what, count in sorted(chaos.books.tally.items())),
+        sep="\n",
+    )
+    print(f"{chaos.books.calls:,} calls in {time.monotonic() - start:.0f} s, and no violation")
+
+
+if __name__ == "__main__":
+    main()

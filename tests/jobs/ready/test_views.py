@@ -1,0 +1,88 @@
+"""All the ready units together. This runs last, so the packages are installed by then."""
+
+import json
+import subprocess
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from mcpd.manage.drafting.presets import ready_units
+from tests.jobs.ready import KEY
+from tests.support import text_of
+
+QUERIES = tomllib.loads(Path(__file__).with_name("queries.toml").read_text())
+
+
+@pytest.fixture
+def connect(home, add, add_archived):
+    """A hosted server's definitions are out of reach, so its archived forerunner gives some."""
+    project = home.folder("user/project")
+    subprocess.run(["git", "init", "--quiet", project], check=True)
+    answers = {"filesystem": f"{project}\n", "postgres": f"postgresql://me:{KEY}@127.0.0.1/db\n"}
+    for name in ready_units():
+        if ready_units()[name].package is None:
+            add_archived(name)
+        else:
+            add(name, *(["--yes"] if name == "git" else []), stdin=answers.get(name))
+    return lambda *view: home.client(*view, "--workspace", project)
+
+
+@pytest.mark.timeout(900)  # run alone, it installs every package
+def test_definitions_are_steady_and_search_mode_finds_them(home, connect):
+    """Two checks in one test, because adding every unit takes longer than either."""
+    check_a_second_start(home, connect)
+    check_search_mode(home, connect)
+
+
+def check_a_second_start(home, connect):
+    """`mcpd add` declared every capability, and these hosts declare none. Tools may be absent."""
+    first = dict(definitions(home))
+    assert {unit for unit, *_ in first} == ready_units().keys()
+    home.run("shutdown")
+    for name in ready_units():
+        # Only the server can say that it has no such prompt, so this starts it.
+        connect(name).error("prompts/get", name="absent")
+    assert all(unit["instances"] for unit in home.status()["units"])
+    assert [key for key, now in definitions(home) if now != first.get(key)] == []
+    assert [unit for unit in json.loads(home.run("review", "--json")) if unit["items"]] == []
+
+
+def definitions(home):
+    """From the catalogues, which have the servers' own words, whatever hosts are shown."""
+    for file in home.mcpd.glob("cache/catalogues/*/*.json"):
+        unit = file.parent.name
+        for listing in json.loads(file.read_text())["variants"].values():
+            yield (unit, "instructions"), listing["greeting"]["instructions"]
+            for kind in "tools", "prompts":
+                for name, definition in listing["lists"].get(kind, {}).items():
+                    yield (unit, kind, name), definition
+
+
+def check_search_mode(home, connect):
+    with (home.mcpd / "mcpd.toml").open("a") as settings:
+        settings.write(f'[profiles.all]\nunits = {list(ready_units())}\nmode = "search"\n')
+    home.run("reload")
+    whole, searching = connect(), connect("--profile", "all")
+    tools, few = (client.request("tools/list")["tools"] for client in (whole, searching))
+    print(f"{len(tools)} tools in {size(tools)} bytes, or {len(few)} in {size(few)}")
+    print(f"instructions: {size(searching.greeting['instructions'])} bytes")
+
+    assert len(tools) >= 150 and size(few) <= 0.05 * size(tools)
+    assert {*QUERIES["first"].values(), *QUERIES["fresh"].values()} <= {t["name"] for t in tools}
+    assert share_found(searching, QUERIES["first"]) >= 0.9
+    share_found(searching, QUERIES["fresh"])  # only reported: a floor would invite tuning on them
+
+
+def size(value):
+    return len(json.dumps(value, separators=(",", ":"), ensure_ascii=False).encode())
+
+
+def share_found(client, queries):
+    missed = {
+        query: meant
+        for query, meant in queries.items()
+        if f"\n{meant}:" not in "\n" + text_of(client.call("search_tools", query=query, limit=5))
+    }
+    print(f"{len(queries) - len(missed)} of {len(queries)} found; missed: {missed}")
+    return 1 - len(missed) / len(queries)
