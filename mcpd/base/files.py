@@ -25,10 +25,16 @@ def open_private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 
+def lock_of(file: Path) -> Path:
+    """The lock is a file of its own, because `replace` swaps the file that it protects."""
+    return file.with_name(f".{file.name}.lock")
+
+
 @contextlib.contextmanager
 def locked(file: Path) -> Iterator[None]:
-    """Keep other editors of `file` out. The lock is beside it, since `replace` swaps the file."""
-    with (private_folder(file.parent) / f".{file.name}.lock").open("w") as lock:
+    """Keep other editors of `file` out."""
+    private_folder(file.parent)
+    with lock_of(file).open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
 

@@ -1,4 +1,10 @@
-"""Where mcpd keeps its files."""
+"""Every path that mcpd owns. No other module spells one.
+
+1. A new file or folder gets a property or a method of `Paths`.
+2. If it is named after a unit, it also goes into `derived_files` or `data_files`. These two lists
+   are all that `mcpd remove` knows, so a path that is in neither outlasts a purge.
+3. The names are a stored format: users have files at these paths.
+"""
 
 import contextlib
 import json
@@ -11,7 +17,7 @@ from mcpd.base import address, files
 
 PROXY_VARIABLES = ("https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY")
 CA_VARIABLES = ("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
-# What the user's shell says and a host may strip.
+# The user's shell sets these, and a client may remove them before it starts mcpd.
 SHELL_VARIABLES = (
     *("PATH", *address.XDG_VARIABLES, *PROXY_VARIABLES, "no_proxy", "NO_PROXY", *CA_VARIABLES),
     *("DBUS_SESSION_BUS_ADDRESS", "DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY"),
@@ -26,8 +32,8 @@ SHELL_VARIABLES = (
 
 @dataclass(frozen=True)
 class Paths:
-    home: str | None
-    user: Path
+    home: str | None  # The value of --home, which puts everything into one folder.
+    user: Path  # The user's home folder.
     config: Path
     state: Path
     cache: Path
@@ -92,37 +98,99 @@ class Paths:
     def audit(self) -> Path:
         return self.state / "audit"
 
+    @property
+    def homes(self) -> Path:
+        return self.state / "homes"
+
+    @property
+    def instance_homes(self) -> Path:
+        """This folder holds the private homes that are deleted when their server ends."""
+        return self.cache / "instance-homes"
+
+    @property
+    def packages(self) -> Path:
+        return self.state / "packages"
+
+    @property
+    def imports(self) -> Path:
+        return self.state / "imports.json"
+
+    @property
+    def import_backups(self) -> Path:
+        """Release 0.1.0 kept copies of the clients' files here."""
+        return self.state / "backups"
+
+    def unit_file(self, unit: str) -> Path:
+        return self.units / f"{unit}.toml"
+
+    def unit_homes(self, unit: str) -> Path:
+        """This folder holds the unit's private home, or one for each workspace."""
+        return self.homes / unit
+
+    def unit_audit(self, unit: str) -> Path:
+        return self.audit / unit
+
     def pins(self, unit: str) -> Path:
         return self.state / "pins" / f"{unit}.json"
 
     def first_sight(self, unit: str) -> Path:
-        """An empty file which says that the unit has had pins, and which outlasts their loss."""
+        """This empty file says that the unit has had pins, even after they are lost."""
         return self.state / "first-sights" / unit
 
     def catalogues(self, unit: str) -> Path:
         return self.cache / "catalogues" / unit
 
+    def quarantine(self, unit: str) -> Path:
+        return self.state / "quarantines" / f"{unit}.json"
+
+    def sign_in_lock(self, unit: str) -> Path:
+        return self.state / f".{unit}.sign-in.lock"
+
     def log(self, unit: str) -> Path:
         return self.logs / f"{unit}.log"
+
+    def derived_files(self, unit: str) -> list[Path]:
+        """List what is true only of the present unit file, and so is deleted with it."""
+        return [self.catalogues(unit), *_with_lock(self.quarantine(unit))]
+
+    def data_files(self, unit: str) -> list[Path]:
+        """List what stays for a later unit of this name, until `mcpd remove --purge`.
+
+        The audit log is not listed, because it outlasts a purge. A unit's secrets and its package
+        are kept with those of other units, so their stores delete them.
+        """
+        return [
+            self.unit_homes(unit),
+            *_with_lock(self.pins(unit)),
+            self.first_sight(unit),
+            self.sign_in_lock(unit),
+            self.log(unit),
+            previous_log(self.log(unit)),
+        ]
+
+    @property
+    def _shell_variables(self) -> Path:
+        return self._beside_socket / "shell.json"
 
     @property
     def _beside_socket(self) -> Path:
         return self.state if self.home else self.run
 
     def remember_shell(self) -> None:
-        """Note this shell's folders, proxy and desktop for a daemon that a host starts later."""
+        """Note this shell's folders, proxy and desktop for a daemon that a client starts later."""
         noted = self._noted_shell()
         seen = {name: os.environ[name] for name in SHELL_VARIABLES if name in os.environ}
-        if noted and not any(map(os.isatty, range(3))):  # a script, as under cron, only adds
+        if noted and not any(map(os.isatty, range(3))):  # A script, as under cron, only adds.
             folders = f"{seen.get('PATH', '')}:{noted.get('PATH', '')}".split(":")
             seen = noted | seen | {"PATH": ":".join(dict.fromkeys(filter(None, folders)))}
         if seen != noted:
-            with contextlib.suppress(OSError):  # a convenience must not fail the command
-                files.replace(self._beside_socket / "shell.json", json.dumps(seen).encode())
+            with contextlib.suppress(OSError):  # A convenience must not fail the command.
+                files.replace(self._shell_variables, json.dumps(seen).encode())
 
     def recall_shell(self) -> Self:
-        """Put what `remember_shell` noted into the environment, and find the places anew."""
-        if (noted := self._noted_shell()) is not None:
+        """Put what `remember_shell` noted into the environment, and find the paths again."""
+        noted = self._noted_shell()
+        if noted is not None:
             for name in SHELL_VARIABLES:
                 os.environ.pop(name, None)
             os.environ.update(noted)
@@ -130,6 +198,15 @@ class Paths:
 
     def _noted_shell(self) -> dict[str, str] | None:
         with contextlib.suppress(OSError, ValueError, AttributeError):
-            noted = json.loads((self._beside_socket / "shell.json").read_bytes())
+            noted = json.loads(self._shell_variables.read_bytes())
             return {name: str(value) for name, value in noted.items()}
         return None
+
+
+def previous_log(log: Path) -> Path:
+    """A log is renamed to this when it is full."""
+    return log.with_name(log.name + ".1")
+
+
+def _with_lock(file: Path) -> list[Path]:
+    return [file, files.lock_of(file)]

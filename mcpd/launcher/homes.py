@@ -27,9 +27,9 @@ async def open_home(
 ) -> AsyncIterator[Path]:
     if unit.home != "instance":
         label = workspace_label(None if unit.home == "unit" else workspace)
-        yield private_folder(paths.state / "homes" / name / label).resolve()
+        yield private_folder(paths.unit_homes(name) / label).resolve()
         return
-    parent = private_folder(_throwaways(paths)).resolve()
+    parent = private_folder(paths.instance_homes).resolve()
     folder = Path(tempfile.mkdtemp(prefix=f"{os.getpid()}-", dir=parent))
     try:
         yield folder
@@ -40,11 +40,7 @@ async def open_home(
 
 def clear_throwaways(paths: Paths) -> None:
     """Remove the homes that a killed process left. A running `mcpd shell` may have one too."""
-    for home in _throwaways(paths).glob("*"):
+    for home in paths.instance_homes.glob("*"):
         if not Path("/proc", home.name.partition("-")[0]).exists():
             with contextlib.suppress(OSError):
                 remove_tree(home)
-
-
-def _throwaways(paths: Paths) -> Path:
-    return paths.cache / "instance-homes"

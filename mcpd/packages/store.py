@@ -62,7 +62,7 @@ class PackageStore:
     def __init__(self, paths: Paths, package: Package) -> None:
         label = re.sub(r"\W+", "-", package.name.rpartition("/")[2]).strip("-")[:40]
         digest = hashlib.sha256(msgspec.json.encode(package)).hexdigest()[:12]
-        self.folder = paths.state / "packages" / f"{label}-{digest}"
+        self.folder = paths.packages / f"{label}-{digest}"
         self._file = self.folder / "lock.json"
 
     def read(self) -> Lock | None:

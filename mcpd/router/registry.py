@@ -93,7 +93,7 @@ class Registry:
                 self._retire(entry, Effect.STOP)
 
     def _new_entry(self, name: str, declared: LoadedUnit) -> Entry:
-        audit_log = AuditLog(self.paths.audit / name, name, self._background.spawn)
+        audit_log = AuditLog(self.paths.unit_audit(name), name, self._background.spawn)
         unit_log = UnitLog(self.paths.log(name), audit_log)
         pins = Pins(self.paths, name, unit_log)
         return Entry(name, declared, unit_log, self._quarantines(name, declared), pins)
@@ -116,7 +116,7 @@ class Registry:
 
     def _quarantines(self, name: str, declared: LoadedUnit) -> Quarantines:
         keys = declared.document.keys() if declared.unit and declared.document else None
-        return Quarantines(self.paths.state / "quarantines" / f"{name}.json", keys)
+        return Quarantines(self.paths.quarantine(name), keys)
 
     def _update(self, entry: Entry, declared: LoadedUnit) -> None:
         before, entry.declared = entry.declared, declared

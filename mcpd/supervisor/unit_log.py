@@ -10,6 +10,7 @@ from pathlib import Path
 from mcpd.audit.records import Topic
 from mcpd.audit.writer import AuditLog
 from mcpd.base.files import open_private, private_folder
+from mcpd.base.paths import previous_log
 from mcpd.base.text import inert, one_line
 from mcpd.launcher import abuse_limits
 from mcpd.launcher.hints import Hint
@@ -19,10 +20,6 @@ MAX_SIZE = 2 << 20  # the file before it is kept too
 _TAIL = 8
 _MAX_HINTS = 8
 _MAX_INCIDENTS = 5
-
-
-def previous(file: Path) -> Path:
-    return file.with_name(file.name + ".1")
 
 
 class LogFile:
@@ -39,7 +36,7 @@ class LogFile:
             with open(self._file, "ab", opener=open_private) as log:
                 log.write(f"{lines}\n".encode())
                 if log.tell() > MAX_SIZE:
-                    os.replace(self._file, previous(self._file))
+                    os.replace(self._file, previous_log(self._file))
 
 
 class UnitLog(LogFile):

@@ -61,7 +61,7 @@ class TokenStore:
     def __init__(self, paths: Paths, unit: str) -> None:
         self._store = Store(paths)
         self._unit = unit
-        self._lock = paths.secrets.with_name(f".{unit}.{SIGN_IN}.lock")
+        self._lock = paths.sign_in_lock(unit)
 
     @contextlib.asynccontextmanager
     async def locked(self) -> AsyncIterator[None]:
