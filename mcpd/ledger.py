@@ -96,6 +96,6 @@ def _heads_with_care(line: bytes) -> Iterator[tuple[_Head, Lines]]:
 
 def _params(line: Lines) -> Fields:
     try:
-        return parsing.from_host(bytes(line)).params or {}
+        return parsing.from_client(bytes(line)).params or {}
     except RpcError:
         return {}

@@ -6,11 +6,13 @@ import pwd
 import socket
 import sys
 
+from mcpd.base.errors import McpdError
+
 SOCKET = "mcpd.sock"
 XDG_VARIABLES = ("XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME")
 
 
-class Unreachable(Exception):
+class NoDaemonError(McpdError):
     """No daemon answers, and none could be started."""
 
 
@@ -73,7 +75,7 @@ def try_connect(home: str | None) -> socket.socket | None:
         if isinstance(error, FileNotFoundError | ConnectionError):
             return None
         place = os.path.join(socket_folder(home), SOCKET)
-        raise Unreachable(f"cannot use {place}: {error.strerror or error}") from error
+        raise NoDaemonError(f"cannot use {place}: {error.strerror or error}") from error
     return connection
 
 
@@ -99,4 +101,4 @@ def connect_or_start(home: str | None) -> socket.socket:
     )
     if connection := try_connect(home):
         return connection
-    raise Unreachable(f"the daemon did not start: {started.stderr.strip()}")
+    raise NoDaemonError(f"the daemon did not start: {started.stderr.strip()}")

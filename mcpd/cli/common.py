@@ -76,7 +76,7 @@ def with_paths(command: Callable[..., None]) -> Callable[..., None]:
             raise  # click ends quietly
         except KeyboardInterrupt:
             raise SystemExit(130) from None
-        except (address.Unreachable, OSError) as error:
+        except (address.NoDaemonError, OSError) as error:
             raise Failure(str(error)) from error
 
     return wrapper
@@ -126,7 +126,7 @@ class Line:
 
 
 def unit_named(paths: Paths, name: str) -> "Unit":
-    from mcpd.config.document import Invalid
+    from mcpd.config.document import ConfigError
     from mcpd.config.load import load_unit, unit_files
 
     files = unit_files(paths)
@@ -134,7 +134,7 @@ def unit_named(paths: Paths, name: str) -> "Unit":
         raise NoUnit(paths, name)
     try:
         return load_unit(files[name])[0]
-    except Invalid as invalid:
+    except ConfigError as invalid:
         raise Failure(str(invalid)) from invalid
 
 

@@ -67,7 +67,7 @@ class _Name(click.types.StringParamType):
 
         home = ctx.params.get("home") or ctx.find_root().params.get("home")
         names = []
-        with contextlib.suppress(OSError, ValueError, TypeError, Failure, address.Unreachable):
+        with contextlib.suppress(OSError, ValueError, TypeError, Failure, address.NoDaemonError):
             names = sorted(self._names(Paths.find(address.chosen_home(home)), ctx.params))
         fitting = (name for name in names if name.startswith(incomplete))
         return list(map(CompletionItem, filter(_HARMLESS.fullmatch, fitting)))

@@ -61,7 +61,7 @@ def _examine(paths: Paths) -> Iterator[tuple[str, Verdict]]:
         status = control(paths, "status")
     except Stuck as stuck:
         yield "socket", Verdict("failure", "the daemon does not answer", stuck.fix)
-    except (address.Unreachable, Failure, OSError) as error:
+    except (address.NoDaemonError, Failure, OSError) as error:
         fix = f"make sure that {paths.run} is a folder of yours, and read `mcpd logs`"
         yield "socket", Verdict.of_error(error, fix=fix)
     else:

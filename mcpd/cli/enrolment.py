@@ -21,7 +21,7 @@ from mcpd.cli import reviewing, screen
 from mcpd.cli.common import Failure, control, say, tell, tell_daemon
 from mcpd.cli.trying import request
 from mcpd.config import amend
-from mcpd.config.document import Invalid
+from mcpd.config.document import ConfigError
 from mcpd.config.load import load_unit, unit_files
 from mcpd.config.references import project_of
 from mcpd.config.unit import Unit
@@ -38,7 +38,7 @@ from mcpd.packages.launchers import Package
 from mcpd.packages.registries import InstallError
 from mcpd.packages.store import BadLock, PackageStore
 from mcpd.router.describing import STILL_STARTING
-from mcpd.secrets.store import SecretError, Store
+from mcpd.secrets.store import SecretError, SecretStore
 
 
 class SignIn(NamedTuple):
@@ -82,7 +82,7 @@ def show_reach(paths: Paths, name: str, draft: Draft) -> None:
     """What the unit would run and be given, in the words of `mcpd explain`. Raises Failure."""
     try:
         unit = amend.unit_of(name, draft.text.encode())
-    except Invalid as invalid:
+    except ConfigError as invalid:
         raise Failure(f"{invalid.problems[0].cause}; fix: {invalid.problems[0].fix}") from invalid
     if unit.command:
         say_fact("Runs", shlex.join(unit.command))
@@ -123,7 +123,7 @@ def installer(paths: Paths, unit: Unit, package: Package) -> Iterator[Installer]
 
 def enrol(paths: Paths, name: str, draft: Draft, workspace: Path | None) -> list[str] | SignIn:
     """Write the unit and try it. Raises Failure, having taken back all that it wrote."""
-    file, store = paths.units / f"{name}.toml", Store(paths)
+    file, store = paths.units / f"{name}.toml", SecretStore(paths)
     with contextlib.ExitStack() as undo:
         try:
             kept = store.all().get(name, {})
@@ -162,7 +162,7 @@ def trial(paths: Paths, name: str, workspace: Path | None) -> list[str] | SignIn
         unit, _ = load_unit(paths.units / f"{name}.toml")
         invocation = invocation_of(unit.command)
         lock = invocation and PackageStore(paths, invocation.package).read()
-    except (Invalid, Refused, BadLock) as error:
+    except (ConfigError, Refused, BadLock) as error:
         raise Failure(str(error)) from error
     if invocation and not lock:
         say(f"Installing {invocation.package.name}...", err=True)
@@ -201,7 +201,7 @@ def _empty_project(folder: Path) -> Path:
 
 def has_data(paths: Paths, name: str) -> bool:
     kept = paths.state / "homes" / name, paths.pins(name), paths.first_sight(name)
-    return any(each.exists() for each in kept) or name in Store(paths).all()
+    return any(each.exists() for each in kept) or name in SecretStore(paths).all()
 
 
 def dismiss(paths: Paths, name: str, *, purge: bool) -> None:
@@ -221,8 +221,8 @@ def dismiss(paths: Paths, name: str, *, purge: bool) -> None:
     if (package := packages.pop(name, None)) and package not in packages.values():
         files.remove_tree(PackageStore(paths, package).folder)
     try:
-        for secret in Store(paths).all().get(name, {}):
-            Store(paths).remove(name, secret)
+        for secret in SecretStore(paths).all().get(name, {}):
+            SecretStore(paths).remove(name, secret)
     except SecretError as error:
         raise Failure(str(error)) from error
 
@@ -231,7 +231,7 @@ def packaged_units(paths: Paths) -> dict[str, tuple[Unit, Package]]:
     """Also those that cannot start, which still have a claim on their package."""
     found = {}
     for name, file in unit_files(paths).items():
-        with contextlib.suppress(Invalid, Refused):
+        with contextlib.suppress(ConfigError, Refused):
             unit, _ = load_unit(file)
             if invocation := invocation_of(unit.command):
                 found[name] = unit, invocation.package

@@ -26,7 +26,7 @@ def allow(
       mcpd allow github --host api.github.com --read ~/notes
     """
     from mcpd.config import amend
-    from mcpd.config.document import Invalid
+    from mcpd.config.document import ConfigError
     from mcpd.confine import grants
     from mcpd.confine.exposure import exposure
     from mcpd.confine.system import Refused
@@ -49,7 +49,7 @@ def allow(
     try:
         content, after = amend.with_entries(file, entries)
         grants.resolve(after, system, None)
-    except Invalid as invalid:
+    except ConfigError as invalid:
         raise Failure(f"{invalid.problems[0].cause}; fix: {invalid.problems[0].fix}") from invalid
     except Refused as refusal:
         raise Failure(str(refusal)) from refusal

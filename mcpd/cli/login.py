@@ -15,7 +15,7 @@ from mcpd.cli import common, entering
 from mcpd.cli.common import Failure, say, with_paths
 
 if TYPE_CHECKING:
-    from mcpd.transports.remote.server import Server
+    from mcpd.transports.remote.server import RemoteServer
 
 T = TypeVar("T")
 
@@ -110,7 +110,7 @@ def logout(paths: Paths, unit: str, workspace: str | None) -> None:
 
 
 def _errand(
-    paths: Paths, name: str, workspace: str | None, work: Callable[[Server], Awaitable[T]]
+    paths: Paths, name: str, workspace: str | None, work: Callable[[RemoteServer], Awaitable[T]]
 ) -> T:
     """Raises RemoteError."""
     import trio

@@ -26,7 +26,7 @@ from mcpd.manage.drafting import binding, foreign, heuristics
 from mcpd.manage.drafting.draft import NETWORK_QUESTION, Draft, Questions, chosen_hosts
 from mcpd.manage.drafting.launch import Unsuitable
 from mcpd.router.names import MAX_LENGTH
-from mcpd.secrets.store import SecretError, Store
+from mcpd.secrets.store import SecretError, SecretStore
 
 
 class Migration:
@@ -120,7 +120,7 @@ class Migration:
 
     def _written(self, unit: str) -> Draft:
         keys = tomlkit.parse(HostFile(self._places.units / f"{unit}.toml").text)
-        store = Store(self._places)
+        store = SecretStore(self._places)
         stored = store.all().get(unit, {}).keys() & keys.get("secrets", {}).keys()
         return Draft(keys, secrets={name: store.get(unit, name) for name in sorted(stored)})
 

@@ -14,7 +14,7 @@ from mcpd.cli import common
 from mcpd.cli.common import Failure, say, with_paths
 
 if TYPE_CHECKING:
-    from mcpd.secrets.store import Store
+    from mcpd.secrets.store import SecretStore
 
 
 @click.group()
@@ -23,11 +23,11 @@ def secret() -> None:
 
 
 @contextlib.contextmanager
-def _store(paths: Paths) -> Iterator[Store]:
-    from mcpd.secrets.store import SecretError, Store
+def _store(paths: Paths) -> Iterator[SecretStore]:
+    from mcpd.secrets.store import SecretError, SecretStore
 
     try:
-        yield Store(paths)
+        yield SecretStore(paths)
     except SecretError as error:
         raise Failure(str(error)) from error
 

@@ -9,6 +9,7 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import AoT, Table
 
+from mcpd.base.errors import McpdError
 from mcpd.base.text import one_line
 from mcpd.config import schema
 from mcpd.config.values import Key, Section
@@ -31,14 +32,16 @@ class Problem:
         return f"{one_line(f'{self.file}:{self.line}: {self.cause}')}\n  fix: {one_line(self.fix)}"
 
 
-class Invalid(Exception):
+class ConfigError(McpdError):
+    """A unit or the settings cannot be used. Each problem has its own place, cause and fix."""
+
     def __init__(self, *problems: Problem) -> None:
         super().__init__("\n".join(map(str, problems)))
         self.problems = problems
 
 
 class Document:
-    """Construction raises Invalid unless the file is TOML."""
+    """Construction raises ConfigError unless the file is TOML."""
 
     def __init__(self, file: Path) -> None:
         self.file = file
@@ -46,7 +49,7 @@ class Document:
         try:
             self._data = tomlkit.parse(self._text).unwrap()
         except TOMLKitError as error:
-            raise Invalid(self._syntax_problem(error)) from error
+            raise ConfigError(self._syntax_problem(error)) from error
 
     def decode(self, section: type[S]) -> S:
         self.refuse(schema.faults(section, self._data))
@@ -56,9 +59,9 @@ class Document:
         return self._data
 
     def refuse(self, faults: list[schema.Fault]) -> None:
-        """Raise Invalid if there are any faults."""
+        """Raise ConfigError if there are any faults."""
         if faults:
-            raise Invalid(*map(self.problem, faults[:MAX_PROBLEMS]))
+            raise ConfigError(*map(self.problem, faults[:MAX_PROBLEMS]))
 
     def problem(self, fault: schema.Fault) -> Problem:
         return Problem(self.file, self._line(fault.key), fault.cause, fault.fix)
@@ -67,15 +70,15 @@ class Document:
         try:
             if not self.file.is_file() or self.file.stat().st_size > MAX_SIZE:
                 cause = f"this is not a regular file of at most {MAX_SIZE >> 10} KiB"
-                raise Invalid(Problem(self.file, 1, cause, "replace it, or mend its link"))
+                raise ConfigError(Problem(self.file, 1, cause, "replace it, or mend its link"))
             return self.file.read_text(encoding="utf-8-sig")
         except OSError as error:
             cause = f"the file cannot be read: {error.strerror}"
-            raise Invalid(Problem(self.file, 1, cause, "check its permissions")) from error
+            raise ConfigError(Problem(self.file, 1, cause, "check its permissions")) from error
         except UnicodeDecodeError as error:
             line = error.object.count(b"\n", 0, error.start) + 1
             problem = Problem(self.file, line, "the file is not UTF-8", "save it as UTF-8")
-            raise Invalid(problem) from error
+            raise ConfigError(problem) from error
 
     def _syntax_problem(self, error: TOMLKitError) -> Problem:
         lines = self._text.split("\n")

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from mcpd.base.paths import Paths
-from mcpd.config.document import Document, Invalid, Problem
+from mcpd.config.document import ConfigError, Document, Problem
 from mcpd.config.references import WORKSPACE, needs_workspace, references, secret_name
 from mcpd.config.remote import kind_faults
 from mcpd.config.schema import Fault
 from mcpd.config.settings import Settings, loopback_address
 from mcpd.config.unit import NAME, NAME_RULE, VARIABLE, Secret, Unit
 from mcpd.config.values import Key
-from mcpd_sandbox.egress.rules import MAX_LISTENERS, PUBLIC, Rule
+from mcpd_sandbox.egress.rules import MAX_LISTENERS, PUBLIC, HostRule
 
 _PATHS = ("files", "cwd", "watch")
 
@@ -24,10 +24,10 @@ def unit_files(paths: Paths) -> dict[str, Path]:
 
 
 def load_unit(file: Path) -> tuple[Unit, Document]:
-    """Raises Invalid."""
+    """Raises ConfigError."""
     if not NAME.fullmatch(file.stem):
         cause = f'"{file.stem}" cannot name a unit'
-        raise Invalid(Problem(file, 1, cause, f"rename the file: {NAME_RULE}"))
+        raise ConfigError(Problem(file, 1, cause, f"rename the file: {NAME_RULE}"))
     document = Document(file)
     unit = document.decode(Unit)
     document.refuse(list(kind_faults(unit, document.keys())))
@@ -36,7 +36,7 @@ def load_unit(file: Path) -> tuple[Unit, Document]:
 
 
 def load_settings(paths: Paths) -> Settings:
-    """The defaults if there is no file. Raises Invalid."""
+    """The defaults if there is no file. Raises ConfigError."""
     if not os.path.lexists(paths.settings):
         return Settings()
     document = Document(paths.settings)
@@ -68,7 +68,7 @@ def _unit_faults(unit: Unit) -> Iterator[Fault]:
     listeners: dict[str, int] = {}
     for key, host in unit.hosts():
         try:
-            rule = Rule.parse(host)
+            rule = HostRule.parse(host)
             listeners[host] = rule.listeners
             if rule.host == PUBLIC and key[0] == "secrets":
                 raise ValueError("the server could send the secret anywhere")

@@ -29,7 +29,7 @@ class Http(Section, frozen=True):
     session_timeout: Annotated[Seconds, like('"1h"')] = Seconds(3600)
 
 
-class Network(Section, frozen=True):
+class NetworkSettings(Section, frozen=True):
     """Each is None where the user's shell decides."""
 
     proxy: Annotated[Text | None, like('"http://proxy.example.org:3128"')] = None
@@ -49,5 +49,5 @@ class Profile(Section, frozen=True):
 class Settings(Section, frozen=True):
     path: Annotated[tuple[Text, ...], like('["~/.local/bin"]')] = ()
     http: Http | None = None
-    network: Network = Network()
+    network: NetworkSettings = NetworkSettings()
     profiles: dict[str, Profile] = msgspec.field(default_factory=dict)

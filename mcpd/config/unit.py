@@ -8,7 +8,7 @@ import msgspec
 
 from mcpd.config.urls import target_of
 from mcpd.config.values import Bytes, Key, Rate, Seconds, Section, Text, like
-from mcpd_sandbox.egress.rules import Rule
+from mcpd_sandbox.egress.rules import HostRule
 
 # Short and without "__", so that UNIT__NAME fits hosts' limits and names one unit only.
 NAME = re.compile(r"(?!.*[-_][-_])[A-Za-z0-9]([A-Za-z0-9_-]{0,30}[A-Za-z0-9])?")
@@ -23,7 +23,7 @@ class Files(Section, frozen=True):
     display: Annotated[bool, like("true")] = False
 
 
-class Network(Section, frozen=True):
+class NetworkAccess(Section, frozen=True):
     allow: Annotated[tuple[Text, ...], like('["api.github.com", "localhost:5432"]')] = ()
 
 
@@ -115,7 +115,7 @@ class Unit(Section, frozen=True):
     )
     oauth: OAuth = OAuth()
     files: Files = Files()
-    network: Network = Network()
+    network: NetworkAccess = NetworkAccess()
     secrets: dict[str, Secret] = msgspec.field(default_factory=dict)
     limits: Limits = Limits()
     restart: Restart = Restart()
@@ -141,8 +141,8 @@ class Unit(Section, frozen=True):
         for name, secret in self.secrets.items():
             yield from ((("secrets", name, "hosts", n), h) for n, h in enumerate(secret.hosts))
 
-    def reach(self) -> list[Rule]:
-        return list(dict.fromkeys(Rule.parse(host) for _, host in self.hosts()))
+    def reach(self) -> list[HostRule]:
+        return list(dict.fromkeys(HostRule.parse(host) for _, host in self.hosts()))
 
     def templates(self) -> Iterator[tuple[Key, str]]:
         """Every value in which `~` and `${...}` are expanded, with its place."""

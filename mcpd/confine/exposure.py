@@ -10,7 +10,7 @@ from mcpd.config.unit import Secret, Unit
 from mcpd.confine import known
 from mcpd.confine.guards import is_within_executed
 from mcpd.confine.system import SystemPaths
-from mcpd_sandbox.egress.rules import LOCALHOST, PUBLIC, Rule, address_of, is_public
+from mcpd_sandbox.egress.rules import LOCALHOST, PUBLIC, HostRule, address_of, is_public
 
 
 class Fact(NamedTuple):
@@ -96,7 +96,7 @@ def risk_of(path: Path, system: SystemPaths, *, is_write: bool) -> str | None:
 
 
 def _host(entry: str) -> Fact:
-    host = Rule.parse(entry).host
+    host = HostRule.parse(entry).host
     address = address_of(host)
     if host == PUBLIC:
         text = entry.replace(PUBLIC, "any public address").replace(":", ", port ")

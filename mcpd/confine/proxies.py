@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mcpd.base.paths import CA_VARIABLES, PROXY_VARIABLES
-from mcpd.config.settings import Network
+from mcpd.config.settings import NetworkSettings
 
 # Where distributions keep their bundle, for a Python that was built to look elsewhere.
 _SYSTEM_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
@@ -21,7 +21,7 @@ class UserNetwork(NamedTuple):
     authorities: str  # as PEM
 
 
-def user_network(settings: Network) -> UserNetwork:
+def user_network(settings: NetworkSettings) -> UserNetwork:
     proxy = next(filter(None, map(os.environ.get, PROXY_VARIABLES)), None)
     no_proxy = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
     named = [settings.ca_file] if settings.ca_file else map(os.environ.get, CA_VARIABLES)

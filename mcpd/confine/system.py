@@ -14,7 +14,7 @@ from mcpd.base.paths import CA_VARIABLES, Paths
 from mcpd.base.symlinks import containing, follow, real, real_below
 from mcpd.config.references import expand, literal, project_of, references
 from mcpd.config.schema import Fault
-from mcpd.config.settings import Network, Settings, loopback_address
+from mcpd.config.settings import NetworkSettings, Settings, loopback_address
 from mcpd.config.unit import Unit
 from mcpd.confine import known
 from mcpd.confine.writers import DamagedHistory, Writers, granted_before
@@ -34,7 +34,7 @@ class SystemPaths:
 
     paths: Paths
     user: Path
-    network: Network
+    network: NetworkSettings
     http_ports: tuple[int, ...]  # as the settings have them; no sandbox reaches these
     search_path: tuple[str, ...]
     sealed: frozenset[Path]  # no grant reaches these

@@ -12,7 +12,7 @@ import socket
 import sys
 
 from mcpd.base import address
-from mcpd.protocol.framing import EDGE, MAX_HOST_MESSAGE, TOO_LARGE, guess_id
+from mcpd.protocol.framing import EDGE, MAX_CLIENT_MESSAGE, TOO_LARGE, guess_id
 
 TYPE_CHECKING = False  # importing typing would add a tenth to the start
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ def whereabouts(workspace: str | None) -> dict[str, str | None]:
 
 
 def attach(home: str | None, params: "dict[str, Any]") -> socket.socket:
-    """A connection to the daemon, for the view that `params` name. Raises address.Unreachable."""
+    """A connection to the daemon, for the view that `params` name. Raises address.NoDaemonError."""
     hello = _line({"jsonrpc": "2.0", "id": 0, "method": "mcpd/attach", "params": params})
     for _ in range(3):  # a daemon that is shutting down accepts, then hangs up
         connection, reply = address.connect_or_start(home), b""
@@ -75,8 +75,8 @@ def attach(home: str | None, params: "dict[str, Any]") -> socket.socket:
             return connection
         connection.close()
         if reply:
-            raise address.Unreachable(json.loads(reply)["error"]["message"])
-    raise address.Unreachable("the daemon keeps hanging up; see `mcpd logs`")
+            raise address.NoDaemonError(json.loads(reply)["error"]["message"])
+    raise address.NoDaemonError("the daemon keeps hanging up; see `mcpd logs`")
 
 
 def run(
@@ -89,7 +89,7 @@ def run(
         # A host may write much before it reads. A terminal never does, and the shell shares it.
         os.set_blocking(_STDOUT, was_blocking and os.isatty(_STDOUT))
         shim.relay()
-    except address.Unreachable as error:
+    except address.NoDaemonError as error:
         sys.exit(f"mcpd: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
@@ -173,7 +173,7 @@ class _Shim:
         self._unread: list[tuple[bool, bytes | memoryview]] = []  # True for the host's lines
         self._unread_size = 0
         self._ledger: Ledger | None = None
-        self._from_host = _Spool(MAX_HOST_MESSAGE)
+        self._from_host = _Spool(MAX_CLIENT_MESSAGE)
         self._to_host = _Outlet(_STDOUT)
         self._input_ended = False
         self._connect(params)
@@ -237,14 +237,14 @@ class _Shim:
             self._input_ended = True
             chunk = b"\n"
         for lines in self._from_host.feed(chunk):
-            if len(lines) > MAX_HOST_MESSAGE + 1:
+            if len(lines) > MAX_CLIENT_MESSAGE + 1:
                 self._to_host.send(_error(guess_id(lines), -32600, TOO_LARGE))
             elif lines != b"\n":
                 self._forward(lines)
 
     def _rejoin(self) -> None:
         """Join a daemon that someone else has started. Only a message from the host starts one."""
-        with contextlib.suppress(address.Unreachable):
+        with contextlib.suppress(address.NoDaemonError):
             if running := address.connect(self._home):
                 running.close()
                 self._reconnect()
@@ -256,12 +256,12 @@ class _Shim:
         try:
             if self._daemon is None:
                 self._reconnect()
-        except address.Unreachable as error:
-            self._note(lines, from_host=True)
+        except address.NoDaemonError as error:
+            self._note(lines, from_client=True)
             self._to_host.send(self._caught_up().fail_open(f"{error}. The request was not sent."))
         else:
             self._to_daemon.send(lines)
-            self._note(lines, from_host=True)
+            self._note(lines, from_client=True)
 
     def _read_daemon(self) -> None:
         assert self._daemon
@@ -274,10 +274,10 @@ class _Shim:
             return
         for lines in self._from_daemon.feed(chunk):
             self._to_host.send(lines)
-            self._note(lines if isinstance(lines, bytes) else _abridged(lines), from_host=False)
+            self._note(lines if isinstance(lines, bytes) else _abridged(lines), from_client=False)
 
-    def _note(self, lines: bytes | memoryview, *, from_host: bool) -> None:
-        self._unread.append((from_host, lines if len(lines) > _SHORT_LINE else bytes(lines)))
+    def _note(self, lines: bytes | memoryview, *, from_client: bool) -> None:
+        self._unread.append((from_client, lines if len(lines) > _SHORT_LINE else bytes(lines)))
         self._unread_size += len(lines)
 
     def _caught_up(self) -> "Ledger":
@@ -285,8 +285,8 @@ class _Shim:
         from mcpd.ledger import Ledger  # slow to import, and a quiet host never needs it
 
         ledger = self._ledger = self._ledger or Ledger()
-        for from_host, lines in self._unread:
-            (ledger.note_from_host if from_host else ledger.note_from_daemon)(lines)
+        for from_client, lines in self._unread:
+            (ledger.note_from_host if from_client else ledger.note_from_daemon)(lines)
         self._unread, self._unread_size = [], 0
         return ledger
 

@@ -25,7 +25,7 @@ def serve(home: str | None, *, detach: bool) -> None:
         claimed = instance_lock.claim(paths, passed)
     except instance_lock.AlreadyRunning:
         sys.exit(inert(f"mcpd: a daemon is listening on {paths.socket}; see `mcpd status`"))
-    except (address.Unreachable, OSError) as error:
+    except (address.NoDaemonError, OSError) as error:
         sys.exit(inert(f"mcpd: {error}"))
     if detach:
         instance_lock.detach(paths)

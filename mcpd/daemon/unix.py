@@ -18,7 +18,7 @@ from mcpd.confine import workspace
 from mcpd.daemon.control import Control
 from mcpd.daemon.peer import Peer
 from mcpd.protocol import parsing
-from mcpd.protocol.framing import MAX_HOST_MESSAGE, TOO_LARGE, LineSplitter, Oversized, guess_id
+from mcpd.protocol.framing import MAX_CLIENT_MESSAGE, TOO_LARGE, LineSplitter, Oversized, guess_id
 from mcpd.protocol.messages import (
     INVALID_PARAMS,
     INVALID_REQUEST,
@@ -48,7 +48,7 @@ class _Connection:
         self._router = control.router
         self._peer = Peer(connection, self._on_chunk)
         self._write = self._peer.wire.send
-        self._lines = LineSplitter(MAX_HOST_MESSAGE)
+        self._lines = LineSplitter(MAX_CLIENT_MESSAGE)
         self._session = Session(Caller(View()), self)
         self._on_message: Callable[[Message], None] = self._on_first_message
         self._command: Message | None = None
@@ -94,7 +94,7 @@ class _Connection:
             if not line or line.isspace():
                 continue
             try:
-                message = parsing.from_host(line)
+                message = parsing.from_client(line)
             except RpcError as error:
                 self._on_other_line(line, error)
             else:
@@ -168,7 +168,7 @@ class _Connection:
         caller = self._session.caller
         for number, line in enumerate(lines):
             try:
-                message = parsing.from_host(line.encode())
+                message = parsing.from_client(line.encode())
             except RpcError:
                 continue
             if message.method != "subscriptions/listen":  # its old id may be in use again by now

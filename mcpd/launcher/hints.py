@@ -17,7 +17,7 @@ from mcpd.confine.system import SystemPaths
 from mcpd_sandbox.egress.rules import PUBLIC
 
 if TYPE_CHECKING:
-    from mcpd_sandbox.egress.gateway import Refusal
+    from mcpd_sandbox.egress.gateway import BlockedAttempt
 
 MAX_TEXT = 16 << 10
 _PATH = re.compile(
@@ -36,7 +36,7 @@ class Hint(NamedTuple):
         )
 
 
-def for_refusal(unit: str, refusal: Refusal) -> Hint:
+def for_refusal(unit: str, refusal: BlockedAttempt) -> Hint:
     target = refusal.target
     if target.host == PUBLIC:  # as an entry, that name would mean every host
         return Hint(f"{unit} may not reach a host named {PUBLIC}.")

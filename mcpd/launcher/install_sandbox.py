@@ -27,7 +27,7 @@ from mcpd.packages.store import MOUNT
 from mcpd_sandbox import usage
 from mcpd_sandbox.egress.credentials import Credential
 from mcpd_sandbox.egress.namespace import Namespace
-from mcpd_sandbox.egress.rules import PUBLIC, Rule
+from mcpd_sandbox.egress.rules import PUBLIC, HostRule
 from mcpd_sandbox.errors import SandboxError
 from mcpd_sandbox.launch import Sandbox, launch
 from mcpd_sandbox.mounts import Bind, File
@@ -159,7 +159,7 @@ class InstallSandbox:
             )
             user = user._replace(authorities=user.authorities + named.authorities)
         return Network(
-            list(map(Rule.parse, hosts)),
+            list(map(HostRule.parse, hosts)),
             user._replace(proxy=user.proxy or chosen.proxy),
             logins,
             lambda: self._site.http_ports,

@@ -10,11 +10,11 @@ import trio
 from mcpd.confine.proxies import UserNetwork, system_authorities
 from mcpd_sandbox.egress.credentials import Credential
 from mcpd_sandbox.egress.namespace import Namespace
-from mcpd_sandbox.egress.rules import Rule, Target
+from mcpd_sandbox.egress.rules import HostRule, Target
 from mcpd_sandbox.errors import SandboxError
 
 if TYPE_CHECKING:
-    from mcpd_sandbox.egress.gateway import Gateway, Refusal
+    from mcpd_sandbox.egress.gateway import BlockedAttempt, Gateway
 
 
 class Network:
@@ -22,11 +22,11 @@ class Network:
 
     def __init__(
         self,
-        rules: Sequence[Rule],
+        rules: Sequence[HostRule],
         user: UserNetwork,
         credentials: Sequence[Credential],
         closed_ports: Callable[[], Collection[int]],
-        on_refusal: Callable[[Refusal], None],
+        on_refusal: Callable[[BlockedAttempt], None],
         on_passage: Callable[[Target], None] = lambda target: None,
     ) -> None:
         self.namespace: Namespace
@@ -36,14 +36,14 @@ class Network:
         self._closed_ports = closed_ports
         self._reporters = on_refusal, on_passage
         self._gateway: Gateway | None = None
-        self._applied: Sequence[Rule] = []
+        self._applied: Sequence[HostRule] = []
         self._dead_ends = 0
         self._wanted = trio.Event()
         self._authority = None
         if credentials:
-            from mcpd_sandbox.egress.tls import Authority
+            from mcpd_sandbox.egress.tls import CertificateAuthority
 
-            self._authority = Authority(user.authorities)
+            self._authority = CertificateAuthority(user.authorities)
 
     def trust_bundle(self) -> str | None:
         """The certificates for the server to trust, if the system's alone will not do."""
@@ -88,7 +88,7 @@ class Network:
         finally:
             self._applied = rules
 
-    def allow(self, rules: Sequence[Rule]) -> None:
+    def allow(self, rules: Sequence[HostRule]) -> None:
         if rules != self._rules:
             self._rules = rules
             self._wanted.set()

@@ -26,14 +26,14 @@ from mcpd.secrets.provision import Provision
 from mcpd.secrets.store import SecretError
 from mcpd_sandbox.cgroups import Budget, Cgroups
 from mcpd_sandbox.egress.namespace import Namespace
-from mcpd_sandbox.egress.rules import Rule, Target
+from mcpd_sandbox.egress.rules import HostRule, Target
 from mcpd_sandbox.errors import SandboxError
 from mcpd_sandbox.launch import Sandbox, launch
 from mcpd_sandbox.spec import Spec
 from mcpd_sandbox.usage import Gauge, Usage, limit_tasks
 
 if TYPE_CHECKING:
-    from mcpd_sandbox.egress.gateway import Refusal
+    from mcpd_sandbox.egress.gateway import BlockedAttempt
 
 
 class NotEnclosed(Exception):
@@ -62,11 +62,11 @@ class UnitSandbox:
         self,
         name: str,
         unit: Unit,
-        reach: Sequence[Rule],
+        reach: Sequence[HostRule],
         workspace: Path | None,
         launch_context: LaunchContext,
         note: Callable[[str], None],
-        on_refusal: Callable[[Refusal], None],
+        on_refusal: Callable[[BlockedAttempt], None],
         record: Recorder = lambda topic, outcome, detail: None,
     ) -> None:
         self.redactor = Redactor(launch_context.secrets)
@@ -83,7 +83,7 @@ class UnitSandbox:
     def _on_passage(self, target: Target) -> None:
         self._record("egress", "allowed", self.redactor.text(str(target)))
 
-    def _on_refused(self, refusal: Refusal) -> None:
+    def _on_refused(self, refusal: BlockedAttempt) -> None:
         detail = ": ".join(filter(None, (str(refusal.target), refusal.cause)))
         self._record("egress", "refused", self.redactor.text(detail))
         self._on_refusal(refusal)

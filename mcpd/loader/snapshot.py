@@ -5,14 +5,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from mcpd.base.paths import Paths
-from mcpd.config.document import Document, Invalid, Problem
+from mcpd.config.document import ConfigError, Document, Problem
 from mcpd.config.load import load_settings, load_unit, unit_files
 from mcpd.config.references import expand
 from mcpd.config.settings import Settings
 from mcpd.config.unit import Unit
 from mcpd.confine import preflight
 from mcpd.confine.system import Refused, SystemPaths
-from mcpd.secrets.store import SIGN_IN, Kept, SecretError, Store
+from mcpd.secrets.store import SIGN_IN, Kept, SecretError, SecretStore
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def load_snapshot(paths: Paths, last: Snapshot | None = None) -> Snapshot:
     settings, problems = last.settings if last else Settings(), tuple[Problem, ...]()
     try:
         settings = load_settings(paths)
-    except Invalid as invalid:
+    except ConfigError as invalid:
         problems = invalid.problems
     units = {name: _declared(file) for name, file in unit_files(paths).items()}
     system = read_system(paths, settings, units)
@@ -65,7 +65,7 @@ def load_snapshot(paths: Paths, last: Snapshot | None = None) -> Snapshot:
             except Refused as refusal:
                 units[name] = declared.refused(refusal)
     try:
-        stored = Store(paths).all()
+        stored = SecretStore(paths).all()
     except SecretError:
         fix = "restore it, or delete it and set the secrets again"
         stored, problems = None, (*problems, Problem(paths.secrets, 1, "it is damaged", fix))
@@ -103,7 +103,7 @@ def read_system(paths: Paths, settings: Settings, units: dict[str, LoadedUnit]) 
 def _declared(file: Path) -> LoadedUnit:
     try:
         unit, document = load_unit(file)
-    except Invalid as invalid:
+    except ConfigError as invalid:
         return LoadedUnit(file, None, invalid.problems)
     return LoadedUnit(file, unit, (), document)
 

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from mcpd.packages.registries import host_of
 from mcpd_sandbox.egress.credentials import Credential, placeholder_for
-from mcpd_sandbox.egress.rules import Rule
+from mcpd_sandbox.egress.rules import HostRule
 
 # The password in a URL, or else its user name, which is then a token.
 _IN_URL = re.compile(r"(?P<start>https?://([^/@:\s]*:)?)(?P<secret>[^/\s]+)@(?P<host>[^/,\s]+)")
@@ -19,7 +19,7 @@ def disguise(settings: Mapping[str, str]) -> tuple[dict[str, str], list[Credenti
     credentials = []
 
     def placeholder(value: str, url: str) -> str:
-        hosts = [Rule.parse(host_of(url))]
+        hosts = [HostRule.parse(host_of(url))]
         credentials.append(Credential(value, placeholder_for(value), hosts, methods=_READING))
         return credentials[-1].placeholder
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from mcpd.config.unit import Unit
-from mcpd_sandbox.egress.rules import LOCALHOST, Rule, address_of, is_public
+from mcpd_sandbox.egress.rules import LOCALHOST, HostRule, address_of, is_public
 
 
 class Parts(NamedTuple):
@@ -49,7 +49,7 @@ def _first(*reasons: tuple[object, str]) -> str | None:
     return next((reason for holds, reason in reasons if holds), None)
 
 
-def _is_local(rule: Rule) -> bool:
+def _is_local(rule: HostRule) -> bool:
     address = address_of(rule.host)
     return rule.host == LOCALHOST or (address is not None and not is_public(address))
 

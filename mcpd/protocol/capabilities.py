@@ -1,7 +1,7 @@
 """Which client capabilities mcpd declares to servers, and which questions a host can take."""
 
 from mcpd.protocol.messages import Fields, Json, get
-from mcpd.protocol.revisions import APPS_EXTENSION, MODERN, TASKS_EXTENSION, Client, declares
+from mcpd.protocol.revisions import APPS_EXTENSION, MODERN, TASKS_EXTENSION, ClientInfo, declares
 
 ELICIT = "elicitation/create"
 SAMPLE = "sampling/createMessage"
@@ -17,7 +17,7 @@ EVERYTHING: Json = {
 WITH_TASKS: Json = {"extensions": {TASKS_EXTENSION: {}}}
 
 
-def deliverable(client: Client, *, apps: bool, modern_server: bool, own_roots: bool) -> Json:
+def deliverable(client: ClientInfo, *, apps: bool, modern_server: bool, own_roots: bool) -> Json:
     """The part of a host's capabilities that mcpd can carry, plus roots if mcpd has some."""
     offered = client.capabilities
     declared = {k: offered[k] for k in ("elicitation", "sampling", "roots") if declares(offered, k)}
@@ -36,7 +36,7 @@ def deliverable(client: Client, *, apps: bool, modern_server: bool, own_roots: b
     return declared
 
 
-def lacking(client: Client, method: str, params: Fields) -> str | None:
+def lacking(client: ClientInfo, method: str, params: Fields) -> str | None:
     """The capability that a host would need for this question and has not declared."""
     needed: tuple[str, ...]
     if method == ELICIT:

@@ -4,8 +4,8 @@ import io
 import json
 import re
 
-MAX_HOST_MESSAGE = 64 << 20
-TOO_LARGE = f"the message is over mcpd's limit of {MAX_HOST_MESSAGE >> 20} MiB"
+MAX_CLIENT_MESSAGE = 64 << 20
+TOO_LARGE = f"the message is over mcpd's limit of {MAX_CLIENT_MESSAGE >> 20} MiB"
 EDGE = 1024  # bytes at each end of a line in which its id is looked for
 
 _ID = rb'"id"\s*:\s*(-?(?:0|[1-9]\d{0,18})(?![\d.eE])|"[ !#-\[\]-~]{0,200}")'

@@ -6,6 +6,8 @@ from typing import Any, TypeVar, overload
 import msgspec
 from msgspec import UNSET, Raw, UnsetType
 
+from mcpd.base.errors import McpdError
+
 Id = int | str
 Fields = dict[str, Raw]  # a JSON object, parsed one level deep
 Json = dict[str, Any]  # a JSON object, parsed whole
@@ -39,17 +41,22 @@ class Message(msgspec.Struct, tag_field="jsonrpc", tag="2.0", omit_defaults=True
     error: Fields | None = None
 
 
-class RpcError(Exception):
-    """Something to answer with a JSON-RPC error. `ident` is the request's id, where it is known."""
+class RpcError(McpdError):
+    """A request must be answered with a JSON-RPC error.
 
-    def __init__(self, code: int, text: str, data: object = None, ident: Id | None = None) -> None:
-        super().__init__(text)
-        self.code = code
+    `number` is JSON-RPC's error code. `ident` is the request's id, if that is known.
+    """
+
+    def __init__(
+        self, number: int, cause: str, data: object = None, ident: Id | None = None, fix: str = ""
+    ) -> None:
+        super().__init__(cause, fix)
+        self.number = number
         self.data = data
         self.ident = ident
 
     def fields(self) -> Fields:
-        return pack(code=self.code, message=str(self), data=self.data)
+        return pack(code=self.number, message=str(self), data=self.data)
 
     def response(self) -> Message:
         return Message(id=self.ident, error=self.fields())

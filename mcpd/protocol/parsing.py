@@ -67,7 +67,7 @@ def from_server(line: bytes) -> Message:
     raise _invalid("it is neither a request, a notification nor a response", line)
 
 
-def from_host(text: bytes) -> Message:
+def from_client(text: bytes) -> Message:
     """Stricter than `from_server`: it also refuses repeated keys. Raises RpcError."""
     if len(text) > _LONG and _seems_compact(text):  # as the SDKs write; it saves a pass and a copy
         with contextlib.suppress(RpcError):
@@ -76,7 +76,7 @@ def from_host(text: bytes) -> Message:
     try:
         line = _format(text, indent=-1)  # drops all blank space, CR and LF included
     except _UNREADABLE as error:
-        return from_host(_mended(text, error))
+        return from_client(_mended(text, error))
     message = from_server(line)
     if len(encode(message)) != len(line):  # something was lost, so look closer
         _check_keys(line)

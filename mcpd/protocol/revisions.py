@@ -52,7 +52,7 @@ class Era(enum.StrEnum):
         return cls.MODERN if revision == MODERN else cls.LEGACY
 
 
-class Client(msgspec.Struct, frozen=True, gc=False):
+class ClientInfo(msgspec.Struct, frozen=True, gc=False):
     """What a host says about itself: once if it is legacy, in every request if it is modern."""
 
     revision: str

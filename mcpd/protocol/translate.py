@@ -6,6 +6,7 @@ Each function changes its fields in place, and touches only what that host would
 import secrets
 from typing import Any
 
+from mcpd.base.errors import McpdError
 from mcpd.protocol import messages
 from mcpd.protocol.capabilities import ELICIT, SAMPLE
 from mcpd.protocol.messages import Fields, Json, get, raw, text_block
@@ -105,7 +106,7 @@ def translate_error(error: Fields, method: str, server: str, host: str) -> None:
         error["message"] = raw("the server gave no reason")
 
 
-class Untranslatable(Exception):
+class UntranslatableError(McpdError):
     """The host's revision has no way to ask this."""
 
 
@@ -129,7 +130,7 @@ def translate_question(method: str, params: Fields, host: str) -> None:
 
 def _form_field(field: Json) -> Json:
     if field.get("type") == "array":
-        raise Untranslatable("its revision has no multiple choice")
+        raise UntranslatableError("its revision has no multiple choice")
     options: Any = field.pop("oneOf", None)
     if isinstance(options, list) and all(isinstance(option, dict) for option in options):
         field["enum"] = [option.get("const") for option in options]

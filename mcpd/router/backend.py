@@ -15,7 +15,7 @@ from mcpd.config.unit import Unit
 from mcpd.policy import trifecta
 from mcpd.protocol.capabilities import deliverable
 from mcpd.protocol.messages import Json
-from mcpd.protocol.revisions import Client, Era
+from mcpd.protocol.revisions import ClientInfo, Era
 from mcpd.router import admission, tasks
 from mcpd.router.background import Background
 from mcpd.router.call import Call, not_sent
@@ -88,7 +88,7 @@ class Backend:
         self.service.signal(machine.Signal.RELEASE)
         self.screen.reconsider()
 
-    def declared(self, caller: Caller, client: Client, *, modern_server: bool) -> Json:
+    def declared(self, caller: Caller, client: ClientInfo, *, modern_server: bool) -> Json:
         """The client capabilities that a server hears on this host's behalf."""
         return deliverable(
             client,

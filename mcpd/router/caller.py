@@ -11,7 +11,7 @@ from msgspec import Raw
 
 from mcpd.base.text import one_line
 from mcpd.protocol.messages import Fields, get
-from mcpd.protocol.revisions import MODERN, Client
+from mcpd.protocol.revisions import MODERN, ClientInfo
 
 if TYPE_CHECKING:
     from mcpd.policy.trifecta import Role
@@ -49,7 +49,7 @@ class Caller:
     view: View
     workspace: Path | None = None
     may_ask_roots: bool = False  # the workspace is only a guess, which the host's roots can better
-    client: Client = field(default_factory=lambda: Client(MODERN, {}))  # as last heard
+    client: ClientInfo = field(default_factory=lambda: ClientInfo(MODERN, {}))  # as last heard
     session: Session | None = None  # set by a legacy handshake
     index: Index | None = None
     listed: set[str] = field(default_factory=set)  # capabilities whose lists it may have cached

@@ -16,7 +16,7 @@ from mcpd.protocol.messages import (
     RpcError,
     get,
 )
-from mcpd.protocol.revisions import LAST_LEGACY, MODERN, VERSION_KEY, WITH_BATCHES, Client
+from mcpd.protocol.revisions import LAST_LEGACY, MODERN, VERSION_KEY, WITH_BATCHES, ClientInfo
 from mcpd.router import describing, forwarding, search, watching
 from mcpd.router.background import as_rpc_error
 from mcpd.router.router import Router
@@ -47,7 +47,7 @@ _MODERN: dict[str, Handler] = _BOTH | {
     "subscriptions/listen": watching.listen,
     "tasks/update": forwarding.follow_task,
 }
-_UNINTRODUCED = Client(LAST_LEGACY, {})
+_UNINTRODUCED = ClientInfo(LAST_LEGACY, {})
 
 
 def receive(router: Router, session: Session, channel: Channel, message: Message) -> None:
@@ -87,15 +87,15 @@ def _take_meta(params: Fields) -> Fields | None:
 
 def _client(
     router: Router, session: Session, method: str, params: Fields, meta: Fields | None
-) -> Client:
+) -> ClientInfo:
     if not (meta and VERSION_KEY in meta):
         if method == "initialize":
-            return Client.from_initialize(params)
+            return ClientInfo.from_initialize(params)
         if session.client:
             return session.client
         if method == "ping":
             return _UNINTRODUCED
-    client, caller = Client.take_from(meta or {}), session.caller
+    client, caller = ClientInfo.take_from(meta or {}), session.caller
     if caller.session is None and client.capabilities != caller.client.capabilities:
         caller.client = client
         router.reindex(caller)
@@ -126,7 +126,7 @@ def receive_batch(
     batch = _Batch(channel, finish)
     for member in members:
         try:
-            message = parsing.from_host(member)
+            message = parsing.from_client(member)
         except RpcError as error:
             batch.responses.append(error.response())
         else:

@@ -10,7 +10,7 @@ import trio
 from mcpd.protocol.capabilities import ELICIT, ROOTS, SAMPLE, lacking
 from mcpd.protocol.messages import METHOD_NOT_FOUND, Fields, RpcError, get, pack, raw
 from mcpd.protocol.revisions import MODERN
-from mcpd.protocol.translate import Untranslatable, downgrade_answer, translate_question
+from mcpd.protocol.translate import UntranslatableError, downgrade_answer, translate_question
 from mcpd.router import roots, tasks
 from mcpd.router.caller import Caller
 from mcpd.router.parking import SuspendedCall
@@ -52,7 +52,7 @@ async def put(caller: Caller, call: Call | None, method: str, params: Fields) ->
         raise _cannot(method, f"the host does not support {missing}")
     try:
         translate_question(method, params, client.revision)
-    except Untranslatable as error:
+    except UntranslatableError as error:
         raise _cannot(method, f"the host cannot show it: {error}") from None
     if client.revision != MODERN and caller.session:
         return await caller.session.ask(method, params, call.request if call else None)

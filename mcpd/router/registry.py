@@ -213,9 +213,9 @@ class Registry:
     def _transport(self, name: str, unit: Unit, workspace: Path | None) -> Transport:
         if unit.url is None:
             return Sandboxed(name, unit, workspace, self._grounds)
-        from mcpd.transports.remote.transport import Remote  # an HTTP client takes 5 MB
+        from mcpd.transports.remote.transport import RemoteTransport  # an HTTP client takes 5 MB
 
-        return Remote(name, unit, workspace, self._survey_site, self._grounds.secrets)
+        return RemoteTransport(name, unit, workspace, self._survey_site, self._grounds.secrets)
 
     def _survey_site(self) -> SystemPaths:
         """Anew for each start, since a key store or a link may have appeared."""

@@ -25,7 +25,7 @@ from mcpd.protocol.messages import (
     pack,
     raw,
 )
-from mcpd.protocol.revisions import Client
+from mcpd.protocol.revisions import ClientInfo
 from mcpd.protocol.translate import stamp_result
 from mcpd.router.caller import Caller, Watch
 from mcpd.supervisor.pending import Exchange, NoReply
@@ -47,7 +47,7 @@ class Session:
         self.caller = caller
         self.headers = headers  # of a modern POST
         self.channel = channel  # for what belongs to no request
-        self.client: Client | None = None  # set by a legacy handshake
+        self.client: ClientInfo | None = None  # set by a legacy handshake
         self.watch = Watch(self.notify, {"tools", "prompts", "resources"})
         self.open: dict[Id, Request] = {}
         self._asked: dict[object, Exchange] = {}
@@ -105,7 +105,7 @@ class Request(msgspec.Struct, eq=False):
 
     session: Session
     channel: Channel
-    client: Client
+    client: ClientInfo
     id: Id
     method: str
     params: Fields

@@ -15,9 +15,9 @@ from mcpd.confine.known import SECRET_FILES
 from mcpd.confine.system import SystemPaths
 from mcpd.policy.redaction import AllSecrets, Redactor
 from mcpd.secrets import sources
-from mcpd.secrets.store import SecretError, Store
+from mcpd.secrets.store import SecretError, SecretStore
 from mcpd_sandbox.egress.credentials import Credential, placeholder_for
-from mcpd_sandbox.egress.rules import Rule
+from mcpd_sandbox.egress.rules import HostRule
 
 _RENEW_AT = 0.8  # of a lifetime
 _MAX_SLEEP = 30  # trio's clock stands still during a suspend, and a credential's does not
@@ -26,7 +26,7 @@ _MAX_SLEEP = 30  # trio's clock stands still during a suspend, and a credential'
 def learn_stored(paths: Paths, everyone: AllSecrets) -> None:
     """So that a secret is redacted from other units' output before its own unit has started."""
     with contextlib.suppress(SecretError):  # `status` reports a damaged store
-        for unit, name, value in Store(paths).at_hand():
+        for unit, name, value in SecretStore(paths).at_hand():
             everyone.learn(unit, name, value)
 
 
@@ -73,7 +73,7 @@ class Provision:
             self.credentials[name] = Credential(
                 value,
                 placeholder_for(value),
-                list(map(Rule.parse, secret.hosts)),
+                list(map(HostRule.parse, secret.hosts)),
                 secret.header,
                 secret.query,
                 lambda host: self._record(

@@ -16,7 +16,7 @@ from mcpd.config.references import expand
 from mcpd.config.unit import Secret
 from mcpd.confine import unconfined
 from mcpd.confine.system import SystemPaths
-from mcpd.secrets.store import MAX_SIZE, PATIENCE, SecretError, Store, clean
+from mcpd.secrets.store import MAX_SIZE, PATIENCE, SecretError, SecretStore, clean
 from mcpd.transports.reactor import Wire
 from mcpd_sandbox.spawn import Process
 
@@ -37,7 +37,7 @@ async def fetch(
         if secret.file:
             file = Path(expanded(secret.file))
             return clean(await _in_thread(unconfined.read_file, file, MAX_SIZE + 1, system))
-        return await _in_thread(Store(system.paths).get, unit, name)
+        return await _in_thread(SecretStore(system.paths).get, unit, name)
     except unconfined.Untrusted as error:
         fix = f"keep what [secrets.{name}] names in a folder that no unit may write to"
         raise SecretError(f"the secret {name} was not fetched: {error}; fix: {fix}") from None

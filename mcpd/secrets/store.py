@@ -11,6 +11,7 @@ from typing import Literal
 import msgspec
 
 from mcpd.base import files
+from mcpd.base.errors import McpdError
 from mcpd.base.paths import Paths
 from mcpd.secrets import keyring
 
@@ -19,7 +20,7 @@ PATIENCE = 120  # a person may have to unlock something
 SIGN_IN = "sign-in"  # the name of a remote unit's tokens; no unit can declare it
 
 
-class SecretError(Exception):
+class SecretError(McpdError):
     """Its text says what the user can do, and never holds a value."""
 
 
@@ -28,7 +29,7 @@ class Kept(msgspec.Struct, frozen=True, omit_defaults=True):
     value: str | None = None  # None if the keyring has it
 
 
-class _Stored(msgspec.Struct):
+class _SecretsFile(msgspec.Struct):
     format: Literal[1]
     units: dict[str, dict[str, Kept]]
 
@@ -46,7 +47,7 @@ def clean(content: bytes) -> str:
     return value
 
 
-class Store:
+class SecretStore:
     """Methods may block on the keyring. They raise SecretError, and leave a damaged file alone."""
 
     def __init__(self, paths: Paths) -> None:
@@ -56,7 +57,7 @@ class Store:
 
     def all(self) -> dict[str, dict[str, Kept]]:
         try:
-            return msgspec.json.decode(self._file.read_bytes(), type=_Stored).units
+            return msgspec.json.decode(self._file.read_bytes(), type=_SecretsFile).units
         except FileNotFoundError:
             return {}
         except (OSError, msgspec.DecodeError) as error:
@@ -101,7 +102,7 @@ class Store:
     def _editing(self) -> Iterator[dict[str, dict[str, Kept]]]:
         with files.locked(self._file):
             yield (units := self.all())
-            stored = _Stored(1, {unit: kept for unit, kept in units.items() if kept})
+            stored = _SecretsFile(1, {unit: kept for unit, kept in units.items() if kept})
             files.replace(self._file, msgspec.json.encode(stored))
 
 

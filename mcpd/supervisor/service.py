@@ -18,7 +18,7 @@ from mcpd.supervisor.machine import Signal
 from mcpd.supervisor.pending import NoReply
 from mcpd.supervisor.sharing import NEUTRAL, Handshake
 from mcpd.supervisor.unit_log import UnitLog
-from mcpd_sandbox.egress.rules import Rule
+from mcpd_sandbox.egress.rules import HostRule
 
 MAX_INSTANCES = 256
 LINGER = 300  # seconds that a shared instance outlives its last host
@@ -30,7 +30,7 @@ class Transport(Protocol):
     async def __call__(self, instance: Instance) -> None:
         """Carry the instance's messages until either ends."""
 
-    def allow(self, reach: Sequence[Rule]) -> None:
+    def allow(self, reach: Sequence[HostRule]) -> None:
         """Change what its servers may reach, those that are running included."""
 
     async def settled(self) -> None:

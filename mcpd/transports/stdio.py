@@ -18,11 +18,11 @@ from mcpd.protocol.framing import LineSplitter
 from mcpd.supervisor.instance import FailureKind, Instance
 from mcpd.supervisor.unit_log import StreamLog
 from mcpd.transports.reactor import Wire
-from mcpd_sandbox.egress.rules import Rule
+from mcpd_sandbox.egress.rules import HostRule
 from mcpd_sandbox.usage import Usage, oom_kills
 
 if TYPE_CHECKING:
-    from mcpd_sandbox.egress.gateway import Refusal
+    from mcpd_sandbox.egress.gateway import BlockedAttempt
 
 _COST_OF_A_LINE = 40  # what the log puts before each
 GRACE = 2  # seconds after closing stdin, and again after SIGTERM
@@ -38,13 +38,13 @@ class Sandboxed:
         self.unit = unit
         self.workspace = workspace
         self.launch_context = launch_context
-        self._reach: Sequence[Rule] = unit.reach()
+        self._reach: Sequence[HostRule] = unit.reach()
         self._running: set[UnitSandbox] = set()
 
     async def __call__(self, instance: Instance) -> None:
         """Run the process until it ends or `instance` is closed. Either way, both are over."""
 
-        def on_refusal(refusal: Refusal) -> None:
+        def on_refusal(refusal: BlockedAttempt) -> None:
             hint = hints.for_refusal(self.name, refusal)
             shown = unit_sandbox.redactor.text(hint.refused)  # a secret can be put in a name
             instance.on_refused(hint if shown == hint.refused else hints.Hint(shown))
@@ -90,7 +90,7 @@ class Sandboxed:
             for hint in hints.for_paths(self.name, error, unit_sandbox.plan, unit_sandbox.system):
                 instance.unit_log.hint(hint)
 
-    def allow(self, reach: Sequence[Rule]) -> None:
+    def allow(self, reach: Sequence[HostRule]) -> None:
         self._reach = reach
         for unit_sandbox in self._running:
             unit_sandbox.network.allow(reach)

@@ -3,7 +3,7 @@
 import pytest
 
 from mcpd.base.paths import Paths
-from mcpd.config.document import Invalid
+from mcpd.config.document import ConfigError
 from mcpd.config.load import load_settings, load_unit
 
 COMMAND = 'command = ["cat"]\n'
@@ -11,7 +11,7 @@ URL = 'url = "https://example.org/mcp"\n'
 
 
 def problem_of(load, argument):
-    with pytest.raises(Invalid) as caught:
+    with pytest.raises(ConfigError) as caught:
         load(argument)
     return caught.value.problems[0]
 

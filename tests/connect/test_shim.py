@@ -8,7 +8,7 @@ import stat
 import psutil
 import pytest
 
-from mcpd.protocol.framing import MAX_HOST_MESSAGE, TOO_LARGE
+from mcpd.protocol.framing import MAX_CLIENT_MESSAGE, TOO_LARGE
 from tests.support import ERAS, LEGACY, MODERN, envelope, eventually, failure_of, value_of
 from tests.support.home import Home, is_alive
 
@@ -150,7 +150,7 @@ def test_a_large_request_arrives_whole_and_is_failed_when_the_daemon_dies(home):
 @pytest.mark.parametrize("excess", [1, 9 << 20])
 def test_a_line_over_the_limit_is_refused_by_the_id_at_its_end(home, excess):
     line = '{"jsonrpc":"2.0","method":"ping","params":{"a":"%s"},"id":7}'
-    large = line % ("x" * (MAX_HOST_MESSAGE + excess - len(line % "")))
+    large = line % ("x" * (MAX_CLIENT_MESSAGE + excess - len(line % "")))
     replies = home.run("connect", stdin=f"{large}\n{line.replace('7', '8') % ''}\n")
     refusal, answer = map(json.loads, replies.splitlines())
     assert (refusal["id"], refusal["error"]["message"], answer["id"]) == (7, TOO_LARGE, 8)

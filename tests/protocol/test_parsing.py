@@ -25,7 +25,7 @@ requests = st.fixed_dictionaries(
 @given(requests, st.sampled_from([None, 2]), st.booleans())
 def test_a_message_survives_however_it_is_laid_out_and_stays_one_line(request, indent, escaped):
     text = json.dumps(request, indent=indent, ensure_ascii=escaped).replace("\n", "\r\n")
-    line = encode_lines([parsing.from_host(text.encode())])
+    line = encode_lines([parsing.from_client(text.encode())])
     assert json.loads(line) == request
     assert line.splitlines() == [line[:-1]]
 
@@ -33,7 +33,7 @@ def test_a_message_survives_however_it_is_laid_out_and_stays_one_line(request, i
 @given(requests, st.integers(0, 80), st.binary(max_size=3))
 def test_damage_gives_an_rpc_error_or_valid_json(request, at, junk):
     text = json.dumps(request).encode()
-    for parse in parsing.from_host, parsing.from_server:
+    for parse in parsing.from_client, parsing.from_server:
         with contextlib.suppress(RpcError):
             assert json.loads(encode_lines([parse(text[:at] + junk + text[at + 1 :])]).decode())
 

@@ -5,7 +5,7 @@ import trio
 
 from mcpd.catalog.listing import TOOLS
 from mcpd.protocol.messages import RpcError
-from mcpd.protocol.revisions import MODERN, Client
+from mcpd.protocol.revisions import MODERN, ClientInfo
 from mcpd.router import parking
 from mcpd.router.call import Call
 from mcpd.router.caller import Caller, View
@@ -17,7 +17,7 @@ async def test_a_parked_call_expires(nursery, autojump_clock):
     sent, caller = [], Caller(View())
     channel = types.SimpleNamespace(send=sent.append)
     request = Request(
-        Session(caller, channel), channel, Client(MODERN, {}), 1, "tools/call", {}, None
+        Session(caller, channel), channel, ClientInfo(MODERN, {}), 1, "tools/call", {}, None
     )
     route = Route(types.SimpleNamespace(spawn=nursery.start_soon), "tool")
     call = Call(request, route, TOOLS, {})

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcpd_sandbox.egress.rules import Rule, Target, address_of, best_rule, canonical, is_public
+from mcpd_sandbox.egress.rules import HostRule, Target, address_of, best_rule, canonical, is_public
 
 RESERVED = [
     *("0.0.0.0/8", "10.0.0.0/8", "100.64.0.0/10", "127.0.0.0/8", "169.254.0.0/16"),
@@ -46,11 +46,11 @@ def test_ordinary_addresses_are_public():
     ],
 )
 def test_names_match_by_whole_labels(entry, host, is_covered):
-    assert Rule.parse(entry).covers(Target(host, 443)) == is_covered
+    assert HostRule.parse(entry).covers(Target(host, 443)) == is_covered
 
 
 def test_an_exact_entry_wins():
-    rules = list(map(Rule.parse, ["public", "db.example.org", "*.example.org"]))
+    rules = list(map(HostRule.parse, ["public", "db.example.org", "*.example.org"]))
     assert best_rule(rules, Target("db.example.org", 443)) == rules[1]
 
 
@@ -71,7 +71,7 @@ def test_an_exact_entry_wins():
 )
 def test_a_bad_entry_is_refused(entry):
     with pytest.raises(ValueError, match=r"entry|host|ports"):
-        Rule.parse(entry)
+        HostRule.parse(entry)
 
 
 labels = st.lists(st.text("ab", min_size=1, max_size=2), min_size=2, max_size=4)
@@ -80,25 +80,29 @@ labels = st.lists(st.text("ab", min_size=1, max_size=2), min_size=2, max_size=4)
 @given(labels, labels)
 def test_a_wildcard_covers_the_names_below_it_and_no_other(stem, name):
     is_below = len(name) > len(stem) and name[-len(stem) :] == stem
-    assert Rule.parse(".".join(["*", *stem])).covers(Target(".".join(name), 443)) == is_below
+    assert HostRule.parse(".".join(["*", *stem])).covers(Target(".".join(name), 443)) == is_below
 
 
 @given(st.ip_addresses(), st.integers(1, 65535))
 def test_the_entry_that_a_hint_offers_allows_what_was_refused(address, port):
     refused = Target(canonical(str(address)), port)
-    rule = Rule.parse(str(refused))
+    rule = HostRule.parse(str(refused))
     assert rule.covers(refused) and rule.is_exact
 
 
 @given(st.integers(2, 64_000))
 def test_a_range_holds_1024_ports_and_no_more(low):
-    rule = Rule.parse(f"a.org:{low}-{low + 1023}")
+    rule = HostRule.parse(f"a.org:{low}-{low + 1023}")
     ports = low - 1, low, low + 1023, low + 1024
     assert [rule.covers(Target("a.org", port)) for port in ports] == [False, True, True, False]
     with pytest.raises(ValueError, match="at most 1024"):
-        Rule.parse(f"a.org:{low}-{low + 1024}")
+        HostRule.parse(f"a.org:{low}-{low + 1024}")
 
 
 def test_an_address_in_an_unusual_spelling_is_the_same_address():
-    assert Rule.parse("[::ffff:1.2.²3.4]:5") == Rule.parse("1.2.23.4:5")
-    assert Rule.parse("¹27.0.0.1:5") == Rule.parse("127.0.0.1.:5") == Rule.parse("localhost:5")
+    assert HostRule.parse("[::ffff:1.2.²3.4]:5") == HostRule.parse("1.2.23.4:5")
+    assert (
+        HostRule.parse("¹27.0.0.1:5")
+        == HostRule.parse("127.0.0.1.:5")
+        == HostRule.parse("localhost:5")
+    )

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from mcpd_sandbox.egress.credentials import Credential, Swapper, placeholder_for
 from mcpd_sandbox.egress.http import HttpRelay
-from mcpd_sandbox.egress.outbound import Blocked
+from mcpd_sandbox.egress.outbound import BlockedError
 
 TOKEN = b"ghp_R3alT0ken7Qx2Lm9Zr4Tb8Vn1Kc6Hs3Wd5Yf"
 OTHER = b"ghp_Zz81kPq0Aa5mNb7Cc3xVd9Ee2wUf4Gg6tSh1"
@@ -151,7 +151,7 @@ def test_a_huge_frame_goes_on_as_two():
 
 
 def test_a_compressed_frame_is_refused():
-    with pytest.RaisesGroup(Blocked):
+    with pytest.RaisesGroup(BlockedError):
         observe(SWITCHED, [frame(0xC1, zlib.compress(TOKEN))])
 
 

@@ -8,7 +8,7 @@ from http import HTTPStatus
 import httptools
 
 from mcpd.daemon.peer import Peer
-from mcpd.protocol.framing import MAX_HOST_MESSAGE, TOO_LARGE
+from mcpd.protocol.framing import MAX_CLIENT_MESSAGE, TOO_LARGE
 from mcpd.protocol.messages import INVALID_REQUEST, RpcError, encode
 
 MAX_HEAD = 64 << 10
@@ -219,7 +219,7 @@ class Connection:
         if len(self._queue) >= MAX_PIPELINED:
             raise Refusal(429, "too many pipelined requests")
         self._admit(exchange)
-        if int(exchange.headers.get("content-length", 0)) > MAX_HOST_MESSAGE:
+        if int(exchange.headers.get("content-length", 0)) > MAX_CLIENT_MESSAGE:
             raise Refusal(413, TOO_LARGE)
         if exchange.headers.get("expect") == "100-continue" and not self._queue:
             self.write(b"HTTP/1.1 100 Continue\r\n\r\n")
@@ -227,7 +227,7 @@ class Connection:
     def on_body(self, piece: bytes) -> None:
         assert self._incoming
         self._received += len(piece)
-        if self._received > MAX_HOST_MESSAGE:
+        if self._received > MAX_CLIENT_MESSAGE:
             raise Refusal(413, TOO_LARGE)
         self._incoming.body.append(piece)
 

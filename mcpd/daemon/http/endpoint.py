@@ -113,7 +113,7 @@ class Endpoint:
                 [session], reply = client.sessions, Reply(exchange, client.standing)
                 dispatch.receive_batch(self._router, session, batch, reply, reply.send_batch)
                 return
-            message = parsing.from_host(body)
+            message = parsing.from_client(body)
         except RpcError as error:
             if known := self._clients.get(exchange.headers.get("mcp-session-id", "")):
                 for each in known.sessions:

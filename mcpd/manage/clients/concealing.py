@@ -13,7 +13,7 @@ import msgspec
 
 from mcpd.manage.clients.file import Table
 from mcpd.manage.drafting import heuristics
-from mcpd.secrets.store import SIGN_IN, SecretError, Store
+from mcpd.secrets.store import SIGN_IN, SecretError, SecretStore
 
 # The start of the name of a secret that only its entry has, and that is kept for the way back.
 SPARE = "imported-"
@@ -35,7 +35,7 @@ References = dict[str, Reference]  # by placeholder
 class Concealer:
     """Conceals the entries of one file, then the same values in its text. Raises SecretError."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: SecretStore) -> None:
         self._store = store
         self._placeholders: dict[str, str] = {}  # by the text that each stands for
         self.references: References = {}
@@ -85,7 +85,7 @@ class Concealer:
         return source
 
 
-def values_of(references: References, store: Store, *, as_imported: bool) -> dict[str, str]:
+def values_of(references: References, store: SecretStore, *, as_imported: bool) -> dict[str, str]:
     """By placeholder. A removed secret is left out, and with `as_imported`, so is a changed one."""
     kept, values = store.all(), {}
     for placeholder, reference in references.items():
@@ -124,7 +124,7 @@ def revealed_text(source: str, values: Mapping[str, str]) -> str:
     return re.sub(rf"({_PLACEHOLDER.pattern})([0-3])", value, source)
 
 
-def drop_spares(references: References, store: Store) -> None:
+def drop_spares(references: References, store: SecretStore) -> None:
     for reference in references.values():
         if reference.name.startswith(SPARE):
             with contextlib.suppress(SecretError):  # it has been removed already

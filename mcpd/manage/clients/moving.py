@@ -19,7 +19,7 @@ from mcpd.manage.clients.file import HostFile, Table, Unusable
 from mcpd.manage.clients.planning import Use, free_name
 from mcpd.manage.clients.record import Move, Record, Snapshot
 from mcpd.manage.clients.scopes import Scope
-from mcpd.secrets.store import Store
+from mcpd.secrets.store import SecretStore
 
 
 class Superseded(NamedTuple):
@@ -40,7 +40,7 @@ def move_in(paths: Paths, done: Record, path: Path, uses: Sequence[tuple[str, Us
     project = scopes.project_of(path, paths.user)
     file = scopes.opened(path, project)  # anew: hosts rewrite their files at will
     settings, source = _settings(paths), file.text
-    concealer = concealing.Concealer(Store(paths))
+    concealer = concealing.Concealer(SecretStore(paths))
     moves = list(done.moves)
     for unit, use in uses:
         if file.table(use.scope.path).get(use.name) != use.entry:
@@ -142,7 +142,7 @@ def move_out(
 def _restore(
     paths: Paths, done: Record, path: Path, moves: list[Move]
 ) -> list[Move | Incomplete | Superseded]:
-    project, store = scopes.project_of(path, paths.user), Store(paths)
+    project, store = scopes.project_of(path, paths.user), SecretStore(paths)
     file, settings = scopes.opened(path, project, may_be_absent=True), _settings(paths)
     # A project's file is shared with others, so a value that was set later must not get into it.
     values_of = functools.partial(concealing.values_of, store=store, as_imported=bool(project))

@@ -28,7 +28,7 @@ from mcpd.manage.drafting.inferring import blank_for, infer
 from mcpd.manage.drafting.launch import Launch, Origin, Unsuitable, plain
 from mcpd.manage.drafting.remote import Remote, from_remote
 from mcpd.router.names import fold
-from mcpd.secrets.store import Store
+from mcpd.secrets.store import SecretStore
 
 
 class Use(NamedTuple):
@@ -172,7 +172,7 @@ class Planner:
         # What a removed unit left is no other server's to inherit.
         taken += (home.name for home in self._places.state.glob("homes/*"))
         if scope.is_foreign:
-            taken += Store(self._places).all()
+            taken += SecretStore(self._places).all()
             taken += (move.unit for move in self._record.moves)
             taken += (unit for each in self._profiles.values() for unit in each.units or ())
         return free_name(name, scope.project.name if scope.project else scope.host.name, taken)

@@ -14,7 +14,7 @@ from mcpd.base.paths import Paths
 from mcpd.manage.clients import layout
 from mcpd.manage.clients.concealing import Concealer, References
 from mcpd.manage.clients.file import HostFile, Unusable
-from mcpd.secrets.store import SecretError, Store
+from mcpd.secrets.store import SecretError, SecretStore
 
 _FORMAT = 2
 
@@ -106,7 +106,7 @@ def forget(paths: Paths, unit: str) -> None:
 
 def _upgrade(paths: Paths, record: Record) -> None:
     """Format 1 held the entries with their secrets, and a copy of each file."""
-    concealers = {move.file: Concealer(Store(paths)) for move in record.moves}
+    concealers = {move.file: Concealer(SecretStore(paths)) for move in record.moves}
     for number, move in enumerate(record.moves):
         entry, references = concealers[move.file].entry(move.entry, move.unit)
         record.moves[number] = msgspec.structs.replace(move, entry=entry, references=references)

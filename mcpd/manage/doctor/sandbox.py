@@ -9,7 +9,7 @@ from pathlib import Path
 import trio
 
 from mcpd.base.text import one_line
-from mcpd.config.unit import Network, Unit
+from mcpd.config.unit import NetworkAccess, Unit
 from mcpd.confine.system import SystemPaths
 from mcpd.launcher.unit_sandbox import LaunchContext, NotEnclosed, UnitSandbox
 from mcpd.manage.doctor.verdict import Verdict
@@ -27,7 +27,7 @@ _SEEK_DENIAL = (
 
 async def check_sandbox(system: SystemPaths) -> Verdict:
     try:
-        await _expect_greeting(system, Network(), "/bin/sh", "-c", f"echo {_GREETING}")
+        await _expect_greeting(system, NetworkAccess(), "/bin/sh", "-c", f"echo {_GREETING}")
     except NotEnclosed as error:
         return Verdict.of_error(error)
     return Verdict("ok", "a program ran in a sandbox")
@@ -47,14 +47,14 @@ async def check_network(system: SystemPaths) -> Verdict:
     async with listener, trio.open_nursery() as nursery:
         nursery.start_soon(greet)
         try:
-            await _expect_greeting(system, Network((f"localhost:{port}",)), *client)
+            await _expect_greeting(system, NetworkAccess((f"localhost:{port}",)), *client)
         except NotEnclosed as error:
             verdict = Verdict("failure", Verdict.of_error(error).detail, _SEEK_DENIAL)
         nursery.cancel_scope.cancel()
     return verdict
 
 
-async def _expect_greeting(system: SystemPaths, network: Network, *command: str) -> None:
+async def _expect_greeting(system: SystemPaths, network: NetworkAccess, *command: str) -> None:
     """Raises NotEnclosed unless the command runs, and prints the greeting."""
     unit = Unit(tuple(word.replace("${", "$${") for word in command), network=network)
     with tempfile.TemporaryDirectory() as state, tempfile.TemporaryFile() as output:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from mcpd.manage.drafting import heuristics
 from mcpd.manage.drafting.draft import Draft
-from mcpd_sandbox.egress.rules import LOCALHOST, Rule
+from mcpd_sandbox.egress.rules import LOCALHOST, HostRule
 
 _TOKEN_NAME = re.compile(r"(^|_)(\w*TOKEN|API_?KEY|PAT|BEARER)(_\d+)?$")
 # These sign or decrypt, speak another protocol, or travel in a body or a URL.
@@ -45,7 +45,7 @@ def _web_hosts(draft: Draft) -> list[str]:
     hosts = []
     for entry in draft.listed("network", "allow"):
         try:
-            rule = Rule.parse(entry)
+            rule = HostRule.parse(entry)
         except ValueError:
             return []  # loading the unit reports that
         if rule.ports <= heuristics.DATABASE_PORTS:

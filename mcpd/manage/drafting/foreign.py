@@ -9,7 +9,7 @@ from mcpd.manage.drafting import reach
 from mcpd.manage.drafting.draft import Draft
 from mcpd.manage.drafting.launch import NOT_THE_SERVERS, Launch, Origin, Unsuitable
 from mcpd.manage.drafting.remote import Remote
-from mcpd_sandbox.egress.rules import Rule, Target
+from mcpd_sandbox.egress.rules import HostRule, Target
 
 _BY_HAND = "a project's file may not choose that; if you trust it, declare it with `mcpd add`"
 _FROM_REGISTRY = re.compile(r"(@[\w.-]+/)?[^/:\\]+")
@@ -81,13 +81,13 @@ def limit_network(draft: Draft, chosen: list[str]) -> bool:
 
 
 def _is_covered(entry: str, chosen: list[str]) -> bool:
-    wanted = Rule.parse(entry)
+    wanted = HostRule.parse(entry)
     targets = (Target(wanted.host, port) for port in wanted.ports)
     return all(any(rule.covers(target) for rule in _rules(chosen)) for target in targets)
 
 
-def _rules(entries: list[str]) -> list[Rule]:
+def _rules(entries: list[str]) -> list[HostRule]:
     try:
-        return list(map(Rule.parse, entries))
+        return list(map(HostRule.parse, entries))
     except ValueError as error:
         raise Unsuitable(f"a host is wrong: {error}") from error

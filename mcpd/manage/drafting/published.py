@@ -18,7 +18,7 @@ from mcpd.manage.drafting.launch import NOT_THE_SERVERS, Launch, Origin, Unsuita
 from mcpd.manage.drafting.presets import ready_units, recognise
 from mcpd.manage.drafting.remote import Remote, from_remote
 from mcpd.manage.drafting.serverjson import Entry, Input, Package, Transport
-from mcpd_sandbox.egress.rules import LOCALHOST, Rule, Target, address_of, is_public
+from mcpd_sandbox.egress.rules import LOCALHOST, HostRule, Target, address_of, is_public
 
 # Nothing that npm or uv could take for a flag, a URL, a repository, an alias, a tag or a range.
 _NPM = re.compile(
@@ -157,7 +157,9 @@ def _hosted(transport: Transport, blanks: Inputs, wishes: AddOptions) -> Draft:
 
 def _is_named(target: Target, wishes: AddOptions) -> bool:
     try:
-        return any(rule.is_exact and rule.covers(target) for rule in map(Rule.parse, wishes.hosts))
+        return any(
+            rule.is_exact and rule.covers(target) for rule in map(HostRule.parse, wishes.hosts)
+        )
     except ValueError as error:
         raise Unsuitable(f"a --host is wrong: {error}") from error
 

@@ -8,15 +8,15 @@ from collections.abc import AsyncIterator, Mapping
 import httpx2
 
 from mcpd.transports.remote.bearer import Bearer
-from mcpd.transports.remote.errors import Denied, SignedOut
-from mcpd.transports.remote.server import Server
+from mcpd.transports.remote.errors import DeniedError, SignedOutError
+from mcpd.transports.remote.server import RemoteServer
 
 _MAX_RENEWALS = 2  # the first may only find a token that another instance got long ago
 _SCOPE = re.compile(r'\bscope=(?:"([ !#-\[\]-~]{1,1000})"|([\w:./-]{1,200}))', re.ASCII)
 
 
-class Access:
-    def __init__(self, server: Server, bearer: Bearer | None) -> None:
+class Authorizer:
+    def __init__(self, server: RemoteServer, bearer: Bearer | None) -> None:
         self.server = server
         self._bearer = bearer
 
@@ -32,13 +32,13 @@ class Access:
             async with self.server.web.stream(request) as response:
                 challenge = response.headers.get("www-authenticate", "")
                 if response.status_code == 403 and "insufficient_scope" in challenge:
-                    raise Denied(self._needs("a sign-in with more rights", challenge))
+                    raise DeniedError(self._needs("a sign-in with more rights", challenge))
                 if response.status_code != 401:
                     yield response
                     return
             may_renew = renewals < _MAX_RENEWALS
             if not (may_renew and self._bearer and (token := await self._bearer.replace(token))):
-                kind = SignedOut if self._bearer else Denied
+                kind = SignedOutError if self._bearer else DeniedError
                 raise kind(self._needs("a sign-in", challenge))
 
     def _needs(self, what: str, challenge: str) -> str:

@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, urlsplit
 import h11
 import trio
 
-from mcpd.transports.remote.errors import Denied
+from mcpd.transports.remote.errors import DeniedError
 
 _PATH = "/callback"
 _PATIENCE = 10
@@ -56,11 +56,11 @@ class Callback:
 
 @contextlib.asynccontextmanager
 async def listening(port: int | None) -> AsyncIterator[Callback]:
-    """On any free port, if none is given. Raises Denied."""
+    """On any free port, if none is given. Raises DeniedError."""
     try:
         listeners = await trio.open_tcp_listeners(port or 0, host="127.0.0.1")
     except OSError as error:
-        raise Denied(f"cannot listen on port {port}: {error.strerror}") from None
+        raise DeniedError(f"cannot listen on port {port}: {error.strerror}") from None
     callback = Callback(listeners[0].socket.getsockname()[1])
     async with trio.open_nursery() as nursery:
         nursery.start_soon(trio.serve_listeners, callback.serve, listeners)

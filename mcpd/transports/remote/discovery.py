@@ -14,16 +14,16 @@ from mcpd.config.references import references
 from mcpd.protocol.capabilities import EVERYTHING
 from mcpd.protocol.messages import Message, encode, pack
 from mcpd.protocol.revisions import envelope
-from mcpd.transports.remote.errors import Denied, Interrupted
+from mcpd.transports.remote.errors import DeniedError, ExchangeError
 from mcpd.transports.remote.mirroring import Mirrors
-from mcpd.transports.remote.server import Server
-from mcpd.transports.remote.token_store import Client, complaint
+from mcpd.transports.remote.server import RemoteServer
+from mcpd.transports.remote.token_store import OAuthClient, complaint
 
 _GRANT_TYPES = ["authorization_code", "refresh_token"]
 _WITH_SECRET = "client_secret_basic", "client_secret_post"
 
 
-class Authority(NamedTuple):
+class Issuer(NamedTuple):
     metadata: OAuthMetadata
     resource: str  # the server, as its tokens name it
     challenged: list[str]  # the scopes that the server asked for
@@ -34,29 +34,31 @@ class Authority(NamedTuple):
         return str(self.metadata.issuer)
 
 
-async def discover(server: Server) -> Authority:
+async def discover(server: RemoteServer) -> Issuer:
     """Raises RemoteError."""
     url = server.url.copy_with(query=None, fragment=None)
     origin = f"{url.scheme}://{url.netloc.decode()}"
     challenge = await _challenge(server)
     described = await _describe_resource(server, challenge, str(url))
     if described and not check_resource_allowed(str(url), str(described.resource)):
-        raise Denied(f"it asks for tokens that are meant for {described.resource}")
+        raise DeniedError(f"it asks for tokens that are meant for {described.resource}")
     # Before 2025-06-18 a server described no resource, and was its own issuer.
     issuer = str(described.authorization_servers[0]) if described else origin
     metadata = await _describe_issuer(server, issuer)
     if metadata is None:
         is_wanted = described or challenge.status_code == 401
-        raise Denied(f"{issuer} publishes no OAuth metadata" if is_wanted else "it asks for none")
+        raise DeniedError(
+            f"{issuer} publishes no OAuth metadata" if is_wanted else "it asks for none"
+        )
     if not utils.issuers_match(str(metadata.issuer), issuer):
-        raise Denied(f"the metadata of {issuer} is that of another issuer, {metadata.issuer}")
+        raise DeniedError(f"the metadata of {issuer} is that of another issuer, {metadata.issuer}")
     if "S256" not in (metadata.code_challenge_methods_supported or ()):
-        raise Denied(f"{issuer} does not offer PKCE, without which a sign-in can be stolen")
+        raise DeniedError(f"{issuer} does not offer PKCE, without which a sign-in can be stolen")
     for endpoint in metadata.authorization_endpoint, metadata.token_endpoint:
         server.web.reach.rule_for(str(endpoint))
     # The browser and the issuer see the resource, and a path may hold a secret.
     own = origin if references(server.unit.url or "") else str(url)
-    return Authority(
+    return Issuer(
         metadata,
         str(described.resource) if described else own,
         (utils.extract_scope_from_www_auth(challenge) or "").split(),
@@ -64,7 +66,7 @@ async def discover(server: Server) -> Authority:
     )
 
 
-async def _challenge(server: Server) -> httpx2.Response:
+async def _challenge(server: RemoteServer) -> httpx2.Response:
     """How it meets a request with no token. Unlike `initialize`, this one opens no session."""
     ask = Message(1, "tools/list", pack(_meta=envelope(EVERYTHING)))
     request = server.request("POST", server.url, Mirrors().headers(ask), encode(ask))
@@ -72,7 +74,7 @@ async def _challenge(server: Server) -> httpx2.Response:
 
 
 async def _describe_resource(
-    server: Server, challenge: httpx2.Response, url: str
+    server: RemoteServer, challenge: httpx2.Response, url: str
 ) -> ProtectedResourceMetadata | None:
     named = utils.extract_resource_metadata_from_www_auth(challenge)
     for place in utils.build_protected_resource_metadata_discovery_urls(named, url):
@@ -81,7 +83,7 @@ async def _describe_resource(
     return None
 
 
-async def _describe_issuer(server: Server, issuer: str) -> OAuthMetadata | None:
+async def _describe_issuer(server: RemoteServer, issuer: str) -> OAuthMetadata | None:
     for place in utils.build_oauth_authorization_server_metadata_discovery_urls(issuer, issuer):
         _, found = await utils.handle_auth_metadata_response(await _get(server, place))
         if found:
@@ -89,29 +91,29 @@ async def _describe_issuer(server: Server, issuer: str) -> OAuthMetadata | None:
     return None
 
 
-async def _get(server: Server, url: str) -> httpx2.Response:
+async def _get(server: RemoteServer, url: str) -> httpx2.Response:
     """A failure says nothing of what is published there, so it must not lead to a fallback."""
     server.web.reach.rule_for(url)
     response = await server.web.fetch(utils.create_oauth_metadata_request(url))
     if response.is_server_error or response.status_code == 429:
-        raise Interrupted(f"{response.url.host} answered with HTTP {response.status_code}")
+        raise ExchangeError(f"{response.url.host} answered with HTTP {response.status_code}")
     return response
 
 
 async def client_for(
-    server: Server, metadata: OAuthMetadata, redirect: str, scopes: list[str]
-) -> Client:
+    server: RemoteServer, metadata: OAuthMetadata, redirect: str, scopes: list[str]
+) -> OAuthClient:
     """The unit's own client id, or else its metadata document, or else a new registration."""
     oauth = server.unit.oauth
     offered = metadata.token_endpoint_auth_methods_supported or ()
     with_secret = next((method for method in _WITH_SECRET if method in offered), _WITH_SECRET[0])
     if oauth.client_id:
-        return Client(oauth.client_id, with_secret if oauth.client_secret else "none")
+        return OAuthClient(oauth.client_id, with_secret if oauth.client_secret else "none")
     if oauth.metadata_url and metadata.client_id_metadata_document_supported:
-        return Client(oauth.metadata_url, "none")
+        return OAuthClient(oauth.metadata_url, "none")
     fix = "fix: register a client with it, and give its client_id in [oauth]"
     if metadata.registration_endpoint is None:
-        raise Denied(f"{metadata.issuer} does not register clients by itself; {fix}")
+        raise DeniedError(f"{metadata.issuer} does not register clients by itself; {fix}")
     method = "none" if "none" in offered or not offered else with_secret
     wanted = OAuthClientMetadata.model_validate(
         {
@@ -129,6 +131,8 @@ async def client_for(
         given = await utils.handle_registration_response(response)
     except OAuthRegistrationError:
         why = complaint(response) or f"HTTP {response.status_code}"
-        raise Denied(f"{metadata.issuer} did not register mcpd ({why}); {fix}") from None
+        raise DeniedError(f"{metadata.issuer} did not register mcpd ({why}); {fix}") from None
     unsaid = with_secret if given.client_secret else "none"
-    return Client(given.client_id, given.token_endpoint_auth_method or unsaid, given.client_secret)
+    return OAuthClient(
+        given.client_id, given.token_endpoint_auth_method or unsaid, given.client_secret
+    )

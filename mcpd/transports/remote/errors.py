@@ -1,39 +1,41 @@
 """What can go wrong on the way to a remote server. Each text is a cause, fit for the user."""
 
-
-class RemoteError(Exception):
-    pass
+from mcpd.base.errors import McpdError
 
 
-class Unreachable(RemoteError):
+class RemoteError(McpdError):
+    """Something went wrong between mcpd and a remote server or its issuer."""
+
+
+class UnreachableError(RemoteError):
     """The request was not sent. Trying later may help."""
 
 
-class Denied(RemoteError):
+class DeniedError(RemoteError):
     """The request was not acted on, and only the user can mend that. The text has the fix."""
 
 
-class SignedOut(Denied):
+class SignedOutError(DeniedError):
     """The server wants a sign-in, and mcpd has no token that it takes."""
 
 
-class Interrupted(RemoteError):
+class ExchangeError(RemoteError):
     """The request may have been acted on."""
 
 
-class Expired(RemoteError):
-    def __str__(self) -> str:
-        return "its session had ended, so mcpd is opening another"
+class SessionExpiredError(RemoteError):
+    def __init__(self) -> None:
+        super().__init__("its session had ended, so mcpd is opening another")
 
 
-class TooLarge(RemoteError):
-    pass
+class ReplyTooLargeError(RemoteError):
+    """An answer is over the limit on its size."""
 
 
-class Flooded(RemoteError):
-    def __str__(self) -> str:
-        return "it flooded its event stream with lines that hold no message"
+class FloodedError(RemoteError):
+    def __init__(self) -> None:
+        super().__init__("it flooded its event stream with lines that hold no message")
 
 
-class Withheld(RemoteError):
+class TokenRefusedError(RemoteError):
     """An issuer has refused, and would again."""

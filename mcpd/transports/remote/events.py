@@ -6,7 +6,7 @@ import httpx2
 import trio
 
 from mcpd.launcher.abuse_limits import Allowance
-from mcpd.transports.remote.errors import Flooded, TooLarge
+from mcpd.transports.remote.errors import FloodedError, ReplyTooLargeError
 from mcpd.transports.remote.http_client import Body
 
 _FIRST_DELAY = 0.1
@@ -77,10 +77,10 @@ class Events:
                     self.pacing.asked = min(max(0, event.retry), _MAX_DELAY * 1000) / 1000
                 self._take(event)
         except httpx2.SSEError:
-            raise TooLarge from None
+            raise ReplyTooLargeError from None
 
     async def _metered(self, chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
         async for chunk in chunks:
             if not self._until_message.take(len(chunk), trio.current_time()):
-                raise Flooded
+                raise FloodedError
             yield chunk

@@ -18,9 +18,14 @@ from mcpd.audit.records import Recorder
 from mcpd.config.urls import is_loopback, target_of
 from mcpd.confine.proxies import system_authorities, user_network
 from mcpd.confine.system import SystemPaths
-from mcpd.transports.remote.errors import Denied, Interrupted, TooLarge, Unreachable
+from mcpd.transports.remote.errors import (
+    DeniedError,
+    ExchangeError,
+    ReplyTooLargeError,
+    UnreachableError,
+)
 from mcpd.transports.remote.reach import Reach
-from mcpd_sandbox.egress.outbound import Blocked, Outside, connect
+from mcpd_sandbox.egress.outbound import BlockedError, Outside, connect
 from mcpd_sandbox.egress.rules import Target, canonical
 
 _MAX_DOCUMENT = 1 << 20
@@ -71,7 +76,7 @@ class HttpClient:
                         return
                     await read_notice(response)  # so that the connection can be used again
             url = within_origin(url, response.headers["location"])
-        raise Denied("it redirects in a circle; fix: correct the unit's url")
+        raise DeniedError("it redirects in a circle; fix: correct the unit's url")
 
     async def fetch(self, request: httpx2.Request, *, with_body: bool = True) -> httpx2.Response:
         """A small document, read whole."""
@@ -80,7 +85,7 @@ class HttpClient:
                 content = await read(response, _MAX_DOCUMENT) if with_body else b""
                 status, headers = response.status_code, response.headers
                 return httpx2.Response(status, headers=headers, content=content, request=request)
-        raise Interrupted(f"{request.url.host} did not answer within {_PATIENCE} s")
+        raise ExchangeError(f"{request.url.host} did not answer within {_PATIENCE} s")
 
 
 async def read(response: httpx2.Response, limit: int) -> bytes:
@@ -88,7 +93,7 @@ async def read(response: httpx2.Response, limit: int) -> bytes:
     async for chunk in response.aiter_bytes():
         content += chunk
         if len(content) > limit:
-            raise TooLarge(f"{response.url.host} sent over {limit:,} bytes")
+            raise ReplyTooLargeError(f"{response.url.host} sent over {limit:,} bytes")
     return bytes(content)
 
 
@@ -96,21 +101,21 @@ async def read_notice(response: httpx2.Response, limit: int = _MAX_DOCUMENT) -> 
     """The body of a refusal or a redirect. A gateway's long page is not the server's fault."""
     try:
         return await read(response, limit)
-    except TooLarge:
+    except ReplyTooLargeError:
         return b""
 
 
 def within_origin(base: httpx2.URL, reference: str) -> httpx2.URL:
-    """Where `reference` leads from `base`. Raises Denied if that is another origin."""
+    """Where `reference` leads from `base`. Raises DeniedError if that is another origin."""
     try:
         url = base.join(reference)
         target = target_of(str(url))
     except (ValueError, httpx2.InvalidURL) as error:
         cause = f"it points to an address that mcpd does not use: {error}"
-        raise Denied(f"{cause}; fix: correct the unit's url") from None
+        raise DeniedError(f"{cause}; fix: correct the unit's url") from None
     if (url.scheme, url.host, url.port) != (base.scheme, base.host, base.port):
         fix = "if you trust that server, write its address as the unit's url"
-        raise Denied(f"it points to another server, {target}; fix: {fix}")
+        raise DeniedError(f"it points to another server, {target}; fix: {fix}")
     return url
 
 
@@ -122,7 +127,7 @@ def _response(request: httpx2.Request, reply: httpcore2.Response) -> httpx2.Resp
     )
     encoding = response.headers.pop("content-encoding", "").lower()
     if response.is_success and re.search(r"gzip|deflate|br|zstd", encoding):
-        raise Interrupted("it compressed its answer, although mcpd asked it not to")
+        raise ExchangeError("it compressed its answer, although mcpd asked it not to")
     return response
 
 
@@ -137,9 +142,9 @@ def _as_interruptions() -> Iterator[None]:
     try:
         yield
     except (trio.BrokenResourceError, trio.ClosedResourceError, httpcore2.RemoteProtocolError):
-        raise Interrupted("the connection broke") from None
+        raise ExchangeError("the connection broke") from None
     except httpcore2.LocalProtocolError:  # whose text quotes the header
-        raise Denied("a header's value cannot be sent; fix: correct [headers]") from None
+        raise DeniedError("a header's value cannot be sent; fix: correct [headers]") from None
 
 
 @functools.lru_cache(1)
@@ -172,20 +177,20 @@ class _Dialler(httpcore2.AsyncNetworkBackend):
             outside = dataclasses.replace(outside, proxy=None)
         try:
             stream = await connect(Target(host, port), rule, outside)
-        except Blocked as error:
+        except BlockedError as error:
             cause = f"the connection to {target} failed: {error}"
             self._record("egress", "refused", f"{target}: {error}")
             if not rule.is_exact:
                 cause += f"; {self._reach.how_to_allow(target)}"
-            raise Unreachable(cause) from None
+            raise UnreachableError(cause) from None
         self._record("egress", "allowed", str(target))
         stream.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
         stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, _PROBE_AFTER)
         stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, _PROBE_AFTER // 10)
-        return _Connection(stream)
+        return _TlsCapableStream(stream)
 
 
-class _Connection(httpcore2.AsyncNetworkStream):
+class _TlsCapableStream(httpcore2.AsyncNetworkStream):
     """It has no timeouts of its own: cancel scopes set those."""
 
     def __init__(self, stream: trio.SocketStream) -> None:
@@ -220,7 +225,7 @@ class _Connection(httpcore2.AsyncNetworkStream):
                 await tls.do_handshake()
             except trio.BrokenResourceError as error:
                 why = getattr(error.__cause__, "verify_message", "the handshake failed")
-                raise Unreachable(f"there is no TLS with {server_hostname}: {why}") from None
+                raise UnreachableError(f"there is no TLS with {server_hostname}: {why}") from None
             on_failure.pop_all()
         return self
 

@@ -10,29 +10,31 @@ from mcp.client.auth.utils import validate_authorization_response_iss
 from mcpd.base.text import one_line
 from mcpd.transports.remote import token_store
 from mcpd.transports.remote.callback import Callback, listening
-from mcpd.transports.remote.discovery import Authority, client_for, discover
-from mcpd.transports.remote.errors import Denied
-from mcpd.transports.remote.server import Server
-from mcpd.transports.remote.token_store import Grant, TokenStore
+from mcpd.transports.remote.discovery import Issuer, client_for, discover
+from mcpd.transports.remote.errors import DeniedError
+from mcpd.transports.remote.server import RemoteServer
+from mcpd.transports.remote.token_store import SignIn, TokenStore
 
 _PATIENCE = 600  # for the person
 _OFFLINE = "offline_access"  # without it, an OpenID issuer gives no refresh token
 
 
 async def sign_in(
-    server: Server,
+    server: RemoteServer,
     safe: TokenStore,
     more: Sequence[str],
     port: int | None,
     show: Callable[[str], None],
-) -> Grant:
+) -> SignIn:
     """`show` gets the address for the browser. An earlier sign-in stays until this one is done."""
     earlier = await safe.load()
     authority = await discover(server)
     if earlier and earlier.issuer != authority.issuer:
         if earlier.client.id == server.unit.oauth.client_id:
             fix = f"if its client_id belongs there, run `mcpd logout {server.name}` first"
-            raise Denied(f"its issuer was {earlier.issuer}, and is {authority.issuer}; fix: {fix}")
+            raise DeniedError(
+                f"its issuer was {earlier.issuer}, and is {authority.issuer}; fix: {fix}"
+            )
         earlier = None
     scopes = _scopes(authority, server.unit.oauth.scopes, more, earlier.scopes if earlier else ())
     metadata, pkce = authority.metadata, PKCEParameters.generate()
@@ -50,7 +52,7 @@ async def sign_in(
         }
         show(str(httpx2.URL(str(metadata.authorization_endpoint)).copy_merge_params(query)))
         code = await _code(callback, authority)
-    empty = Grant(
+    empty = SignIn(
         server.unit.url or "",
         authority.resource,
         authority.issuer,
@@ -74,7 +76,7 @@ async def sign_in(
 
 
 def _scopes(
-    authority: Authority, own: Sequence[str], more: Sequence[str], earlier: Sequence[str]
+    authority: Issuer, own: Sequence[str], more: Sequence[str], earlier: Sequence[str]
 ) -> list[str]:
     """Those held before are asked for again, so that gaining one right loses no other."""
     basis = own or [*authority.challenged, *more] or authority.supported
@@ -84,16 +86,18 @@ def _scopes(
     return list(dict.fromkeys(scopes))
 
 
-async def _code(callback: Callback, authority: Authority) -> str:
+async def _code(callback: Callback, authority: Issuer) -> str:
     with trio.move_on_after(_PATIENCE) as patience:
         answer = await callback.answer()
     if patience.cancelled_caught:
-        raise Denied(f"the browser did not come back within {_PATIENCE // 60} minutes")
+        raise DeniedError(f"the browser did not come back within {_PATIENCE // 60} minutes")
     try:
         validate_authorization_response_iss(answer.get("iss"), authority.metadata)
     except OAuthFlowError:
-        raise Denied(f"the answer does not show that it is from {authority.issuer}") from None
+        raise DeniedError(f"the answer does not show that it is from {authority.issuer}") from None
     if "error" in answer or not answer.get("code"):
         said = ": ".join(filter(None, map(answer.get, ("error", "error_description"))))
-        raise Denied(f"{authority.issuer} refused it: {one_line(said, 300) or 'it gave no code'}")
+        raise DeniedError(
+            f"{authority.issuer} refused it: {one_line(said, 300) or 'it gave no code'}"
+        )
     return answer["code"]

@@ -7,34 +7,36 @@ from typing import Self
 
 from mcpd.config.unit import Unit
 from mcpd.config.urls import is_loopback, target_of
-from mcpd.transports.remote.errors import Denied
-from mcpd_sandbox.egress.rules import PUBLIC, Rule, Target, best_rule
+from mcpd.transports.remote.errors import DeniedError
+from mcpd_sandbox.egress.rules import PUBLIC, HostRule, Target, best_rule
 
 
 @dataclass
 class Reach:
     unit: str
     server: Target
-    granted: Sequence[Rule]  # the server itself, and the unit's [network] allow
+    granted: Sequence[HostRule]  # the server itself, and the unit's [network] allow
 
     @classmethod
     def of(cls, name: str, unit: Unit) -> Self:
         assert unit.url
         return cls(name, target_of(unit.url), unit.reach())
 
-    def rule_for(self, url: str) -> Rule:
-        """Only an exact rule leads to a private address. Raises Denied."""
+    def rule_for(self, url: str) -> HostRule:
+        """Only an exact rule leads to a private address. Raises DeniedError."""
         try:
             target = target_of(url)
         except ValueError as error:
-            raise Denied(f"it named an address that mcpd does not use: {error}") from None
+            raise DeniedError(f"it named an address that mcpd does not use: {error}") from None
         assert target.port
         ports = frozenset([target.port])
         if is_loopback(target.host) and is_loopback(self.server.host):
-            return Rule(target.host, ports)
-        rule = best_rule([*self.granted, Rule(PUBLIC, ports)], target)
+            return HostRule(target.host, ports)
+        rule = best_rule([*self.granted, HostRule(PUBLIC, ports)], target)
         if rule is None:
-            raise Denied(f"it named {target}, which is not public; {self.how_to_allow(target)}")
+            raise DeniedError(
+                f"it named {target}, which is not public; {self.how_to_allow(target)}"
+            )
         return rule
 
     def how_to_allow(self, target: Target) -> str:

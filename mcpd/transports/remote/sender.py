@@ -11,20 +11,20 @@ from mcpd.base.text import one_line
 from mcpd.protocol import parsing
 from mcpd.protocol.messages import Message, get
 from mcpd.supervisor.instance import FailureKind, Instance
-from mcpd.transports.remote.access import Access
+from mcpd.transports.remote.access import Authorizer
 from mcpd.transports.remote.errors import (
-    Denied,
-    Expired,
-    Flooded,
-    Interrupted,
+    DeniedError,
+    ExchangeError,
+    FloodedError,
     RemoteError,
-    SignedOut,
-    TooLarge,
-    Unreachable,
+    ReplyTooLargeError,
+    SessionExpiredError,
+    SignedOutError,
+    UnreachableError,
 )
 from mcpd.transports.remote.events import Pacing
 from mcpd.transports.remote.mirroring import Mirrors
-from mcpd.transports.remote.session import Link
+from mcpd.transports.remote.session import HttpSession
 
 _MAX_CALLS = 128  # each takes a connection; the rest wait their turn
 _MAX_NOTICES = 16
@@ -35,10 +35,10 @@ _LINGER = 1  # for a stream to end after its answer, so that its connection can 
 class HttpSender:
     _nursery: trio.Nursery
 
-    def __init__(self, instance: Instance, access: Access) -> None:
+    def __init__(self, instance: Instance, access: Authorizer) -> None:
         self.backlog = 0
         self._mirrors = Mirrors(instance.note)
-        self.link = Link(instance, access, self._mirrors)
+        self.link = HttpSession(instance, access, self._mirrors)
         self._instance = instance
         self._posts: dict[object, trio.CancelScope] = {}  # by ticket
         self._unsent: dict[object, None] = {}  # the tickets of hosts' requests that wait, in order
@@ -81,7 +81,7 @@ class HttpSender:
 
     def _receive(self, message: bytes) -> None:
         if len(message) > self._instance.limits.message:
-            raise TooLarge
+            raise ReplyTooLargeError("it sent a message that is over the limit")
         # A host reads lines, and JSON over HTTP may be spread over several.
         self._instance.receive([self._instance.redact(message.replace(b"\n", b" "))])
 
@@ -118,7 +118,7 @@ class HttpSender:
         async with self._calls:
             try:
                 await self.link.confirm_session()
-            except Expired as error:
+            except SessionExpiredError as error:
                 self._on_error(error)
             if self._instance.ending is None:  # or else another instance may have it by now
                 del self._unsent[request.id]
@@ -140,7 +140,7 @@ class HttpSender:
         if refusal:
             take(refusal.reply)
         elif not self.link.postbox and request.id in instance.waiters:
-            raise Interrupted("its response ended without an answer")
+            raise ExchangeError("its response ended without an answer")
 
     async def _listen_as_oldest(self, task_status: trio.TaskStatus[bool]) -> None:
         with self._handling():
@@ -157,7 +157,7 @@ class HttpSender:
             try:
                 if refusal := await self.link.post(request, data, self._receive):
                     self._receive(refusal.reply)
-            except (Interrupted, Unreachable) as error:
+            except (ExchangeError, UnreachableError) as error:
                 self._on_error(error)
             await pacing.pause()
 
@@ -175,24 +175,24 @@ class HttpSender:
         waiter = instance.waiters.pop(upstream_id, None)
         is_idle = not any(each.may_ask for each in instance.waiters.values())
         match error:
-            case TooLarge():
+            case ReplyTooLargeError():
                 instance.refuse_oversized()
-            case Flooded():
+            case FloodedError():
                 instance.close(FailureKind.SERVER, cause)
-            case Expired():
+            case SessionExpiredError():
                 unsent = [instance.waiters.pop(each, None) for each in self._unsent]
                 instance.close(FailureKind.OUTAGE, cause)
                 for each in filter(None, unsent):
                     each.on_returned(cause)
-            case Unreachable() if is_idle:
+            case UnreachableError() if is_idle:
                 instance.close(FailureKind.OUTAGE, cause)
-            case SignedOut() if is_idle:
+            case SignedOutError() if is_idle:
                 instance.close(FailureKind.SIGN_IN, cause)
-            case Denied() if not instance.is_ready:
+            case DeniedError() if not instance.is_ready:
                 instance.close(FailureKind.SETUP, cause)
             case _:
                 instance.note(cause)
-        if waiter and isinstance(error, Unreachable | Denied):
+        if waiter and isinstance(error, UnreachableError | DeniedError):
             waiter.on_unsent(cause)
         elif waiter:
             waiter.on_failure(instance.ending.cause if instance.ending else cause)

@@ -9,16 +9,16 @@ import httpx2
 
 from mcpd.config.references import expand
 from mcpd.config.unit import Unit
-from mcpd.transports.remote.errors import Denied
+from mcpd.transports.remote.errors import DeniedError
 from mcpd.transports.remote.http_client import HttpClient
-from mcpd.transports.remote.token_store import Client
+from mcpd.transports.remote.token_store import OAuthClient
 
 _ACCEPT = "application/json, text/event-stream"
 _TILDE = Path("~")  # stays as it is: the user's home is no business of a remote server
 
 
 @dataclass(frozen=True)
-class Server:
+class RemoteServer:
     name: str
     unit: Unit
     workspace: Path | None
@@ -34,15 +34,15 @@ class Server:
         return httpx2.URL(expand(self.unit.url, _TILDE, workspace, quoted))
 
     def check(self) -> None:
-        """Raises Denied if what is filled in cannot be sent."""
+        """Raises DeniedError if what is filled in cannot be sent."""
         for name, value in self.unit.headers.items():
             if not self._expand(value).strip().isprintable():
                 fix = "set its secret again, on one line"
-                raise Denied(f"the header {name} would hold a control character; fix: {fix}")
+                raise DeniedError(f"the header {name} would hold a control character; fix: {fix}")
         try:
             _ = self.url
         except httpx2.InvalidURL:
-            raise Denied("its url is malformed or too long; fix: correct it") from None
+            raise DeniedError("its url is malformed or too long; fix: correct it") from None
 
     def request(
         self, method: str, url: httpx2.URL, headers: Mapping[str, str], body: bytes = b""
@@ -52,7 +52,7 @@ class Server:
         every = httpx2.Headers({"accept": _ACCEPT, **kind, **own, **headers}, encoding="utf-8")
         return httpx2.Request(method, url, headers=every, content=body)
 
-    def secret_of(self, client: Client) -> str | None:
+    def secret_of(self, client: OAuthClient) -> str | None:
         """The unit's client secret, if it is this client's."""
         oauth = self.unit.oauth
         is_its = oauth.client_secret and oauth.client_id == client.id

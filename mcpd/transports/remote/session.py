@@ -17,8 +17,13 @@ import trio
 from mcpd.protocol.messages import UNAVAILABLE, Fields, Message, encode, get, pack
 from mcpd.supervisor.instance import Instance
 from mcpd.transports.remote import http_client
-from mcpd.transports.remote.access import Access
-from mcpd.transports.remote.errors import Denied, Expired, Interrupted, Unreachable
+from mcpd.transports.remote.access import Authorizer
+from mcpd.transports.remote.errors import (
+    DeniedError,
+    ExchangeError,
+    SessionExpiredError,
+    UnreachableError,
+)
 from mcpd.transports.remote.events import Events, has_events
 from mcpd.transports.remote.mirroring import Mirrors
 
@@ -35,15 +40,15 @@ _PING = Message("mcpd-session", "ping", {})
 Take = Callable[[bytes], None]
 
 
-class Refusal(NamedTuple):
+class HttpRefusal(NamedTuple):
     reply: bytes  # its error under the request's id, which servers often leave out
     may_be_oldest: bool
 
 
-class Link:
+class HttpSession:
     """Its methods raise RemoteError."""
 
-    def __init__(self, instance: Instance, access: Access, mirrors: Mirrors) -> None:
+    def __init__(self, instance: Instance, access: Authorizer, mirrors: Mirrors) -> None:
         self.postbox: httpx2.URL | None = None  # of the oldest transport
         self._instance = instance
         self._access = access
@@ -71,7 +76,7 @@ class Link:
 
         return Events(self._limit, on_event)
 
-    async def post(self, message: Message, body: bytes, take: Take) -> Refusal | None:
+    async def post(self, message: Message, body: bytes, take: Take) -> HttpRefusal | None:
         """Give `take` all that comes back, unless the message is refused."""
         events, url = self._events(take), self.postbox or self._url
         try:
@@ -87,7 +92,7 @@ class Link:
                     content := await http_client.read(response, self._limit)
                 ) and not self.postbox:
                     take(content)
-        except Interrupted:
+        except ExchangeError:
             if not self._can_resume(message, events):
                 raise
         while self._can_resume(message, events):
@@ -95,10 +100,13 @@ class Link:
             try:
                 if not await self._get(events):
                     break
-            except Interrupted:
+            except ExchangeError:
                 continue
-            except (Unreachable, Denied) as error:  # the request itself was sent all the same
-                raise Interrupted(str(error)) from None
+            except (
+                UnreachableError,
+                DeniedError,
+            ) as error:  # the request itself was sent all the same
+                raise ExchangeError(str(error)) from None
         return None
 
     async def confirm_session(self) -> None:
@@ -114,7 +122,7 @@ class Link:
         def on_answer(_: bytes) -> None:
             patience.deadline = min(patience.deadline, trio.current_time() + _PING_LINGER)
 
-        with trio.move_on_after(_PING_PATIENCE) as patience, contextlib.suppress(Interrupted):
+        with trio.move_on_after(_PING_PATIENCE) as patience, contextlib.suppress(ExchangeError):
             await self.post(_PING, encode(_PING), on_answer)
 
     def _can_resume(self, message: Message, events: Events) -> bool:
@@ -122,7 +130,7 @@ class Link:
         is_open = message.method is not None and message.id in self._instance.waiters
         return is_open and bool(events.last_id) and not self._instance.is_modern
 
-    async def _refusal(self, request: Message, response: httpx2.Response) -> Refusal:
+    async def _refusal(self, request: Message, response: httpx2.Response) -> HttpRefusal:
         status, error = response.status_code, None
         body = await self._check_session(response)
         with contextlib.suppress(msgspec.DecodeError, UnicodeError, RecursionError):
@@ -131,16 +139,18 @@ class Link:
         if get(error, "code", int) is None:
             error = pack(code=UNAVAILABLE, message=cause) if request.method in _OPENINGS else None
         if not (error and request.method and request.id) or status in _OUT_OF_SERVICE:
-            raise Interrupted(f"it answered with {cause}")
+            raise ExchangeError(f"it answered with {cause}")
         is_unknown = request.method == "initialize" and status in _MAYBE_OLDEST
-        return Refusal(encode(Message(request.id, error=error)), is_unknown and not self.postbox)
+        return HttpRefusal(
+            encode(Message(request.id, error=error)), is_unknown and not self.postbox
+        )
 
     async def _check_session(self, refusal: httpx2.Response) -> bytes:
-        """The refusal's body. Raises Expired if that is the reason for it."""
+        """The refusal's body. Raises SessionExpiredError if that is the reason for it."""
         body = await http_client.read_notice(refusal, self._limit)
         is_unknown = refusal.status_code == 400 and _NO_SESSION.search(body[:4096])
         if (self._session or self.postbox) and (refusal.status_code == 404 or is_unknown):
-            raise Expired
+            raise SessionExpiredError
         return body
 
     async def _get(self, events: Events, on_open: Callable[[], None] = lambda: None) -> bool:
@@ -152,12 +162,12 @@ class Link:
                 await events.read(response)
                 return True
             if response.is_server_error or response.status_code in (*_OUT_OF_SERVICE, 409):
-                raise Interrupted(f"it answered with HTTP {response.status_code}")
+                raise ExchangeError(f"it answered with HTTP {response.status_code}")
             if events.was_open:  # or else a 404 may only mean that there is no such route
                 await self._check_session(response)
             return False
 
-    async def listen(self, take: Take, on_setback: Callable[[Unreachable], None]) -> None:
+    async def listen(self, take: Take, on_setback: Callable[[UnreachableError], None]) -> None:
         """Keep a legacy server's own stream open, for as long as it offers one."""
 
         def on_open() -> None:
@@ -168,11 +178,11 @@ class Link:
             try:
                 if not await self._get(events, on_open):
                     return
-            except Unreachable as error:
+            except UnreachableError as error:
                 on_setback(error)
-            except Interrupted:
+            except ExchangeError:
                 pass
-            except Denied:  # calls may work all the same, and if not, they say why
+            except DeniedError:  # calls may work all the same, and if not, they say why
                 return
             finally:
                 self._is_listening = False
@@ -189,7 +199,7 @@ class Link:
                 take(event.data.encode())
 
         events = Events(self._limit, on_event)
-        with contextlib.suppress(Interrupted):
+        with contextlib.suppress(ExchangeError):
             async with self._access.open("GET", self._url, events.headers) as response:
                 if has_events(response):
                     await events.read(response)

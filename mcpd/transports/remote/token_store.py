@@ -14,8 +14,8 @@ import trio
 
 from mcpd.base import files
 from mcpd.base.paths import Paths
-from mcpd.secrets.store import SIGN_IN, SecretError, Store
-from mcpd.transports.remote.errors import Interrupted, Withheld
+from mcpd.secrets.store import SIGN_IN, SecretError, SecretStore
+from mcpd.transports.remote.errors import ExchangeError, TokenRefusedError
 from mcpd.transports.remote.http_client import HttpClient
 
 _RENEW_AT = 0.9  # of a token's lifetime
@@ -23,13 +23,13 @@ _LOCK_POLL = 0.02
 _PASSING = "temporarily_unavailable", "server_error", "slow_down"  # these cost nobody a sign-in
 
 
-class Client(msgspec.Struct, frozen=True):
+class OAuthClient(msgspec.Struct, frozen=True):
     id: str
     method: str  # of authenticating to the token endpoint
     secret: str | None = None  # only one that registration gave: the unit's own is not copied
 
 
-class Grant(msgspec.Struct, frozen=True):
+class SignIn(msgspec.Struct, frozen=True):
     """Stored as it is, so its fields are part of a format."""
 
     url: str  # as the unit had it. The tokens go nowhere else.
@@ -37,7 +37,7 @@ class Grant(msgspec.Struct, frozen=True):
     issuer: str
     token_endpoint: str
     revocation_endpoint: str | None
-    client: Client
+    client: OAuthClient
     scopes: tuple[str, ...]
     access_token: str | None = None
     refresh_token: str | None = None
@@ -59,7 +59,7 @@ class TokenStore:
     """One unit's grant in the secret store. Methods raise SecretError or OSError."""
 
     def __init__(self, paths: Paths, unit: str) -> None:
-        self._store = Store(paths)
+        self._store = SecretStore(paths)
         self._unit = unit
         self._lock = paths.sign_in_lock(unit)
 
@@ -72,23 +72,23 @@ class TokenStore:
                 await trio.sleep(_LOCK_POLL)
             yield
 
-    async def load(self) -> Grant | None:
+    async def load(self) -> SignIn | None:
         return await trio.to_thread.run_sync(self._load, abandon_on_cancel=True)
 
-    def _load(self) -> Grant | None:
+    def _load(self) -> SignIn | None:
         if SIGN_IN not in self._store.all().get(self._unit, {}):
             return None
         try:
-            return msgspec.json.decode(self._store.get(self._unit, SIGN_IN), type=Grant)
+            return msgspec.json.decode(self._store.get(self._unit, SIGN_IN), type=SignIn)
         except msgspec.DecodeError:
             fix = f"run `mcpd secret rm {self._unit} {SIGN_IN}`, and sign in again"
             raise SecretError(f"its sign-in is damaged; fix: {fix}") from None
 
-    async def save(self, grant: Grant) -> None:
+    async def save(self, grant: SignIn) -> None:
         encoded = msgspec.json.encode(grant).decode()
         await trio.to_thread.run_sync(self._store.set, self._unit, SIGN_IN, encoded)
 
-    async def take(self) -> Grant | None:
+    async def take(self) -> SignIn | None:
         """Remove the grant, and return it."""
         async with self.locked():
             if grant := await self.load():
@@ -96,19 +96,19 @@ class TokenStore:
         return grant
 
 
-async def obtain(web: HttpClient, grant: Grant, client_secret: str | None, **form: str) -> Grant:
-    """The grant with new tokens. Raises Withheld, or another RemoteError."""
+async def obtain(web: HttpClient, grant: SignIn, client_secret: str | None, **form: str) -> SignIn:
+    """The grant with new tokens. Raises TokenRefusedError, or another RemoteError."""
     form["resource"] = grant.resource
     response = await _post(web, grant.token_endpoint, grant.client, client_secret, form)
     # Some issuers refuse with a 200.
     if response.status_code in (200, 400, 401, 403) and (error := complaint(response)):
-        kind = Interrupted if error in _PASSING else Withheld
+        kind = ExchangeError if error in _PASSING else TokenRefusedError
         raise kind(f"{grant.issuer} refused to issue a token: {error}")
     try:
         tokens = msgspec.json.decode(response.content, type=_Tokens, strict=False)
     except (ValueError, RecursionError):
         cause = f"{grant.issuer} sent no bearer token (HTTP {response.status_code})"
-        raise Interrupted(cause) from None
+        raise ExchangeError(cause) from None
     return msgspec.structs.replace(
         grant,
         access_token=tokens.access_token,
@@ -117,15 +117,15 @@ async def obtain(web: HttpClient, grant: Grant, client_secret: str | None, **for
     )
 
 
-async def revoke(web: HttpClient, grant: Grant, client_secret: str | None) -> None:
+async def revoke(web: HttpClient, grant: SignIn, client_secret: str | None) -> None:
     """Have the issuer withdraw the tokens. Raises RemoteError."""
     if grant.revocation_endpoint is None:
-        raise Withheld(f"{grant.issuer} offers no way to revoke them")
+        raise TokenRefusedError(f"{grant.issuer} offers no way to revoke them")
     for token in filter(None, (grant.refresh_token, grant.access_token)):
         form = {"token": token}
         response = await _post(web, grant.revocation_endpoint, grant.client, client_secret, form)
         if not response.is_success and complaint(response) != "unsupported_token_type":
-            raise Withheld(f"{grant.issuer} answered with HTTP {response.status_code}")
+            raise TokenRefusedError(f"{grant.issuer} answered with HTTP {response.status_code}")
 
 
 def complaint(response: httpx2.Response) -> str | None:
@@ -140,7 +140,7 @@ def complaint(response: httpx2.Response) -> str | None:
 
 
 async def _post(
-    web: HttpClient, url: str, client: Client, client_secret: str | None, form: dict[str, str]
+    web: HttpClient, url: str, client: OAuthClient, client_secret: str | None, form: dict[str, str]
 ) -> httpx2.Response:
     headers, secret = {"accept": "application/json"}, client.secret or client_secret
     form = form | {"client_id": client.id}

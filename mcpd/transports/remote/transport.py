@@ -14,20 +14,20 @@ from mcpd.policy.redaction import AllSecrets, Redactor
 from mcpd.secrets.provision import Provision
 from mcpd.secrets.store import SecretError
 from mcpd.supervisor.instance import FailureKind, Instance
-from mcpd.transports.remote.access import Access
+from mcpd.transports.remote.access import Authorizer
 from mcpd.transports.remote.bearer import Bearer
 from mcpd.transports.remote.errors import RemoteError
 from mcpd.transports.remote.http_client import HttpClient
 from mcpd.transports.remote.reach import Reach
 from mcpd.transports.remote.sender import HttpSender
-from mcpd.transports.remote.server import Server
+from mcpd.transports.remote.server import RemoteServer
 from mcpd.transports.remote.token_store import TokenStore
-from mcpd_sandbox.egress.rules import Rule
+from mcpd_sandbox.egress.rules import HostRule
 
 _FAREWELL = 2  # seconds for the server to hear that its session is over
 
 
-class Remote:
+class RemoteTransport:
     """The transport of a unit that has a url."""
 
     def __init__(
@@ -65,7 +65,7 @@ class Remote:
             name, unit, redactor, lambda text: instance.note(redactor.text(text)), record
         )
         async with contextlib.aclosing(HttpClient(self._reach, system, record)) as web:
-            server = Server(name, unit, self._workspace, provision.values, web)
+            server = RemoteServer(name, unit, self._workspace, provision.values, web)
             bearer = Bearer(server, TokenStore(system.paths, name), redactor, record)
             try:
                 await provision.fetch_all(system)
@@ -75,7 +75,7 @@ class Remote:
             except (SecretError, RemoteError) as error:
                 instance.close(FailureKind.SETUP, one_line(str(error)))
                 return
-            courier = HttpSender(instance, Access(server, bearer if unit.signs_in else None))
+            courier = HttpSender(instance, Authorizer(server, bearer if unit.signs_in else None))
             async with trio.open_nursery() as nursery:
                 provision.keep_fresh(nursery, system)
                 await courier.run()
@@ -84,7 +84,7 @@ class Remote:
                 with trio.move_on_after(_FAREWELL), contextlib.suppress(RemoteError):
                     await courier.link.end_session()
 
-    def allow(self, reach: Sequence[Rule]) -> None:
+    def allow(self, reach: Sequence[HostRule]) -> None:
         self._reach.granted = reach
 
     async def settled(self) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from mcpd_sandbox.egress.rules import Rule
+from mcpd_sandbox.egress.rules import HostRule
 from mcpd_sandbox.egress.scrubbing import Scrubber
 
 KEY_HEADERS = frozenset(
@@ -34,7 +34,7 @@ class Credential:
 
     value: str
     placeholder: str
-    hosts: Sequence[Rule]
+    hosts: Sequence[HostRule]
     header: str | None = None
     query: str | None = None
     on_use: Callable[[str], None] = lambda host: None

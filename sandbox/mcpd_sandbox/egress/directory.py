@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable, Iterator
 
 import dnslib
 
-from mcpd_sandbox.egress.rules import LOCALHOST, PUBLIC, Rule, Target, address_of, canonical
+from mcpd_sandbox.egress.rules import LOCALHOST, PUBLIC, HostRule, Target, address_of, canonical
 
 MAX_NAMES = 4096
 # Clients' guards against request forgery reject every reserved range, so this one looks public.
@@ -37,11 +37,11 @@ class Directory:
     def target(self, address: str, port: int) -> Target:
         return Target(self._names.get(address) or canonical(address), port)
 
-    def paths(self, rules: Iterable[Rule]) -> set[Place]:
+    def paths(self, rules: Iterable[HostRule]) -> set[Place]:
         """Listeners are on single addresses where they can be, so the program keeps its ports."""
         return {(at, port) for rule in rules for at in self._stand_ins(rule) for port in rule.ports}
 
-    def _stand_ins(self, rule: Rule) -> Iterator[str]:
+    def _stand_ins(self, rule: HostRule) -> Iterator[str]:
         if rule.host == PUBLIC:
             yield from ("0.0.0.0", "::")
         elif rule.host == LOCALHOST:

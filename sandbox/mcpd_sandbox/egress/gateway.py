@@ -15,19 +15,19 @@ from mcpd_sandbox.egress import outbound, passage
 from mcpd_sandbox.egress.credentials import Credential
 from mcpd_sandbox.egress.directory import Directory, Place, Query
 from mcpd_sandbox.egress.namespace import Namespace
-from mcpd_sandbox.egress.outbound import Blocked, Outside
-from mcpd_sandbox.egress.rules import MAX_LISTENERS, Rule, Target, best_rule, is_name
+from mcpd_sandbox.egress.outbound import BlockedError, Outside
+from mcpd_sandbox.egress.rules import MAX_LISTENERS, HostRule, Target, best_rule, is_name
 from mcpd_sandbox.errors import SandboxError
 
 if TYPE_CHECKING:
-    from mcpd_sandbox.egress.tls import Authority
+    from mcpd_sandbox.egress.tls import CertificateAuthority
 
 MAX_CONNECTIONS = 1024
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 _BROKEN = (OSError, trio.BrokenResourceError, trio.ClosedResourceError)
 
 
-class Refusal(NamedTuple):
+class BlockedAttempt(NamedTuple):
     target: Target
     cause: str | None  # None if no rule allows it
 
@@ -36,11 +36,11 @@ class Gateway:
     def __init__(
         self,
         namespace: Namespace,
-        rules: Sequence[Rule],
+        rules: Sequence[HostRule],
         outside: Outside,
         credentials: Sequence[Credential],
-        authority: Authority | None,
-        on_refusal: Callable[[Refusal], None],
+        authority: CertificateAuthority | None,
+        on_refusal: Callable[[BlockedAttempt], None],
         on_passage: Callable[[Target], None],
     ) -> None:
         self._namespace = namespace
@@ -52,7 +52,7 @@ class Gateway:
         self._on_passage = on_passage
         self._directory = Directory()
         self._listeners: dict[Place, trio.CancelScope] = {}
-        self._passages: dict[trio.CancelScope, tuple[Target, Rule]] = {}
+        self._passages: dict[trio.CancelScope, tuple[Target, HostRule]] = {}
         self._lock = trio.Lock()
         self._resets: socket.socket | None = None
         self._nursery: trio.Nursery
@@ -82,9 +82,9 @@ class Gateway:
                 address, port = struct.unpack_from("!12x4s4xH", self._resets.recv(64))  # type: ignore[union-attr]
                 target = self._directory.target(socket.inet_ntoa(address), port)
                 if best_rule(self._rules, target) is None:
-                    self._on_refusal(Refusal(target, None))
+                    self._on_refusal(BlockedAttempt(target, None))
 
-    async def allow(self, rules: Sequence[Rule]) -> None:
+    async def allow(self, rules: Sequence[HostRule]) -> None:
         """Replace the rules. Connections that the new ones would not make are ended."""
         self._rules = rules
         for scope, (target, old) in self._passages.items():
@@ -122,14 +122,14 @@ class Gateway:
         target = Target(name, None)
         rules = [rule for rule in self._rules if rule.covers(target)]
         if not rules:
-            self._on_refusal(Refusal(target, None))
+            self._on_refusal(BlockedAttempt(target, None))
             return None
         address = self._directory.enter(name, keep={rule.host for rule in self._rules})
         try:
             if any(rule.host.startswith("*") for rule in rules):
                 await self._listen()
         except SandboxError as error:
-            self._on_refusal(Refusal(target, error.cause))
+            self._on_refusal(BlockedAttempt(target, error.cause))
         return address
 
     async def _accept(self, made: socket.socket, scope: trio.CancelScope) -> None:
@@ -146,11 +146,11 @@ class Gateway:
             target = self._directory.target(*inner.socket.getsockname()[:2])
             try:
                 await self._pass(inner, target)
-            except* Blocked as blocked:
-                self._on_refusal(Refusal(target, str(_first(blocked)) or None))
+            except* BlockedError as blocked:
+                self._on_refusal(BlockedAttempt(target, str(_first(blocked)) or None))
                 _reset(inner)
             except* h11.ProtocolError:
-                self._on_refusal(Refusal(target, "its HTTP is broken off, or is not HTTP/1"))
+                self._on_refusal(BlockedAttempt(target, "its HTTP is broken off, or is not HTTP/1"))
                 _reset(inner)
             except* _BROKEN:
                 _reset(inner)  # so that a cut-off reply is not taken for a whole one
@@ -158,9 +158,9 @@ class Gateway:
     async def _pass(self, inner: trio.SocketStream, target: Target) -> None:
         rule = best_rule(self._rules, target)
         if rule is None:
-            raise Blocked
+            raise BlockedError
         if len(self._passages) >= MAX_CONNECTIONS:
-            raise Blocked(f"the server has {MAX_CONNECTIONS:,} connections open already")
+            raise BlockedError(f"the server has {MAX_CONNECTIONS:,} connections open already")
         credentials = [each for each in self._credentials if best_rule(each.hosts, target)]
         with trio.CancelScope() as scope:
             self._passages[scope] = target, rule
@@ -172,7 +172,7 @@ class Gateway:
             finally:
                 del self._passages[scope]
         if scope.cancelled_caught:
-            raise Blocked
+            raise BlockedError
 
 
 def _order(place: Place) -> str:

@@ -12,7 +12,7 @@ import trio
 
 from mcpd_sandbox.egress.credentials import Swapper
 from mcpd_sandbox.egress.inflating import Inflater
-from mcpd_sandbox.egress.outbound import Blocked
+from mcpd_sandbox.egress.outbound import BlockedError
 from mcpd_sandbox.egress.rules import canonical
 from mcpd_sandbox.egress.scrubbing import ScrubbedStream, Scrubber
 from mcpd_sandbox.egress.streams import CHUNK, finish, pump
@@ -69,7 +69,7 @@ class HttpRelay:
         self._moved_on = trio.lowlevel.ParkingLot()
 
     async def requests(self) -> None:
-        """Raises Blocked or h11.ProtocolError."""
+        """Raises BlockedError or h11.ProtocolError."""
         await self._carry(self._client, self._server, self._on_request)
         if self._client.http.their_state is h11.SWITCHED_PROTOCOL:
             await self._server.stream.send_all(self._client.http.trailing_data[0])
@@ -78,7 +78,7 @@ class HttpRelay:
             await finish(self._server.stream)
 
     async def responses(self) -> None:
-        """Raises Blocked or h11.ProtocolError."""
+        """Raises BlockedError or h11.ProtocolError."""
         await self._carry(self._server, self._client, self._on_response)
         if self._server.http.their_state is h11.SWITCHED_PROTOCOL:
             await self._relay_switched(self._server.http.trailing_data[0])
@@ -142,7 +142,7 @@ class HttpRelay:
             with contextlib.suppress(ValueError):
                 if canonical(urlsplit(url.decode()).hostname or "") == self._host:
                     continue
-            raise Blocked("a request on it named another host")
+            raise BlockedError("a request on it named another host")
 
     async def _on_response(self, event: h11.Event) -> None:
         swapper, put = self._swapper, self._client.put
@@ -170,7 +170,7 @@ class HttpRelay:
             is_mid_block = self._inflater and not self._inflater.is_flushed
             self._may_be_whole = self._is_binary_stream and not (is_mid_chunk or is_mid_block)
         elif self._inflater and self._inflater.is_mid_member:
-            raise Blocked("its compressed reply was cut off")
+            raise BlockedError("its compressed reply was cut off")
         else:  # the end; any trailers are dropped
             self._put_data(self._body.release())
             put(h11.EndOfMessage())
@@ -193,7 +193,7 @@ class HttpRelay:
         if named in ([], [b"identity"]):
             return headers
         if named not in ([b"gzip"], [b"x-gzip"], [b"deflate"]):
-            raise Blocked("its reply has an encoding that cannot be searched for secrets")
+            raise BlockedError("its reply has an encoding that cannot be searched for secrets")
         self._inflater = Inflater()
         return [h for h in headers if h[0].lower() not in (b"content-encoding", b"content-length")]
 
@@ -232,4 +232,4 @@ def _with_secrets(request: h11.Request, swapper: Swapper) -> h11.Request:
     try:
         return h11.Request(method=request.method, target=target, headers=headers)
     except h11.LocalProtocolError:  # whose text would quote the value
-        raise Blocked("its secret holds characters that a header cannot") from None
+        raise BlockedError("its secret holds characters that a header cannot") from None

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Iterator
 
-from mcpd_sandbox.egress.outbound import Blocked
+from mcpd_sandbox.egress.outbound import BlockedError
 from mcpd_sandbox.egress.streams import CHUNK
 
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
@@ -27,14 +27,14 @@ class Inflater:
         return self._last == _FLUSH or not self.is_mid_member
 
     def feed(self, data: bytes) -> Iterator[bytes]:
-        """Raises Blocked."""
+        """Raises BlockedError."""
         self._last = (self._last + data)[-len(_FLUSH) :]
         is_full = False
         while data or (is_full and self.is_mid_member):
             try:
                 self._piece += self._zlib.decompress(data, CHUNK - len(self._piece))
             except zlib.error:
-                raise Blocked("its compressed reply is damaged") from None
+                raise BlockedError("its compressed reply is damaged") from None
             data, self.is_mid_member = self._zlib.unconsumed_tail, not self._zlib.eof
             if self._zlib.eof:  # a gzip body may have several members
                 data, self._zlib = self._zlib.unused_data, zlib.decompressobj(_GZIP_OR_ZLIB)

@@ -11,13 +11,13 @@ from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined
 import h11
 import trio
 
-from mcpd_sandbox.egress.rules import LOCALHOST, Address, Rule, Target, address_of, is_public
+from mcpd_sandbox.egress.rules import LOCALHOST, Address, HostRule, Target, address_of, is_public
 
 _CONNECT_TIMEOUT = 30
 _HEAD_START = 0.25  # for each address over the next, as RFC 8305 advises
 
 
-class Blocked(Exception):
+class BlockedError(Exception):
     """A connection is not made, or not continued. The argument says why."""
 
 
@@ -31,20 +31,20 @@ class Outside:
     closed_ports: Callable[[], Collection[int]] = tuple  # of this machine, whatever the rules say
 
 
-async def connect(target: Target, rule: Rule, outside: Outside) -> trio.SocketStream:
-    """Raises Blocked."""
+async def connect(target: Target, rule: HostRule, outside: Outside) -> trio.SocketStream:
+    """Raises BlockedError."""
     try:
         with trio.fail_after(_CONNECT_TIMEOUT):
             return await _connect(target, rule, outside)
     except trio.TooSlowError:
-        raise Blocked("it did not answer") from None
+        raise BlockedError("it did not answer") from None
     except ValueError:  # whose text could quote its password
-        raise Blocked("the address of the proxy is malformed") from None
+        raise BlockedError("the address of the proxy is malformed") from None
     except (OSError, trio.BrokenResourceError, h11.ProtocolError) as error:
-        raise Blocked(f"it cannot be reached ({error})") from None
+        raise BlockedError(f"it cannot be reached ({error})") from None
 
 
-async def _connect(target: Target, rule: Rule, outside: Outside) -> trio.SocketStream:
+async def _connect(target: Target, rule: HostRule, outside: Outside) -> trio.SocketStream:
     assert target.port
     is_proxied = outside.proxy and not (
         target.host == LOCALHOST
@@ -58,9 +58,9 @@ async def _connect(target: Target, rule: Rule, outside: Outside) -> trio.SocketS
     if not rule.is_exact:
         addresses = [each for each in addresses if is_public(each) and not _is_own(each)]
         if not addresses:
-            raise Blocked("it has no public address, so only an entry of its own can allow it")
+            raise BlockedError("it has no public address, so only an entry of its own can allow it")
     if target.port in outside.closed_ports() and any(map(_is_own, addresses)):
-        raise Blocked("no grant reaches that port of this machine")
+        raise BlockedError("no grant reaches that port of this machine")
     if is_proxied:  # by address, or the proxy's own lookup could lead elsewhere
         return await _tunnel(Target(str(addresses[0]), target.port), outside)
     return await _first_to_answer(addresses, target.port)
@@ -102,7 +102,7 @@ async def _first_to_answer(addresses: list[Address], port: int) -> trio.SocketSt
 async def _tunnel(target: Target, outside: Outside) -> trio.SocketStream:
     proxy = urlsplit(outside.proxy if "//" in str(outside.proxy) else f"http://{outside.proxy}")
     if proxy.scheme != "http" or not proxy.hostname:
-        raise Blocked("the proxy that is set is not an http:// one")
+        raise BlockedError("the proxy that is set is not an http:// one")
     place = f"[{target.host}]:{target.port}" if ":" in target.host else "{}:{}".format(*target)
     headers = [("Host", place)]
     if proxy.username:
@@ -118,6 +118,8 @@ async def _tunnel(target: Target, outside: Outside) -> trio.SocketStream:
         while (reply := http.next_event()) is h11.NEED_DATA:
             http.receive_data(await stream.receive_some(1))  # what follows is the target's
         if not isinstance(reply, h11.Response) or reply.status_code != 200:
-            raise Blocked(f"the proxy refused it ({getattr(reply, 'status_code', 'no answer')})")
+            raise BlockedError(
+                f"the proxy refused it ({getattr(reply, 'status_code', 'no answer')})"
+            )
         on_failure.pop_all()
     return stream

@@ -13,12 +13,12 @@ from mcpd_sandbox.egress import opening
 from mcpd_sandbox.egress.credentials import Credential, Swapper
 from mcpd_sandbox.egress.http import HttpRelay
 from mcpd_sandbox.egress.opening import Protocol
-from mcpd_sandbox.egress.outbound import Blocked
+from mcpd_sandbox.egress.outbound import BlockedError
 from mcpd_sandbox.egress.rules import LOCALHOST, Target, address_of, canonical
 from mcpd_sandbox.egress.streams import CHUNK, Rewound, pump
 
 if TYPE_CHECKING:
-    from mcpd_sandbox.egress.tls import Authority
+    from mcpd_sandbox.egress.tls import CertificateAuthority
 
 _SILENCE = 0.25  # after this, a bare word such as ZooKeeper's "ruok" is taken as it is
 
@@ -28,18 +28,18 @@ async def carry(
     outer: trio.SocketStream,
     target: Target,
     credentials: Sequence[Credential],
-    authority: Authority | None,
+    authority: CertificateAuthority | None,
 ) -> None:
-    """`credentials` are those bound to this host and port. Raises Blocked, or a stream's error."""
+    """`credentials` are those bound to this host and port. Raises BlockedError."""
     host = target.host
     is_named = host != LOCALHOST and not address_of(host)  # so others may share its address
     protocol, first = await _read_opening(inner, outer)
     if protocol is Protocol.OTHER and first and is_named and target.port == 80:
-        raise Blocked("what it sent to port 80 is not HTTP")
+        raise BlockedError("what it sent to port 80 is not HTTP")
     client = Rewound(inner, first)
     if protocol is Protocol.TLS:
         if canonical(opening.server_name(first) or host) != host:
-            raise Blocked("its TLS greeting named another host")
+            raise BlockedError("its TLS greeting named another host")
         if credentials and authority:
             await _relay_http(*await _terminate(client, outer, host, authority), host, credentials)
             return
@@ -67,9 +67,9 @@ async def _read_opening(
             try:
                 protocol = opening.classify(first := first + data)
             except ValueError as error:
-                raise Blocked(str(error)) from None
+                raise BlockedError(str(error)) from None
             if protocol is None and len(first) > opening.MAX_OPENING:
-                raise Blocked("its first line or TLS greeting is too long")
+                raise BlockedError("its first line or TLS greeting is too long")
             patience = _SILENCE if opening.may_be_whole(first) else math.inf
             nursery.cancel_scope.deadline = trio.current_time() + patience
         nursery.cancel_scope.cancel()
@@ -77,14 +77,14 @@ async def _read_opening(
 
 
 async def _terminate(
-    inner: trio.abc.Stream, outer: trio.SocketStream, host: str, authority: Authority
+    inner: trio.abc.Stream, outer: trio.SocketStream, host: str, authority: CertificateAuthority
 ) -> tuple[trio.abc.Stream, trio.abc.Stream]:
     real = trio.SSLStream(outer, authority.verifying, server_hostname=host, https_compatible=True)
     try:
         await real.do_handshake()
     except trio.BrokenResourceError as error:
         if isinstance(cause := error.__cause__, ssl.SSLCertVerificationError):
-            raise Blocked(f"its certificate is not trusted ({cause.verify_message})") from None
+            raise BlockedError(f"its certificate is not trusted ({cause.verify_message})") from None
         raise
     context = authority.impersonating(host)
     return trio.SSLStream(inner, context, server_side=True, https_compatible=True), real

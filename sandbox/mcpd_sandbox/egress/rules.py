@@ -32,7 +32,7 @@ class Target(NamedTuple):
         return host if is_implied else f"{host}:{self.port}"
 
 
-class Rule(NamedTuple):
+class HostRule(NamedTuple):
     host: str  # a name, "*.name", an address or PUBLIC
     ports: frozenset[int]
 
@@ -74,7 +74,7 @@ class Rule(NamedTuple):
         return target.host == self.host if self.is_exact else target.host.endswith(self.host[1:])
 
 
-def best_rule(rules: Iterable[Rule], target: Target) -> Rule | None:
+def best_rule(rules: Iterable[HostRule], target: Target) -> HostRule | None:
     """An exact rule if one covers the target, since only that may lead to a private address."""
     return max((r for r in rules if r.covers(target)), key=lambda r: r.is_exact, default=None)
 

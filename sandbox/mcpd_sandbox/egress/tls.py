@@ -18,7 +18,7 @@ _ISSUER = x509.Name.from_rfc4514_string("CN=mcpd sandbox authority")
 _SIGNS_CERTIFICATES = x509.KeyUsage(False, False, False, False, False, True, False, False, False)
 
 
-class Authority:
+class CertificateAuthority:
     """Its key exists only in this process's memory."""
 
     def __init__(self, also_trusted: str) -> None:

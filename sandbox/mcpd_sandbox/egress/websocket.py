@@ -2,7 +2,7 @@
 
 import struct
 
-from mcpd_sandbox.egress.outbound import Blocked
+from mcpd_sandbox.egress.outbound import BlockedError
 from mcpd_sandbox.egress.scrubbing import ScrubbedStream, Scrubber
 
 _FINAL, _EXTENSIONS, _CONTROL = 0x80, 0x70, 0x08  # in a frame's first byte
@@ -20,7 +20,7 @@ class ScrubbedFrames:
         self._unread = bytearray()
 
     def feed(self, data: bytes) -> bytes:
-        """Raises Blocked."""
+        """Raises BlockedError."""
         self._unread += data
         return b"".join(iter(self._next_frame, b""))
 
@@ -30,7 +30,7 @@ class ScrubbedFrames:
             return b""
         kind, length = unread[:2]
         if kind & _EXTENSIONS or length & _MASKED:
-            raise Blocked("its WebSocket has an encoding that cannot be searched for secrets")
+            raise BlockedError("its WebSocket has an encoding that cannot be searched for secrets")
         start = 2 + _LENGTH_BYTES.get(length, 0)
         if start > 2:
             length = int.from_bytes(unread[2:start])

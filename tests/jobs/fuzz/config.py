@@ -7,7 +7,7 @@ from pathlib import Path
 from mcpd.base.paths import Paths
 from mcpd.config import load, urls
 from mcpd.config import references as templates
-from mcpd.config.document import Invalid
+from mcpd.config.document import ConfigError
 from mcpd.connect import shim
 from mcpd.manage.clients import dialects, entries, scopes
 from mcpd.manage.clients.file import HostFile, Unusable
@@ -45,7 +45,7 @@ units = ["g"]
 
 @target(UNIT, "[[command]]\na.b = 1979-05-27T07:32:00Z\n[limits.a]\n[env]\n[limits.b]")
 def unit(data):
-    with contextlib.suppress(Invalid):
+    with contextlib.suppress(ConfigError):
         loaded, _ = load.load_unit(written("a.toml", data))
         loaded.reach()
         for _, template in loaded.templates():
@@ -55,7 +55,7 @@ def unit(data):
 @target(SETTINGS)
 def settings(data):
     written("mcpd.toml", data)
-    with contextlib.suppress(Invalid):
+    with contextlib.suppress(ConfigError):
         load.load_settings(Paths.find(str(scratch())))
 
 

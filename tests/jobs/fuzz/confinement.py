@@ -17,8 +17,8 @@ from mcpd_sandbox.egress import opening
 from mcpd_sandbox.egress.credentials import Credential, Swapper
 from mcpd_sandbox.egress.directory import Query
 from mcpd_sandbox.egress.http import HttpRelay
-from mcpd_sandbox.egress.outbound import Blocked
-from mcpd_sandbox.egress.rules import Rule, Target
+from mcpd_sandbox.egress.outbound import BlockedError
+from mcpd_sandbox.egress.rules import HostRule, Target
 from tests.jobs.fuzz.support import pieces, target, text_of
 
 SECRET = b"Xk29dLq81zPw"
@@ -27,12 +27,12 @@ SECRET = b"Xk29dLq81zPw"
 @target("*.a.org:1-2", "[::ffff:1.2.3.4]:5", "bücher.example.", "public", "fe80::1%a")
 def egress_rules(data):
     try:
-        rule = Rule.parse(text_of(data))
+        rule = HostRule.parse(text_of(data))
     except ValueError:
         return
     if rule.is_exact:  # what a hint offers must allow what was refused
         refused = Target(rule.host, min(rule.ports))
-        assert Rule.parse(str(refused)).covers(refused)
+        assert HostRule.parse(str(refused)).covers(refused)
 
 
 @target(b"\0\1\1\0\0\1\0\0\0\0\0\1\1a\3org\0\0\1\0\1" + b"\0\0\x29\4\0\0\0\0\0\0\0")
@@ -100,7 +100,7 @@ def egress_http(data):
                     nursery.start_soon(speak, host, answered, 1)
                     nursery.start_soon(relay.requests)
                     await relay.responses()
-        except* (Blocked, h11.ProtocolError):
+        except* (BlockedError, h11.ProtocolError):
             pass
         await inner.send_eof()
         async for piece in server:

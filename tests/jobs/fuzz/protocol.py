@@ -52,7 +52,7 @@ def messages(data):
         return
     for member in members:
         for parse, text in (
-            (parsing.from_host, member),
+            (parsing.from_client, member),
             (parsing.from_server, member.split(b"\n")[0]),
         ):
             try:
@@ -90,7 +90,7 @@ def mirrored_headers(data):
     names = "mcp-protocol-version", "mcp-method", "mcp-name", "mcp-param-b"
     sent = {name: value.decode("latin-1") for name, value in zip(names, values, strict=False)}
     with contextlib.suppress(RpcError):
-        message = parsing.from_host(line)
+        message = parsing.from_client(line)
         headers.check_envelope(message, get(message.params, "_meta", Fields) or {}, sent)
         result = parsing.from_server(b'{"jsonrpc":"2.0","id":1,"result":%b}' % tool).result
         if result and "inputSchema" in result:

@@ -11,7 +11,7 @@ from mcpd.manage.clients.entries import Surroundings
 from mcpd.manage.clients.file import HostFile
 from mcpd.manage.clients.planning import Planner
 from mcpd.manage.drafting.draft import Questions
-from mcpd.secrets.store import Store
+from mcpd.secrets.store import SecretStore
 from tests.manage.clients.test_entries import usual_folders, write  # noqa: F401
 
 URL = "https://example.org/mcp"
@@ -88,7 +88,7 @@ def test_a_remote_entry_moves_in_and_comes_back_byte_for_byte(paths, name, text,
     assert server.draft.secrets == {"AUTHORIZATION": TOKEN} and not server.undecided
 
     write(paths.units, "s.toml", server.draft.text)
-    Store(paths).set("s", "AUTHORIZATION", TOKEN)
+    SecretStore(paths).set("s", "AUTHORIZATION", TOKEN)
     moving.move_in(paths, done, file, [("s", *server.uses)])
     [entry] = HostFile(file).table(server.uses[0].scope.path).values()
     assert entry.keys() <= {"type", "command", "args"} and "'connect'" in str(entry)

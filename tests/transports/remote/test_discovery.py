@@ -9,7 +9,7 @@ import trustme
 from mcpd.base.paths import Paths
 from mcpd.config.load import load_unit
 from mcpd.loader.snapshot import load_snapshot
-from mcpd.transports.remote.errors import Denied
+from mcpd.transports.remote.errors import DeniedError
 from mcpd.transports.remote.login import sign_in
 from mcpd.transports.remote.one_off import run_errand
 from mcpd.transports.remote.token_store import TokenStore
@@ -61,7 +61,7 @@ async def test_a_public_server_is_reached_through_the_proxy_with_the_users_autho
 
 async def test_a_certificate_for_another_name_is_refused(home, public):
     trustme.CA().issue_cert(NAME).configure_cert(public.tls)
-    with pytest.raises(Denied, match="no TLS"):
+    with pytest.raises(DeniedError, match="no TLS"):
         await attempt(home, public)
     assert public.seen == []
 
@@ -79,7 +79,7 @@ async def test_a_public_server_cannot_lead_to_a_private_address(home, public, st
         public.resource_metadata["authorization_servers"] = [private]
     else:
         public.issuer_metadata[f"{lead}_endpoint"] = private
-    with pytest.raises(Denied, match=r"not public.*mcpd allow r --host"):
+    with pytest.raises(DeniedError, match=r"not public.*mcpd allow r --host"):
         await attempt(home, public)
 
 
@@ -103,5 +103,5 @@ async def test_the_user_can_allow_a_private_issuer(home, public, mock):
 )
 async def test_an_unsafe_issuer_gets_no_browser(home, public, metadata, cause):
     public.issuer_metadata = metadata
-    with pytest.raises(Denied, match=cause):
+    with pytest.raises(DeniedError, match=cause):
         await attempt(home, public)
