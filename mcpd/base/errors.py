@@ -9,6 +9,15 @@ class Code(enum.StrEnum):
     FAILED = "failed"  # nothing tells this one apart
     DAMAGED = "damaged"  # a stored file
     NEWER_FORMAT = "newer-format"  # a stored file
+    UNKNOWN_TOOL = "unknown-tool"
+    # Why a unit has nothing in a client's lists:
+    STILL_STARTING = "still-starting"
+    NEEDS_SIGN_IN = "needs-sign-in"
+    START_FAILED = "start-failed"
+    INVALID_UNIT = "invalid-unit"
+    DISABLED = "disabled"
+    NEEDS_WORKSPACE = "needs-workspace"
+    OTHER_PROJECT = "other-project"
 
 
 class McpdError(Exception):

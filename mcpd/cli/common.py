@@ -35,6 +35,8 @@ workspace_option = click.option(
 
 
 class Failure(click.ClickException):
+    data: object = None  # of the JSON-RPC error, if it is one
+
     def show(self, file: object = None) -> None:
         tell(f"mcpd: {self.message.removeprefix('mcpd: ')}", err=True)
 
@@ -118,7 +120,9 @@ class Line:
                 message = reply["error"]["message"]
                 # A server may have written it, and the bar keeps it from passing for advice.
                 is_ours = method.startswith("mcpd/")
-                raise Failure(message if is_ours else message.replace("\n", "\n  | "))
+                failure = Failure(message if is_ours else message.replace("\n", "\n  | "))
+                failure.data = reply["error"].get("data")
+                raise failure
             if "result" in reply:
                 result: Json = reply["result"]
                 return result

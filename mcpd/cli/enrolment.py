@@ -15,6 +15,7 @@ import click
 import trio
 
 from mcpd.base import files
+from mcpd.base.errors import Code
 from mcpd.base.paths import Paths
 from mcpd.base.text import one_line
 from mcpd.cli import reviewing, screen
@@ -37,7 +38,6 @@ from mcpd.packages.archived import archived_server
 from mcpd.packages.launchers import Package
 from mcpd.packages.registries import InstallError
 from mcpd.packages.store import BadLock, PackageStore
-from mcpd.router.describing import STILL_STARTING
 from mcpd.secrets.store import SecretError, SecretStore
 
 
@@ -180,9 +180,10 @@ def trial(paths: Paths, name: str, workspace: Path | None) -> list[str] | SignIn
             obstacle = listed.get("_meta", {}).get("mcpd/unlisted", {}).get(name)
             if obstacle is None:
                 return [tool["name"] for tool in listed["tools"]]
-            if unit.url and f"mcpd login {name}" in obstacle:
+            code = listed["_meta"].get("mcpd/unlistedCodes", {}).get(name)
+            if code == Code.NEEDS_SIGN_IN:
                 return SignIn(obstacle)
-            if obstacle != STILL_STARTING:
+            if code != Code.STILL_STARTING:
                 raise Failure(obstacle)
             time.sleep(0.1)
 

@@ -7,6 +7,7 @@ import sys
 import click
 
 from mcpd import __version__
+from mcpd.base.errors import Code
 from mcpd.base.paths import Paths
 from mcpd.base.text import one_line
 from mcpd.cli import common
@@ -132,9 +133,12 @@ def call(
     try:
         result = request(paths, view, workspace, "tools/call", name=tool, arguments=parsed)
     except Failure as failure:
-        if not failure.message.lower().startswith("unknown tool"):
+        # With --unit, the server gets names that it does not list, and answers in its own words.
+        if unit is None and failure.data != {"code": Code.UNKNOWN_TOOL}:
             raise
         names = [each["name"] for each in request(paths, view, workspace, "tools/list")["tools"]]
+        if tool in names:
+            raise
         raise Failure(f"{failure.message}; {_nearest(tool, names)}") from failure
     if as_json:
         say_json(result)

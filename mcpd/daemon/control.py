@@ -119,8 +119,9 @@ class Control:
     def _start(self, entry: Entry, params: Fields, *, restart: bool) -> None:
         folder = self._workspace(params)
         here = self.router.registry.backend(entry, folder)
-        if here is None and not entry.backends:
-            raise RpcError(UNAVAILABLE, f"{entry.name} cannot start: {entry.obstacle(folder)}")
+        obstacle = entry.obstacle(folder)
+        if obstacle and not entry.backends:
+            raise RpcError(UNAVAILABLE, f"{entry.name} cannot start: {obstacle.text}")
         if here and isinstance(here.service.state, Quarantined):
             text = f"{entry.name} is quarantined; run `mcpd release {entry.name}` first"
             raise RpcError(UNAVAILABLE, text)

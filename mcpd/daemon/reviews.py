@@ -32,7 +32,8 @@ async def show(
             raise _unsaved(entry, error) from None
         unseen = (b.problem for b in entry.backends.values() if not b.catalogue)
         obstacle = entry.obstacle(workspace) if named and not entry.backends else None
-        problem = review.problem(entry) or obstacle or next(unseen, None)
+        obstacle = obstacle or next(unseen, None)
+        problem = review.problem(entry) or (obstacle and obstacle.text)
         described = [_describe(entry, item) for item in items]
         units.append({"name": entry.name, "problem": problem, "items": described})
     return {"units": units}

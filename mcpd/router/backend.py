@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import trio
 
+from mcpd.base.errors import Code
 from mcpd.catalog.cache import CatalogCache
 from mcpd.catalog.listing import Listing
 from mcpd.config.unit import Unit
@@ -34,6 +35,13 @@ if TYPE_CHECKING:
 OnChange = Callable[["Backend", str | None, list[Caller] | None], None]
 
 CATALOGUE_PATIENCE = 4  # hosts give up on a first list after 5 s
+
+
+class Obstacle(NamedTuple):
+    """Why a unit cannot serve a client. The text says what the user can do about it."""
+
+    code: Code
+    text: str
 
 
 class Backend:
@@ -65,7 +73,7 @@ class Backend:
             name, unit, unit_log, self._carry, lambda run: Upstream(self, run), background.nursery
         )
         self.service.speaks = catalogue.speaks
-        self.problem: str | None = None  # why it has no catalogue
+        self.problem: Obstacle | None = None  # why it has no catalogue
         self.catalogue_due = 0.0
         self._entry = entry
         self._background = background
@@ -140,9 +148,10 @@ class Backend:
                     async with nullcontext() if self.problem else self._background.first_starts:
                         await service.acquire(visitor, NEUTRAL)
                 except Unavailable as error:
-                    self.problem = str(error)
-                    attempt.set()
                     blame = service.last_failure and service.last_failure.blame
+                    code = Code.NEEDS_SIGN_IN if blame is FailureKind.SIGN_IN else Code.START_FAILED
+                    self.problem = Obstacle(code, str(error))
+                    attempt.set()
                     needs_user = blame in (FailureKind.SETUP, FailureKind.SIGN_IN)
                     if needs_user or not isinstance(service.state, machine.Backoff):
                         return

@@ -5,6 +5,7 @@ import math
 import msgspec
 import trio
 
+from mcpd.base.errors import Code
 from mcpd.catalog.listing import KINDS, TOOLS, Kind
 from mcpd.protocol.messages import INVALID_PARAMS, INVALID_REQUEST, Json, RpcError, pack
 from mcpd.protocol.revisions import (
@@ -17,13 +18,14 @@ from mcpd.protocol.revisions import (
     ServerInfo,
 )
 from mcpd.router import search_tools
+from mcpd.router.backend import Obstacle
 from mcpd.router.caller import Caller
 from mcpd.router.index import Index
 from mcpd.router.router import Router
 from mcpd.router.session import Request
 
 _DISCOVER_PATIENCE = 2  # a host that waits long for this takes mcpd for a legacy server
-STILL_STARTING = "it is still starting."
+_STILL_STARTING = Obstacle(Code.STILL_STARTING, "it is still starting.")
 _LISTS = {kind.method: kind for kind in KINDS}
 _TASKS: Json = {"list": {}, "cancel": {}, "requests": {"tools": {"call": {}}}}
 
@@ -97,14 +99,16 @@ async def _greeting(router: Router, caller: Caller, revision: str) -> ServerInfo
         if greeting.instructions
     ]
     sections += [
-        f"The unit {name} is not available: {obstacle}"
+        f"The unit {name} is not available: {obstacle.text}"
         for name, obstacle in unlisted_units(router, caller).items()
         if not index.merged
     ]
     return ServerInfo(revision, capabilities, MCPD, "\n\n".join(sections) or None)
 
 
-def unlisted_units(router: Router, caller: Caller, *, for_model: bool = True) -> dict[str, str]:
+def unlisted_units(
+    router: Router, caller: Caller, *, for_model: bool = True
+) -> dict[str, Obstacle]:
     """The view's units that have nothing in its lists, each with the reason.
 
     A failed start is told in the server's own words, which no pin has passed for a model to read.
@@ -113,10 +117,13 @@ def unlisted_units(router: Router, caller: Caller, *, for_model: bool = True) ->
     entries = router.served(caller) if index.merged else router.entries(caller.view)
     for name, entry in entries.items():
         if (backend := index.backends.get(name)) is None:
-            reasons[name] = router.obstacle(entry, caller) or ""
+            if obstacle := router.obstacle(entry, caller):
+                reasons[name] = obstacle
         elif index.listings[backend] is None:
-            plainly = backend.problem and f"it did not start; see `mcpd status {name}`."
-            reasons[name] = (plainly if for_model else backend.problem) or STILL_STARTING
+            reasons[name] = backend.problem or _STILL_STARTING
+            if backend.problem and for_model:
+                text = f"it did not start; see `mcpd status {name}`."
+                reasons[name] = Obstacle(backend.problem.code, text)
     return reasons
 
 
@@ -143,7 +150,9 @@ def list_items(router: Router, request: Request) -> None:
         if request.client.revision == MODERN:
             result |= pack(ttlMs=int(1000 * _lifetime(router, caller, kind)))
         if unlisted := unlisted_units(router, caller, for_model=False):
-            result |= pack(_meta={"mcpd/unlisted": unlisted})
+            texts = {name: obstacle.text for name, obstacle in unlisted.items()}
+            codes = {name: obstacle.code for name, obstacle in unlisted.items()}
+            result |= pack(_meta={"mcpd/unlisted": texts, "mcpd/unlistedCodes": codes})
         request.answer(result)
 
     router.background.in_turn(caller, request, answer)

@@ -3,12 +3,13 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from mcpd.base.errors import Code
 from mcpd.catalog.pins import Pins
 from mcpd.config.references import needs_workspace
 from mcpd.confine.workspace import HOW_TO_GIVE
 from mcpd.loader.snapshot import LoadedUnit
 from mcpd.policy.rate import Meter
-from mcpd.router.backend import Backend
+from mcpd.router.backend import Backend, Obstacle
 from mcpd.supervisor.quarantine import Quarantines
 from mcpd.supervisor.unit_log import UnitLog
 
@@ -25,14 +26,15 @@ class Entry:
     backends: dict[Path | None, Backend] = field(default_factory=dict)
     retiring: set[Backend] = field(default_factory=set)  # of earlier versions
 
-    def obstacle(self, workspace: Path | None) -> str | None:
+    def obstacle(self, workspace: Path | None) -> Obstacle | None:
         """Why the unit has no backend for this workspace, and what the user can do."""
         unit = self.declared.unit
         if unit is None:
             problem = self.declared.problems[0]
-            return f"{problem.file}:{problem.line}: {problem.cause}; fix: {problem.fix}."
+            text = f"{problem.file}:{problem.line}: {problem.cause}; fix: {problem.fix}."
+            return Obstacle(Code.INVALID_UNIT, text)
         if not unit.enabled:
-            return f"it is disabled in {self.declared.file}."
+            return Obstacle(Code.DISABLED, f"it is disabled in {self.declared.file}.")
         if needs_workspace(unit) and workspace is None:
-            return f"it needs a workspace; {HOW_TO_GIVE}."
+            return Obstacle(Code.NEEDS_WORKSPACE, f"it needs a workspace; {HOW_TO_GIVE}.")
         return None

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from mcpd.audit.records import MAX_TEXT
+from mcpd.base.errors import Code
 from mcpd.catalog.listing import PROMPTS, RESOURCES, TOOLS, Kind
 from mcpd.protocol.capabilities import WITH_TASKS
 from mcpd.protocol.headers import check_arguments
@@ -141,7 +142,7 @@ async def _resolve_slowly(
             request.fail(not_sent(entry.name, cause))
 
     if entry and (obstacle := router.obstacle(entry, caller)):
-        fail(entry, obstacle)
+        fail(entry, obstacle.text)
         return
     if entry and (backend := router.index(caller).backends.get(entry.name)):
         if (attempt := backend.cataloguing()) is not None:
@@ -151,7 +152,7 @@ async def _resolve_slowly(
             await _resolve_slowly(router, request, kind, name, unit, proceed)
             return
         if not backend.catalogue:
-            fail(entry, backend.problem or "it did not start.")
+            fail(entry, backend.problem.text if backend.problem else "it did not start.")
             return
     elif unit is None:
         await router.await_catalogues(caller)
@@ -172,8 +173,10 @@ async def _resolve_slowly(
 
 
 def _not_found(request: Request, kind: Kind, name: str, found: list[Route]) -> RpcError:
-    if kind is not RESOURCES:
-        return RpcError(INVALID_PARAMS, f"unknown {kind.field[:-1]}: {name[:200]}")
+    if kind is TOOLS:
+        return RpcError(INVALID_PARAMS, f"unknown tool: {name[:200]}", {"code": Code.UNKNOWN_TOOL})
+    if kind is PROMPTS:
+        return RpcError(INVALID_PARAMS, f"unknown prompt: {name[:200]}")
     if found:
         choices = " or ".join(names.qualify(route.backend.name, name) for route in found)
         return RpcError(

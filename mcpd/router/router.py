@@ -5,6 +5,7 @@ from pathlib import Path
 
 import trio
 
+from mcpd.base.errors import Code
 from mcpd.base.paths import Paths
 from mcpd.catalog.listing import Kind
 from mcpd.config.references import needs_workspace, project_of
@@ -12,7 +13,7 @@ from mcpd.config.settings import Profile
 from mcpd.confine.workspace import HOW_TO_GIVE
 from mcpd.protocol.messages import INVALID_PARAMS, RpcError
 from mcpd.router import roots
-from mcpd.router.backend import Backend
+from mcpd.router.backend import Backend, Obstacle
 from mcpd.router.background import Background
 from mcpd.router.caller import Caller, View
 from mcpd.router.entry import Entry
@@ -83,10 +84,11 @@ class Router:
         entries = self.entries(caller.view).items()
         return {name: entry for name, entry in entries if not self._other_project(entry, caller)}
 
-    def obstacle(self, entry: Entry, caller: Caller) -> str | None:
+    def obstacle(self, entry: Entry, caller: Caller) -> Obstacle | None:
         """Why the unit does not serve this caller, and what the user can do."""
         if project := self._other_project(entry, caller):
-            return f"it serves only the project {project}; {HOW_TO_GIVE}."
+            text = f"it serves only the project {project}; {HOW_TO_GIVE}."
+            return Obstacle(Code.OTHER_PROJECT, text)
         return entry.obstacle(caller.workspace)
 
     def _other_project(self, entry: Entry, caller: Caller) -> Path | None:

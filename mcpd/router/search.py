@@ -117,7 +117,7 @@ async def _search(
         for name in await directory.best(wanted.query, wanted.limit)
     ] or ["No tool matches. Try other words, or a server's name."]
     for unit, obstacle in describing.unlisted_units(router, request.caller).items():
-        lines.append(one_line(f"(The server {unit} was not searched: {obstacle})"))
+        lines.append(one_line(f"(The server {unit} was not searched: {obstacle.text})"))
     request.answer(pack(content=[text_block("\n".join(lines))]))
 
 

@@ -64,6 +64,7 @@ def test_what_the_list_would_hide_is_not_found_and_rules_hold_at_the_call(home, 
     for name in "other__echo", "call_tool":
         error = client.error("tools/call", name="call_tool", arguments={"name": name})
         assert error["message"] == f"unknown tool: {name}"
+        assert error["data"] == {"code": "unknown-tool"}
     assert len(client.value("p__received", method="tools/call")) == 1
 
 
