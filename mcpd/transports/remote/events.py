@@ -77,7 +77,7 @@ class Events:
                     self.pacing.asked = min(max(0, event.retry), _MAX_DELAY * 1000) / 1000
                 self._take(event)
         except httpx2.SSEError:
-            raise ReplyTooLargeError from None
+            raise ReplyTooLargeError("it sent an event that is over the limit") from None
 
     async def _metered(self, chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
         async for chunk in chunks:
