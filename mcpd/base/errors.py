@@ -7,6 +7,7 @@ class Code(enum.StrEnum):
     """What kind of thing went wrong. The values cross the control socket, so they are stable."""
 
     FAILED = "failed"  # nothing tells this one apart
+    DAEMON_STUCK = "daemon-stuck"  # it takes connections, and answers none
     DAMAGED = "damaged"  # a stored file
     NEWER_FORMAT = "newer-format"  # a stored file
     UNKNOWN_TOOL = "unknown-tool"

@@ -11,7 +11,7 @@ import click
 
 from mcpd.base import address
 from mcpd.base.paths import Paths
-from mcpd.cli.common import Failure, ask, say
+from mcpd.cli.common import Failure, say
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -47,12 +47,12 @@ def _profiles(paths: Paths, typed: dict[str, Any]) -> Iterable[str]:
 
 def _tools(paths: Paths, typed: dict[str, Any]) -> Iterable[str]:
     """A key press is no reason to start the daemon."""
-    from mcpd.cli.trying import request
+    from mcpd.manage.daemon_client import mcp_request, ping
 
-    if ask(paths, "ping", _PATIENCE) is None:
+    if not ping(paths, _PATIENCE):
         return ()
     view = {"unit": typed.get("unit"), "profile": typed.get("profile")}
-    listed = request(paths, view, typed.get("workspace"), "tools/list")
+    listed = mcp_request(paths, view, typed.get("workspace"), "tools/list")
     return (tool["name"] for tool in listed["tools"])
 
 

@@ -3,8 +3,9 @@
 import click
 
 from mcpd.base.paths import Paths
-from mcpd.cli.common import Failure, control, say, with_paths
+from mcpd.cli.common import Failure, say, with_paths
 from mcpd.connect import shim
+from mcpd.manage.daemon_client import control
 
 
 def _command(verb: str, summary: str) -> click.Command:

@@ -127,7 +127,7 @@ def add(
     except Unsuitable as error:
         raise Failure(one_line(f"{name} was not added: {error}")) from error
     except Failure as failure:
-        raise Failure(f"{name} was not added: {failure.message}") from failure
+        raise Failure(f"{name} was not added: {failure}") from failure
     tell(f"Added {paths.units / name}.toml")
     if not entry:
         enrolment.show_reach(paths, name, draft)

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mcpd.base import address
+from mcpd.base.errors import Code, McpdError
 from mcpd.base.paths import Paths
 from mcpd.cli import screen
-from mcpd.cli.common import Failure, Stuck, control, json_option, say_json, with_paths
+from mcpd.cli.common import Failure, json_option, say_json, with_paths
+from mcpd.manage.daemon_client import control
 
 if TYPE_CHECKING:
     from mcpd.manage.doctor.verdict import Verdict
@@ -59,11 +60,12 @@ def _examine(paths: Paths) -> Iterator[tuple[str, Verdict]]:
     reports = []
     try:
         status = control(paths, "status")
-    except Stuck as stuck:
-        yield "socket", Verdict("failure", "the daemon does not answer", stuck.fix)
-    except (address.NoDaemonError, Failure, OSError) as error:
+    except (Failure, OSError) as error:
         fix = f"make sure that {paths.run} is a folder of yours, and read `mcpd logs`"
-        yield "socket", Verdict.of_error(error, fix=fix)
+        if isinstance(error, McpdError) and error.code is Code.DAEMON_STUCK:
+            yield "socket", Verdict("failure", "the daemon does not answer", error.fix)
+        else:
+            yield "socket", Verdict.of_error(error, fix=fix)
     else:
         yield "socket", daemon.check_socket(paths, status["daemon"])
         if not loaded.settings_problems:  # which are reported with the units

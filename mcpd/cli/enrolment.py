@@ -19,8 +19,7 @@ from mcpd.base.errors import Code
 from mcpd.base.paths import Paths
 from mcpd.base.text import one_line
 from mcpd.cli import reviewing, screen
-from mcpd.cli.common import Failure, control, say, tell, tell_daemon
-from mcpd.cli.trying import request
+from mcpd.cli.common import Failure, say, tell
 from mcpd.config import amend
 from mcpd.config.document import ConfigError
 from mcpd.config.load import load_unit, unit_files
@@ -33,6 +32,7 @@ from mcpd.confine.workspace import guessed
 from mcpd.launcher.homes import workspace_label
 from mcpd.launcher.installer import Installer
 from mcpd.loader.snapshot import load_snapshot
+from mcpd.manage.daemon_client import control, control_if_running, mcp_request
 from mcpd.manage.drafting.draft import Draft, Questions
 from mcpd.packages.archived import archived_server
 from mcpd.packages.launchers import Package
@@ -176,7 +176,7 @@ def trial(paths: Paths, name: str, workspace: Path | None) -> list[str] | SignIn
         if project and not here.is_relative_to(project):
             here = project
         while True:
-            listed = request(paths, {"unit": name}, str(here), "tools/list")
+            listed = mcp_request(paths, {"unit": name}, str(here), "tools/list")
             obstacle = listed.get("_meta", {}).get("mcpd/unlisted", {}).get(name)
             if obstacle is None:
                 return [tool["name"] for tool in listed["tools"]]
@@ -242,4 +242,4 @@ def packaged_units(paths: Paths) -> dict[str, tuple[Unit, Package]]:
 def notify_daemon(paths: Paths, verb: str = "reload", **params: object) -> None:
     """If one is running. What it makes of the request changes nothing for the caller."""
     with contextlib.suppress(Failure):
-        tell_daemon(paths, verb, **params)
+        control_if_running(paths, verb, **params)

@@ -14,6 +14,7 @@ from mcpd.base import address
 from mcpd.base.paths import Paths
 from mcpd.cli import common
 from mcpd.cli.common import Failure, say, with_paths
+from mcpd.manage.daemon_client import control
 
 if TYPE_CHECKING:
     from mcpd.config.unit import Unit
@@ -88,6 +89,6 @@ def own_login(
     status = _visit(paths, unit, workspace, lambda visit: visit.login(port, arguments, tool))
     if connection := address.connect(paths.home):
         connection.close()
-        if common.control(paths, "status", unit=unit)["units"][0]["instances"]:
-            common.control(paths, "restart", unit=unit, cwd=os.path.abspath(workspace or "."))
+        if control(paths, "status", unit=unit)["units"][0]["instances"]:
+            control(paths, "restart", unit=unit, cwd=os.path.abspath(workspace or "."))
     return status

@@ -8,6 +8,7 @@ import click
 from mcpd.base.paths import Paths
 from mcpd.cli import common
 from mcpd.cli.common import Failure, say, with_paths
+from mcpd.manage.daemon_client import reload_if_running
 
 
 @click.command()
@@ -54,7 +55,7 @@ def allow(
     except Refused as refusal:
         raise Failure(str(refusal)) from refusal
     amend.save(file, content)
-    common.tell_daemon(paths)
+    reload_if_running(paths)
     known = set(exposure(before, system))
     for fact in (fact for fact in exposure(after, system) if fact not in known):
         say(

@@ -11,9 +11,11 @@ import time
 import tty
 from collections.abc import Iterator
 
+from mcpd.base.errors import McpdError
 from mcpd.base.paths import Paths
-from mcpd.cli import attention, common, figures, overview, screen
+from mcpd.cli import attention, figures, overview, screen
 from mcpd.cli.common import Json
+from mcpd.manage.daemon_client import control_if_running
 
 _WINDOW = 60  # seconds
 _HEADERS = ("UNIT", "STATE", "MEMORY", "CALLS", "ERRORS", "RATE", "P50", "P99")
@@ -61,8 +63,8 @@ def watch(paths: Paths, interval: float) -> None:
     with _whole_screen():
         while True:
             try:
-                report = common.ask(paths, "status", common.PATIENCE)
-            except (common.Failure, ConnectionError):
+                report = control_if_running(paths, "status")
+            except (McpdError, ConnectionError):
                 report = None
             if report is None:
                 _draw(["The daemon is not running, or does not answer. Press q to leave."])

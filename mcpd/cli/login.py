@@ -13,6 +13,7 @@ from mcpd.base.paths import Paths
 from mcpd.base.text import one_line
 from mcpd.cli import common, entering
 from mcpd.cli.common import Failure, say, with_paths
+from mcpd.manage.daemon_client import control_if_running, reload_if_running
 
 if TYPE_CHECKING:
     from mcpd.transports.remote.server import RemoteServer
@@ -64,8 +65,8 @@ def login(
         grant = _errand(paths, unit, workspace, lambda it: sign_in(it, safe, scopes, port, _show))
     except RemoteError as error:
         raise Failure(f"there was no sign-in to {unit}: {error}") from error
-    common.tell_daemon(paths)
-    common.tell_daemon(paths, "renew", unit=unit)
+    reload_if_running(paths)
+    control_if_running(paths, "renew", unit=unit)
     rights = f", with the scopes {' '.join(grant.scopes)}" if grant.scopes else ""
     say(one_line(f"Signed in to {unit} through {grant.issuer}{rights}."))
 
@@ -99,7 +100,7 @@ def logout(paths: Paths, unit: str, workspace: str | None) -> None:
         raise Failure(str(error)) from error
     if grant is None:
         raise Failure(f"{unit} is not signed in")
-    common.tell_daemon(paths)
+    reload_if_running(paths)
     say(f"Signed out of {unit}.")
     try:
         _errand(

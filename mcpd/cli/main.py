@@ -1,12 +1,14 @@
 """The list of commands."""
 
 import importlib
+from typing import NoReturn
 
 import click
 
 from mcpd import __version__
+from mcpd.base.errors import Code, McpdError
 from mcpd.cli import completing, examples
-from mcpd.cli.common import home_option
+from mcpd.cli.common import home_option, tell
 
 # Each command's module in this package, which is imported only when the command is wanted.
 # The function there has the command's name, with an underscore after a keyword.
@@ -65,6 +67,19 @@ _LOOKALIKES = {"help": "--help", "list": "status", "ls": "status", "ps": "status
 
 
 class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> object:
+        """Run the command. This is the one place where an error becomes a message and a status."""
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly
+        except KeyboardInterrupt:
+            raise SystemExit(130) from None
+        except McpdError as error:
+            _exit_with(error)
+        except OSError as error:
+            _exit_with(McpdError(str(error)))
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
 
@@ -89,6 +104,13 @@ class _Commands(click.Group):
             rows = [(n.ljust(width), c.get_short_help_str(200)) for n, c in commands.items() if c]
             with formatter.section(title):
                 formatter.write_dl(rows)
+
+
+def _exit_with(error: McpdError) -> NoReturn:
+    tell(f"mcpd: {error.cause.removeprefix('mcpd: ')}", err=True)
+    if error.fix:
+        tell(f"  fix: {error.fix}", err=True)
+    raise SystemExit(4 if error.code is Code.DAEMON_STUCK else 1)
 
 
 def _furnish(command: click.Command, path: str) -> None:

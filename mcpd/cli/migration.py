@@ -176,7 +176,7 @@ class Migration:
             try:
                 tools = self._try(server, done)
             except Failure as failure:
-                left += (Left(use.scope, use.name, failure.message) for use in server.uses)
+                left += (Left(use.scope, use.name, str(failure)) for use in server.uses)
                 continue
             if isinstance(tools, SignIn):
                 why = f"sign in, and import again. {tools.advice}"

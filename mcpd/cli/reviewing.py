@@ -7,8 +7,9 @@ import click
 from mcpd.base.paths import Paths
 from mcpd.base.text import one_line
 from mcpd.cli import diffs, screen
-from mcpd.cli.common import Failure, Json, control, json_option, say, say_json, with_paths
+from mcpd.cli.common import Failure, Json, json_option, say, say_json, with_paths
 from mcpd.connect import shim
+from mcpd.manage.daemon_client import control
 from mcpd.policy.screening import reveal
 
 _COLOURS = {"+": "green", "-": "red"}

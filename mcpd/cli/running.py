@@ -11,8 +11,7 @@ from mcpd.cli import common
 from mcpd.cli.common import Failure, say, with_paths
 from mcpd.connect import shim
 from mcpd.daemon import start
-
-_PATIENCE = 20
+from mcpd.manage.daemon_client import control_if_running
 
 
 @click.command()
@@ -47,7 +46,7 @@ def shutdown(paths: Paths) -> None:
 
 def stop_daemon(paths: Paths) -> bool:
     """Whether there was one. It has ended by the time this returns."""
-    answer = common.ask(paths, "shutdown", _PATIENCE)
+    answer = control_if_running(paths, "shutdown")
     if answer is None:
         return False
     pid = answer["daemon"]["pid"]

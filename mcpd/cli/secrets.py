@@ -12,6 +12,7 @@ import click
 from mcpd.base.paths import Paths
 from mcpd.cli import common
 from mcpd.cli.common import Failure, say, with_paths
+from mcpd.manage.daemon_client import reload_if_running
 
 if TYPE_CHECKING:
     from mcpd.secrets.store import SecretStore
@@ -59,7 +60,7 @@ def set_secret(paths: Paths, unit: str, name: str) -> None:
         raise Failure(f"the value was not stored: {error}") from error
     with _store(paths) as store:
         kept = store.set(unit, name, value)
-    common.tell_daemon(paths)
+    reload_if_running(paths)
     say(f"Stored {name} for {unit} in {paths.secrets if kept.value else 'the keyring'}.")
 
 
@@ -104,5 +105,5 @@ def remove_secret(paths: Paths, unit: str, name: str) -> None:
     """Forget a stored secret, and stop the servers that hold it."""
     with _store(paths) as store:
         store.remove(unit, name)
-    common.tell_daemon(paths)
+    reload_if_running(paths)
     say(f"Removed {name} of {unit}.")

@@ -4,8 +4,9 @@ import click
 
 from mcpd.base.paths import Paths
 from mcpd.cli import attention, live, overview, screen
-from mcpd.cli.common import control, json_option, say_json, with_paths
+from mcpd.cli.common import json_option, say_json, with_paths
 from mcpd.cli.importing import unconfined
+from mcpd.manage.daemon_client import control
 
 
 @click.command()

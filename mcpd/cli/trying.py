@@ -6,28 +6,16 @@ import sys
 
 import click
 
-from mcpd import __version__
 from mcpd.base.errors import Code
 from mcpd.base.paths import Paths
 from mcpd.base.text import one_line
 from mcpd.cli import common
-from mcpd.cli.common import Failure, Json, Line, say, say_json, tell, with_paths
-from mcpd.connect import shim
+from mcpd.cli.common import Failure, Json, say, say_json, tell, with_paths
+from mcpd.manage.daemon_client import mcp_request
 
-_ENVELOPE = {
-    "io.modelcontextprotocol/protocolVersion": "2026-07-28",
-    "io.modelcontextprotocol/clientCapabilities": {},
-    "io.modelcontextprotocol/clientInfo": {"name": "mcpd", "version": __version__},
-}
 _FORM = """mcpd call UNIT__TOOL '{"key": "value"}'"""
 _TOOL_LIMITS = {"Windsurf": 100, "VS Code": 128}
 _BYTES_PER_TOKEN = 4  # a rule of thumb: each model counts in its own way
-
-
-def request(paths: Paths, view: Json, workspace: str | None, method: str, **params: object) -> Json:
-    common.refuse_if_stuck(paths)
-    with shim.attach(paths.home, view | shim.whereabouts(workspace)) as connection:
-        return Line(connection).request(method, _meta=_ENVELOPE, **params)
 
 
 @click.command()
@@ -44,13 +32,13 @@ def tools(
     With UNIT, list only its tools, under their own names.
     """
     view = {"unit": unit, "profile": profile}
-    listed = request(paths, view, workspace, "tools/list")
+    listed = mcp_request(paths, view, workspace, "tools/list")
     if as_json:
         say_json(listed["tools"])
     elif listed["tools"]:
         rows = [(tool["name"], tool.get("description", "")) for tool in listed["tools"]]
         common.say_table(("TOOL", "DESCRIPTION"), rows)
-        instructions = request(paths, view, workspace, "server/discover").get("instructions")
+        instructions = mcp_request(paths, view, workspace, "server/discover").get("instructions")
         _show_costs(listed["tools"], instructions, unit)
         _warn_of_limits(len(rows), profile)
     else:
@@ -131,15 +119,17 @@ def call(
         raise Failure(f"the arguments must be an object\n  fix: write {_FORM}")
     view = {"unit": unit, "profile": profile}
     try:
-        result = request(paths, view, workspace, "tools/call", name=tool, arguments=parsed)
+        result = mcp_request(paths, view, workspace, "tools/call", name=tool, arguments=parsed)
     except Failure as failure:
         # With --unit, the server gets names that it does not list, and answers in its own words.
-        if unit is None and failure.data != {"code": Code.UNKNOWN_TOOL}:
+        if unit is None and failure.code is not Code.UNKNOWN_TOOL:
             raise
-        names = [each["name"] for each in request(paths, view, workspace, "tools/list")["tools"]]
+        names = [
+            each["name"] for each in mcp_request(paths, view, workspace, "tools/list")["tools"]
+        ]
         if tool in names:
             raise
-        raise Failure(f"{failure.message}; {_nearest(tool, names)}") from failure
+        raise Failure(f"{failure}; {_nearest(tool, names)}") from failure
     if as_json:
         say_json(result)
     else:

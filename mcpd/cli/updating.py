@@ -45,7 +45,7 @@ def update(paths: Paths, names: tuple[str, ...], rollback: bool, force: bool) ->
                 step = functools.partial(installer.update, force=force)
                 old, new = trio.run(installer.roll_back if rollback else step)
         except Failure as failure:
-            failures.append(f"{', '.join(users)}: {failure.message}")
+            failures.append(f"{', '.join(users)}: {failure}")
             continue
         if old == new:
             say(one_line(f"{', '.join(users)}: {package.name} {new.version} is up to date."))

@@ -64,7 +64,8 @@ class _Connection:
             with self._peer.running():
                 await self._peer.wire.ended()
                 self._on_chunk(b"\n")  # the last line may lack one
-                if self._command:
+                # A sender that gave up has told its user that the command failed.
+                if self._command and not self._has_hung_up():
                     await self._obey(self._command)
                 await self._finish_open_requests()
         finally:
@@ -80,11 +81,14 @@ class _Connection:
 
     async def _finish_open_requests(self) -> None:
         """A peer that has closed only its own half, as in a shell pipeline, wants its answers."""
+        self._session.give_up_asking()
+        while not self._has_hung_up() and (self._peer.wire.queue or self._has_work()):
+            await trio.sleep(0.02)
+
+    def _has_hung_up(self) -> bool:
         hangup = select.poll()
         hangup.register(self._peer.connection, select.POLLHUP)
-        self._session.give_up_asking()
-        while not hangup.poll(0) and (self._peer.wire.queue or self._has_work()):
-            await trio.sleep(0.02)
+        return bool(hangup.poll(0))
 
     def _has_work(self) -> bool:
         return any(each.method != "subscriptions/listen" for each in self._session.open.values())

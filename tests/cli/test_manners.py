@@ -90,7 +90,10 @@ def test_bash_completes_commands_and_names(home, complete):
 
 def test_a_frozen_daemon_is_reported_not_waited_for(home):
     home.puppet()
-    impatient = "from mcpd.cli import common, main; common.PATIENCE = 0.2; main.main()"
+    impatient = (
+        "from mcpd.cli import main; from mcpd.manage import daemon_client;"
+        " daemon_client.PING_TIMEOUT = 0.2; main.main()"
+    )
     daemon = home.daemon()
     daemon.suspend()
     try:
