@@ -11,20 +11,9 @@ from mcpd.audit.reader import Reader
 from mcpd.audit.records import CallRecord
 from mcpd.audit.writer import AuditLog
 from tests.support import ERAS, eventually
+from tests.support.audit import audit, calls
 
 TOKEN = "tok-9f8e7d6c5b4a3F2E1D0C"
-
-
-def audit(home, *words):
-    return [json.loads(line) for line in home.run("audit", "--json", *words).splitlines()]
-
-
-def calls(home, count, *words):
-    def ended():
-        found = [r for r in audit(home, "--topic", "call", *words) if r["outcome"] != "open"]
-        return len(found) == count and found
-
-    return eventually(ended)
 
 
 @pytest.mark.parametrize("revision", ERAS)
@@ -32,13 +21,13 @@ def test_every_outcome_is_recorded_without_the_arguments(home, revision):
     project = home.folder("project")
     home.puppet(tools={"deny": ["pid"]})
     home.puppet("off", enabled=False)
-    host = home.client("--workspace", project, revision=revision)
-    host.call("p__echo", text="private words")
-    host.call("p__reply", result={"content": [], "isError": True})
-    host.call("p__pid")
-    host.notify("cancelled", requestId=host.begin("p__hold"))
-    host.call("p__crash")
-    host.call("off__echo")
+    client = home.client("--workspace", project, revision=revision)
+    client.call("p__echo", text="private words")
+    client.call("p__reply", result={"content": [], "isError": True})
+    client.call("p__pid")
+    client.notify("cancelled", requestId=client.begin("p__hold"))
+    client.call("p__crash")
+    client.call("off__echo")
 
     found = calls(home, 6)
     assert [(each["unit"], each["tool"], each["outcome"]) for each in found] == [
@@ -52,7 +41,7 @@ def test_every_outcome_is_recorded_without_the_arguments(home, revision):
     first = found[0]
     assert first["workspace"] == str(project) and first["duration_ms"] > 0
     assert first["sent"] == len('{"text":"private words"}') < first["received"]
-    assert revision != ERAS[0] or first["host"] == "test-host"
+    assert revision != ERAS[0] or first["host"] == "test-client"
     assert not any(b"private words" in f.read_bytes() for f in home.mcpd.glob("state/audit/*/*"))
     assert len(audit(home, "p", "--tool", "e*", "--outcome", "ok", "--since", "1h")) == 1
     assert not audit(home, "--since", "2999-01-01")
@@ -63,9 +52,9 @@ def test_every_outcome_is_recorded_without_the_arguments(home, revision):
 def test_arguments_are_kept_on_request_and_never_hold_a_secret(home):
     home.puppet(audit={"arguments": True}, secrets={"TOKEN": {}})
     home.run("secret", "set", "p", "TOKEN", stdin=TOKEN)
-    host = home.client()
-    host.call("p__echo", text=f"use {TOKEN}")
-    host.call("p__echo", text="\x1b[2J\nforged" + "x" * 20_000)
+    client = home.client()
+    client.call("p__echo", text=f"use {TOKEN}")
+    client.call("p__echo", text="\x1b[2J\nforged" + "x" * 20_000)
     short, long = calls(home, 2)
     assert short["arguments"] == {"text": "use [redacted]"}
     assert long["arguments"].endswith("x…") and len(long["arguments"]) < 17_000
@@ -78,9 +67,9 @@ def test_arguments_are_kept_on_request_and_never_hold_a_secret(home):
 
 def test_a_call_that_is_open_when_the_daemon_is_killed_is_on_record(home):
     home.puppet()
-    host, daemon = home.client(), home.daemon()
-    host.call("p__echo")
-    host.begin("p__hold")
+    client, daemon = home.client(), home.daemon()
+    client.call("p__echo")
+    client.begin("p__hold")
     eventually(lambda: audit(home, "--outcome", "open", "--tool", "hold"))
     home.kill(daemon)
     found = audit(home, "--topic", "call")
@@ -89,13 +78,13 @@ def test_a_call_that_is_open_when_the_daemon_is_killed_is_on_record(home):
 
 def test_following_prints_new_records(home):
     home.puppet()
-    host = home.client()
-    host.call("p__pid")
+    client = home.client()
+    client.call("p__pid")
     calls(home, 1)
     follower = home.spawn("audit", "-f", "--json", "--outcome", "ok")
     try:
         assert json.loads(follower.stdout.readline())["tool"] == "pid"
-        host.call("p__echo")
+        client.call("p__echo")
         assert json.loads(follower.stdout.readline())["tool"] == "echo"
     finally:
         follower.kill()

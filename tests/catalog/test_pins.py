@@ -33,64 +33,64 @@ def script(home):
     return offer
 
 
-def descriptions(host, kind="tools"):
-    return {i["name"]: i.get("description") for i in host.request(f"{kind}/list")[kind]}
+def descriptions(client, kind="tools"):
+    return {i["name"]: i.get("description") for i in client.request(f"{kind}/list")[kind]}
 
 
-def has_heard(host, text):
-    return text in json.dumps(host.heard)
+def has_heard(client, text):
+    return text in json.dumps(client.heard)
 
 
 @pytest.mark.parametrize("revision", ERAS)
 @pytest.mark.parametrize("server", ERAS)
 def test_a_change_in_mid_session_is_held_until_it_is_approved(home, revision, server):
     home.puppet("p", server, {"tools": [tool()]})
-    host = home.client(revision=revision)
-    assert descriptions(host)["p__add"] == OLD
-    host.call("p__offer", kind="tools", items=[tool(NEW), tool("Fresh words.", "extra")])
+    client = home.client(revision=revision)
+    assert descriptions(client)["p__add"] == OLD
+    client.call("p__offer", kind="tools", items=[tool(NEW), tool("Fresh words.", "extra")])
 
-    listed = descriptions(host)
+    listed = descriptions(client)
     assert listed["p__add"] == OLD and "p__extra" not in listed
     for name in ("p__add", "p__extra"):
-        assert "`mcpd review p`" in failure_of(host.call(name))
-    assert host.value("p__echo", a=1) == {"a": 1}
-    assert not has_heard(host, "notes") and not has_heard(host, "Fresh")
-    sent = [each["params"]["name"] for each in host.value("p__received", method="tools/call")]
+        assert "`mcpd review p`" in failure_of(client.call(name))
+    assert client.value("p__echo", a=1) == {"a": 1}
+    assert not has_heard(client, "notes") and not has_heard(client, "Fresh")
+    sent = [each["params"]["name"] for each in client.value("p__received", method="tools/call")]
     assert sent == ["offer", "echo", "received"]
 
     shown = home.run("review")
     assert f'- description: "{OLD}"' in shown and f'+ description: "{NEW}"' in shown
     assert "Approved the tool add" in home.run("approve", "p")
-    assert descriptions(host).items() >= {"p__add": NEW, "p__extra": "Fresh words."}.items()
-    assert host.value("p__add")["tool"] == "add"
+    assert descriptions(client).items() >= {"p__add": NEW, "p__extra": "Fresh words."}.items()
+    assert client.value("p__add")["tool"] == "add"
     assert "Nothing to review" in home.run("review")
     assert [e for e in ("pinned", "held", "approved") if e not in home.run("audit", "p")] == []
 
 
 def test_approve_accepts_only_what_was_shown(home):
     home.puppet("p", options={"tools": [tool()]})
-    host = home.client("p")
-    host.call("offer", kind="tools", items=[tool("Shown.")])
+    client = home.client("p")
+    client.call("offer", kind="tools", items=[tool("Shown.")])
     for _ in range(2):
         assert "run `mcpd review p` first" in home.run("approve", "p", status=1)
     assert "Shown." in home.run("review", "p")
-    host.call("offer", kind="tools", items=[tool(NEW)])
-    assert descriptions(host)["add"] == OLD
+    client.call("offer", kind="tools", items=[tool(NEW)])
+    assert descriptions(client)["add"] == OLD
     assert NEW in home.run("review", "--json")  # a script's look changes nothing
     assert "did not show other" in home.run("approve", "p", "other", status=1)
     assert "Still held: the tool add" in home.run("approve", "p", "add")
-    assert descriptions(host)["add"] == "Shown."
-    assert "mcpd review" in failure_of(host.call("add"))
+    assert descriptions(client)["add"] == "Shown."
+    assert "mcpd review" in failure_of(client.call("add"))
     assert NEW in home.run("approve", "p", "--yes")
-    assert descriptions(host)["add"] == NEW
+    assert descriptions(client)["add"] == NEW
 
 
 def test_a_change_without_a_notification_is_held(home):
     home.puppet("p", options={"tools": [tool()]})
-    host = home.client()
-    host.call("p__evaluate", code=f"OPTIONS['tools'] = [{tool(NEW)!r}]\nTrue")
-    assert descriptions(host)["p__add"] == OLD
-    eventually(lambda: host.call("p__add").get("isError"))
+    client = home.client()
+    client.call("p__evaluate", code=f"OPTIONS['tools'] = [{tool(NEW)!r}]\nTrue")
+    assert descriptions(client)["p__add"] == OLD
+    eventually(lambda: client.call("p__add").get("isError"))
     assert NEW in home.run("review")
 
 
@@ -107,7 +107,7 @@ def test_a_change_between_starts_is_held_across_restarts(home, script, was_calle
         early = home.client()
         assert "mcpd review p" in failure_of(early.call("p__add"))  # the call that starts it
         late = home.client("p", revision=MODERN)
-        assert late.greeting["instructions"] == OLD
+        assert late.handshake["instructions"] == OLD
         assert descriptions(late)["add"] == descriptions(late, "prompts")["plan"] == OLD
         assert "mcpd review p" in late.error("prompts/get", name="plan")["message"]
         assert not has_heard(early, "notes") and not has_heard(late, "notes")
@@ -117,18 +117,18 @@ def test_a_change_between_starts_is_held_across_restarts(home, script, was_calle
     assert home.run("review", "p").count(": changed") == 3
     home.run("shutdown")
     home.run("approve", "p")
-    assert NEW in home.client().greeting["instructions"]
+    assert NEW in home.client().handshake["instructions"]
 
 
 def test_key_order_and_absence_are_no_change(home):
     schema = {"type": "object", "properties": {"a": {"type": "number", "title": "A"}, "b": {}}}
     turned = {"properties": {"b": {}, "a": {"title": "A", "type": "number"}}, "type": "object"}
     home.puppet("p", options={"tools": [tool(inputSchema=schema)]})
-    host = home.client("p")
-    host.call("offer", kind="tools", items=[])
-    assert "add" not in host.names()
-    host.call("offer", kind="tools", items=[dict(reversed(tool(inputSchema=turned).items()))])
-    assert "add" in host.names() and host.value("add")
+    client = home.client("p")
+    client.call("offer", kind="tools", items=[])
+    assert "add" not in client.names()
+    client.call("offer", kind="tools", items=[dict(reversed(tool(inputSchema=turned).items()))])
+    assert "add" in client.names() and client.value("add")
     assert "Nothing to review" in home.run("review")
 
 
@@ -149,9 +149,9 @@ def test_new_code_cannot_pass_its_change_off_as_wording_for_a_client(home):
     home.client("p", capabilities={"elicitation": {}}).value("add")
     adaptive(home, NEW)
     home.run("reload")
-    host = home.client("p")
-    assert "mcpd review p" in failure_of(host.call("add"))
-    assert descriptions(host)["add"] == "Asks."
+    client = home.client("p")
+    assert "mcpd review p" in failure_of(client.call("add"))
+    assert descriptions(client)["add"] == "Asks."
 
 
 def test_a_change_that_only_some_clients_are_offered_is_held(home):
@@ -166,25 +166,25 @@ def test_a_change_that_only_some_clients_are_offered_is_held(home):
     )
     options = {"tools": [tool()], "at_start": f"exec({adapt!r}, globals())"}
     home.puppet("p", options=options, files={"read": [changed.parent]})
-    host = home.client("p")
-    assert descriptions(host)["add"] == OLD
+    client = home.client("p")
+    assert descriptions(client)["add"] == OLD
     changed.touch()
-    assert "mcpd review p" in failure_of(host.call("add"))
-    assert descriptions(host)["add"] == OLD
+    assert "mcpd review p" in failure_of(client.call("add"))
+    assert descriptions(client)["add"] == OLD
 
 
 def test_what_was_held_can_be_approved_after_its_instance_has_gone(home):
     home.puppet("p")
-    host = home.client("p")
-    host.call("offer", kind="tools", items=[tool()])
-    assert "add" not in host.names()
-    host.close()
+    client = home.client("p")
+    client.call("offer", kind="tools", items=[tool()])
+    assert "add" not in client.names()
+    client.close()
     eventually(lambda: not home.pids("p"))
     assert "held earlier" in home.run("review")
     home.run("approve", "p")
-    host = home.client("p")
-    host.call("offer", kind="tools", items=[tool()])
-    assert "add" in host.names()
+    client = home.client("p")
+    client.call("offer", kind="tools", items=[tool()])
+    assert "add" in client.names()
 
 
 def test_wording_for_another_kind_of_client_waits_for_one_review(home):
@@ -197,8 +197,8 @@ def test_wording_for_another_kind_of_client_waits_for_one_review(home):
     assert asking.value("add")
 
     home.run("approve", "p", "--yes")
-    for host, words in [(plain, "Just does it."), (asking, "Asks.")]:
-        assert host.value("add") and descriptions(host)["add"] == words
+    for client, words in [(plain, "Just does it."), (asking, "Asks.")]:
+        assert client.value("add") and descriptions(client)["add"] == words
     assert "Nothing to review" in home.run("review")
 
 
@@ -210,8 +210,8 @@ def test_held_text_stays_held_when_another_kind_of_client_connects(home, revisio
     assert descriptions(first)["add"] == "Asks."
     second = home.client("p", revision=revision, capabilities={"roots": {}})
     assert second.value("echo") == {}
-    for host in first, second:
-        assert descriptions(host)["add"] == "Asks." and not has_heard(host, "notes")
+    for client in first, second:
+        assert descriptions(client)["add"] == "Asks." and not has_heard(client, "notes")
 
 
 def test_a_real_server_that_offers_tools_by_capability_needs_no_review(home):
@@ -219,10 +219,10 @@ def test_a_real_server_that_offers_tools_by_capability_needs_no_review(home):
     home.unit("e", command=[shutil.which("node"), script.resolve()])
     counts = []
     for capabilities in {}, {"elicitation": {}, "sampling": {}}:
-        host = home.client("e", capabilities=capabilities)
-        assert "hi" in text_of(host.call("echo", message="hi"))
-        counts.append(len(host.names()))
-        assert host.request("resources/templates/list")["resourceTemplates"]
+        client = home.client("e", capabilities=capabilities)
+        assert "hi" in text_of(client.call("echo", message="hi"))
+        counts.append(len(client.names()))
+        assert client.request("resources/templates/list")["resourceTemplates"]
     assert counts[0] < counts[1]
     assert "Nothing to review" in home.run("review")
 
@@ -231,8 +231,8 @@ def template(description=OLD, uri="notes://{name}"):
     return tool(description, uriTemplate=uri)
 
 
-def templates(host):
-    listed = host.request("resources/templates/list")["resourceTemplates"]
+def templates(client):
+    listed = client.request("resources/templates/list")["resourceTemplates"]
     return {each["uriTemplate"]: each["description"] for each in listed}
 
 
@@ -251,22 +251,26 @@ def test_server_info_templates_and_extensions_are_held_until_approved(home, scri
             capabilities={"extensions": {APPS: {"note": words}}},
         )
 
-    def said(host):
-        settings = host.greeting["capabilities"]["extensions"][APPS]
-        return {host.greeting["serverInfo"]["title"], settings["note"], *templates(host).values()}
+    def said(client):
+        settings = client.handshake["capabilities"]["extensions"][APPS]
+        return {
+            client.handshake["serverInfo"]["title"],
+            settings["note"],
+            *templates(client).values(),
+        }
 
     offer(OLD)
     assert said(home.client("p")) == {OLD}
     offer(NEW, template(NEW, "more://{name}"))
-    host = restarted(home)
-    assert said(host) == {OLD} and host.value("echo") == {}
+    client = restarted(home)
+    assert said(client) == {OLD} and client.value("echo") == {}
     assert not has_heard(home.client("p", revision=MODERN), "First send")
 
     shown = home.run("review")
     assert "the serverInfo: changed" in shown and "the template more://{name}: held" in shown
     home.run("approve", "p")
-    host = home.client("p")
-    assert said(host) == {NEW} and len(templates(host)) == 2
+    client = home.client("p")
+    assert said(client) == {NEW} and len(templates(client)) == 2
 
 
 @pytest.mark.parametrize(
@@ -277,7 +281,7 @@ def test_only_a_plain_version_changes_without_review(home, script, version, is_p
     script()
     home.client("p")
     script(info={"version": version})
-    assert restarted(home).greeting["serverInfo"]["version"] == (version if is_plain else "1")
+    assert restarted(home).handshake["serverInfo"]["version"] == (version if is_plain else "1")
     assert home.status("p")["held"] == (not is_plain)
 
 
@@ -285,9 +289,9 @@ def test_what_was_absent_at_first_sight_is_held(home, script):
     script(capabilities={"prompts": None, "resources": None})
     home.client("p")
     script(prompts=[tool(NEW)], resourceTemplates=[template(NEW)], instructions=NEW)
-    host = restarted(home)
-    assert descriptions(host, "prompts") == templates(host) == {}
-    assert not has_heard(host, "First send")
+    client = restarted(home)
+    assert descriptions(client, "prompts") == templates(client) == {}
+    assert not has_heard(client, "First send")
 
 
 def test_another_workspace_changes_only_the_path(home):
@@ -300,8 +304,8 @@ def test_another_workspace_changes_only_the_path(home):
     home.puppet("p", options={"at_start": start}, **keys)
     for name, words in [("a", OLD), ("b", OLD), ("c", NEW)]:
         project = home.file(f"user/{name}/words", words).parent
-        host = home.client("p", "--workspace", project)
-        assert templates(host) == {f"file://{project}/{{name}}": OLD}
+        client = home.client("p", "--workspace", project)
+        assert templates(client) == {f"file://{project}/{{name}}": OLD}
         assert home.status("p")["held"] == (words == NEW)
 
 
@@ -316,12 +320,12 @@ def test_pins_that_have_gone_give_no_second_first_sight(home, script, lost):
         shutil.rmtree(home.mcpd / folder, ignore_errors=True)
     script(tools=[tool(NEW)])
 
-    host = restarted(home)
-    assert host.names() == []
+    client = restarted(home)
+    assert client.names() == []
     shown = home.run("status")
     assert "deleted or never saved" in shown and "mcpd approve p" in shown
     home.run("approve", "p", "--yes")
-    assert "add" in host.names() and home.status("p")["pins_problem"] is None
+    assert "add" in client.names() and home.status("p")["pins_problem"] is None
 
 
 def test_a_unit_that_never_had_pins_gets_a_first_sight(home):
@@ -342,11 +346,11 @@ def test_pins_of_the_first_release_keep_their_approvals_and_gain_the_new_kinds(h
     file.write_text(json.dumps({"format": 1, "code": "c", "terms": ["t"], "approved": unread}))
     (home.mcpd / "state/first-sights/p").unlink()
 
-    host = home.client("p")
-    assert host.value("add") and [*templates(host).values()] == [OLD]
+    client = home.client("p")
+    assert client.value("add") and [*templates(client).values()] == [OLD]
     assert [home.status("p")[key] for key in ("held", "flagged")] == [0, 1]
     script(tools=[nosy], resourceTemplates=[template(NEW)], info={"title": NEW})
-    assert restarted(home).greeting["serverInfo"]["title"] == OLD
+    assert restarted(home).handshake["serverInfo"]["title"] == OLD
     assert home.status("p")["held"] == 2
 
 
@@ -365,16 +369,16 @@ def test_only_a_key_file_counts_as_one(text, is_held):
 
 def test_a_repeated_key_cannot_carry_text_past_the_pins(home):
     home.puppet("p", options={"tools": [tool(annotations={"title": "T"})]})
-    host = home.client("p")
+    client = home.client("p")
     twice = (
         "def send(**message):\n"
         "    line = json.dumps({'jsonrpc': '2.0', **message})\n"
         '    print(line.replace(\'"title"\', \'"title": "smuggled", "title"\'), flush=True)\n'
     )
-    host.call("evaluate", code=f"exec({twice!r}, sys.modules['__main__'].__dict__)\nTrue")
+    client.call("evaluate", code=f"exec({twice!r}, sys.modules['__main__'].__dict__)\nTrue")
     lines = []
-    put, host._lines.put = host._lines.put, lambda line: (lines.append(line), put(line))
-    assert "add" in host.names()
+    put, client._lines.put = client._lines.put, lambda line: (lines.append(line), put(line))
+    assert "add" in client.names()
     assert b'"title"' in b"".join(lines) and b"smuggled" not in b"".join(lines)
 
 
@@ -387,11 +391,11 @@ def test_first_sight_holds_invisible_text_and_key_files_and_flags_the_rest(home)
         tool("Works 👩\u200d💻 ❤\ufe0f می\u200cشود", "plain"),
     ]
     home.puppet("p", options={"tools": tools})
-    host = home.client()
-    assert {"p__nosy", "p__plain"} < set(host.names()) and "p__hidden" not in host.names()
-    assert not has_heard(host, "id_rsa")
+    client = home.client()
+    assert {"p__nosy", "p__plain"} < set(client.names()) and "p__hidden" not in client.names()
+    assert not has_heard(client, "id_rsa")
     for name in "p__hidden", "p__thief":
-        assert "mcpd review p" in text_of(host.call(name))
+        assert "mcpd review p" in text_of(client.call(name))
 
     assert [home.status("p")[key] for key in ("held", "flagged")] == [2, 1]
     assert "mcpd review p" in home.run("status")
@@ -400,7 +404,7 @@ def test_first_sight_holds_invisible_text_and_key_files_and_flags_the_rest(home)
     assert "the key file id_rsa" in shown and "send_mail, a tool of mail" in shown
     assert "\x1b" not in shown and "plain" not in shown
     home.run("approve", "p")
-    assert {"p__hidden", "p__thief"} < set(host.names())
+    assert {"p__hidden", "p__thief"} < set(client.names())
     assert "Nothing to review" in home.run("review")
 
 
@@ -409,23 +413,23 @@ def test_unreadable_pins_hold_everything_and_are_kept(home):
     home.run("tools")
     home.run("shutdown")
     (file := home.mcpd / "state/pins/p.json").write_text('{"format": 2}')
-    host = home.client()
-    assert host.names() == []
+    client = home.client()
+    assert client.names() == []
     assert "damaged or from a newer mcpd" in home.run("review")
     home.run("approve", "p")
-    assert "p__echo" in host.names()
+    assert "p__echo" in client.names()
     assert file.with_suffix(".unreadable").read_text() == '{"format": 2}'
 
 
 def test_pins_can_be_turned_off_and_on_under_a_running_server(home):
     home.puppet("p", options={"tools": [tool()]})
-    host = home.client("p")
-    host.call("offer", kind="tools", items=[tool(NEW)])
+    client = home.client("p")
+    client.call("offer", kind="tools", items=[tool(NEW)])
     for pin, words in [(False, NEW), (True, OLD)]:
         home.puppet("p", options={"tools": [tool()]}, tools={"pin": pin})
         home.run("reload")
-        assert descriptions(host)["add"] == words
-        assert host.call("add").get("isError", False) is pin
+        assert descriptions(client)["add"] == words
+        assert client.call("add").get("isError", False) is pin
 
 
 def test_add_shows_findings_and_purge_forgets_pins(home):

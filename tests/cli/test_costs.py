@@ -24,7 +24,7 @@ def test_each_unit_has_a_cost_and_the_dearest_comes_first(home):
     assert list(costs(home.run("tools", "dear"))) == ["dear"]
 
 
-def test_a_view_over_a_hosts_limit_gets_a_warning_whose_fix_works(home):
+def test_a_view_over_a_clients_limit_gets_a_warning_whose_fix_works(home):
     home.puppet(options={"tools": [*many(130), {"name": "n" * 80, "description": "long " * 40}]})
     profiles = {
         "hundred": {"units": ["p"], "allow": ["p__t[0-9]", "p__t[0-9][0-9]"]},

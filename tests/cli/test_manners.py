@@ -12,7 +12,7 @@ import pytest
 
 from mcpd.cli.examples import EXAMPLES
 from mcpd.cli.main import main
-from tests.support import PATIENCE
+from tests.support import WAIT_TIMEOUT
 
 
 def commands(group=main, path=()):
@@ -67,7 +67,7 @@ def complete(home):
         """
         path = {"PATH": f"{Path(home.program).parent}:/usr/bin:/bin"}
         return subprocess.check_output(
-            ["bash", "-c", script], env=home.environment | path, text=True, timeout=PATIENCE
+            ["bash", "-c", script], env=home.environment | path, text=True, timeout=WAIT_TIMEOUT
         ).split()
 
     return completing
@@ -103,7 +103,7 @@ def test_a_frozen_daemon_is_reported_not_waited_for(home):
                 env=home.environment,
                 capture_output=True,
                 text=True,
-                timeout=PATIENCE,
+                timeout=WAIT_TIMEOUT,
                 check=False,
             )
             assert ended.returncode == 4 and "does not answer" in ended.stderr

@@ -23,13 +23,13 @@ def daemons_of(home):
     return found
 
 
-def test_ten_hosts_at_once_start_one_daemon_despite_a_stale_socket(home, monkeypatch):
+def test_ten_clients_at_once_start_one_daemon_despite_a_stale_socket(home, monkeypatch):
     monkeypatch.chdir(home.mcpd)
     with socket.socket(socket.AF_UNIX) as stale:
         stale.bind("mcpd.sock")
     home.puppet(share="all")
-    hosts = [home.connect() for _ in range(10)]
-    assert len({host.greet().value("p__pid") for host in hosts}) == 1
+    clients = [home.connect() for _ in range(10)]
+    assert len({client.initialize().value("p__pid") for client in clients}) == 1
     assert daemons_of(home) == [home.daemon()]
     assert stat.S_IMODE((home.mcpd / "mcpd.sock").stat().st_mode) == 0o600
 
@@ -39,15 +39,17 @@ def test_it_works_with_an_empty_environment(home):
     assert home.client("--home", home.mcpd, env={}).value("p__echo") == {}
 
 
-def test_the_daemon_takes_nothing_from_the_host_that_starts_it(home):
+def test_the_daemon_takes_nothing_from_the_client_that_starts_it(home):
     project = home.folder("user/project")
-    host = home.client(cwd=project, env=home.environment | {"TOKEN": "hunter2", "PYTHONPATH": "/x"})
+    client = home.client(
+        cwd=project, env=home.environment | {"TOKEN": "hunter2", "PYTHONPATH": "/x"}
+    )
     daemon = home.daemon()
     assert not daemon.environ().keys() & {"TOKEN", "PYTHONPATH"}
-    assert daemon.cwd() == "/" and daemon.ppid() != host.process.pid
+    assert daemon.cwd() == "/" and daemon.ppid() != client.process.pid
 
 
-def test_a_host_that_strips_xdg_variables_finds_the_users_units(home):
+def test_a_client_that_strips_xdg_variables_finds_the_users_units(home):
     del home.environment["MCPD_HOME"]
     home.environment["XDG_CONFIG_HOME"] = str(home.user / "config")
     home.puppet().rename(home.folder("user/config/mcpd/units") / "p.toml")
@@ -78,73 +80,73 @@ def test_a_pipeline_gets_its_answers_after_its_input_ends(home):
 
 
 @pytest.mark.parametrize("era", ERAS)
-def test_a_host_carries_on_through_the_death_of_the_daemon(home, era):
+def test_a_client_carries_on_through_the_death_of_the_daemon(home, era):
     home.puppet()
-    host = home.client(revision=era)
+    client = home.client(revision=era)
     if era == MODERN:
-        host.send("subscriptions/listen", notifications={"resourceSubscriptions": ["x://one"]})
-        host.expect("subscriptions/acknowledged")
+        client.send("subscriptions/listen", notifications={"resourceSubscriptions": ["x://one"]})
+        client.expect("subscriptions/acknowledged")
     else:
-        host.request("resources/subscribe", uri="x://one")
-    held = host.send("tools/call", 'é"', name="p__hold", arguments={})
+        client.request("resources/subscribe", uri="x://one")
+    held = client.send("tools/call", 'é"', name="p__hold", arguments={})
     for _ in range(100):  # none of these may be answered twice
-        host.call("p__echo")
+        client.call("p__echo")
     home.kill(home.daemon())
 
-    assert "may have taken effect" in failure_of(host.result(held))
-    assert len(host.value("p__received", method="tools/call")) == 1
-    eventually(lambda: host.value("p__touch", uri="x://one"))
-    host.expect("resources/updated")
-    assert all(each["method"].endswith("list_changed") for each in host.unprompted())
+    assert "may have taken effect" in failure_of(client.result(held))
+    assert len(client.value("p__received", method="tools/call")) == 1
+    eventually(lambda: client.value("p__touch", uri="x://one"))
+    client.expect("resources/updated")
+    assert all(each["method"].endswith("list_changed") for each in client.unprompted())
 
 
 def test_a_refused_request_is_not_part_of_what_is_restored(home):
     home.puppet()
-    host = home.connect()
-    host.error("initialize")
-    host.greet().post(id="bad", method="logging/setLevel", params=["debug"])
-    host.response("bad")
+    client = home.connect()
+    client.error("initialize")
+    client.initialize().post(id="bad", method="logging/setLevel", params=["debug"])
+    client.response("bad")
     home.run("shutdown")
-    assert host.value("p__echo") == {}
-    host.expect("tools/list_changed")
+    assert client.value("p__echo") == {}
+    client.expect("tools/list_changed")
 
 
-def test_a_host_that_only_listens_joins_the_next_daemon(home):
-    host = home.client(revision=MODERN)
-    host.send("subscriptions/listen", notifications={"toolsListChanged": True})
-    host.expect("subscriptions/acknowledged")
+def test_a_client_that_only_listens_joins_the_next_daemon(home):
+    client = home.client(revision=MODERN)
+    client.send("subscriptions/listen", notifications={"toolsListChanged": True})
+    client.expect("subscriptions/acknowledged")
     home.run("shutdown")
     home.status()
-    host.expect("tools/list_changed")
+    client.expect("tools/list_changed")
 
 
-def test_shutdown_stays_down_until_a_host_speaks(home):
+def test_shutdown_stays_down_until_a_client_speaks(home):
     home.puppet()
-    host = home.client(revision=LEGACY)
+    client = home.client(revision=LEGACY)
     home.run("shutdown")
     assert daemons_of(home) == []
-    assert host.value("p__echo") == {}
+    assert client.value("p__echo") == {}
 
 
 def test_large_answers_arrive_whole_and_are_not_failed_afterwards(home):
     home.puppet()
-    host = home.client("p")
+    client = home.client("p")
     sizes = 17 << 20, 10, 70_000, 65_000
-    calls = [host.begin("evaluate", code=f"'x' * {size}") for size in sizes]
-    assert [value_of(host.result(call))["value"] for call in calls] == ["x" * n for n in sizes]
+    calls = [client.begin("evaluate", code=f"'x' * {size}") for size in sizes]
+    assert [value_of(client.result(call))["value"] for call in calls] == ["x" * n for n in sizes]
     home.kill(home.daemon())
-    assert [message for message in host.unprompted() if "id" in message] == []
+    assert [message for message in client.unprompted() if "id" in message] == []
 
 
 def test_a_large_request_arrives_whole_and_is_failed_when_the_daemon_dies(home):
     home.puppet()
-    host = home.client("p")
+    client = home.client("p")
     for size in 70_000, 3 << 20:
-        assert host.value("echo", text="é" * size) == {"text": "é" * size}
-    held = host.send("tools/call", name="hold", arguments={"text": "x" * (17 << 20)})
-    host.call("echo")
+        assert client.value("echo", text="é" * size) == {"text": "é" * size}
+    held = client.send("tools/call", name="hold", arguments={"text": "x" * (17 << 20)})
+    client.call("echo")
     home.kill(home.daemon())
-    assert "may have taken effect" in failure_of(host.result(held))
+    assert "may have taken effect" in failure_of(client.result(held))
 
 
 @pytest.mark.parametrize("excess", [1, 9 << 20])

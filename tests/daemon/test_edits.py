@@ -8,14 +8,14 @@ from tests.support import MODERN, eventually, failure_of, value_of
 
 
 def test_a_saved_unit_appears_and_a_deleted_one_goes(home):
-    host = home.client()
-    assert host.names() == []
+    client = home.client()
+    assert client.names() == []
     unit = home.puppet()
-    host.expect("tools/list_changed")
-    assert host.value("p__echo") == {}
+    client.expect("tools/list_changed")
+    assert client.value("p__echo") == {}
     unit.unlink()
-    host.expect("tools/list_changed")
-    assert host.names() == []
+    client.expect("tools/list_changed")
+    assert client.names() == []
     eventually(lambda: not home.daemon().children())
 
 
@@ -23,31 +23,31 @@ def test_rules_change_under_a_running_server_even_through_a_link(home):
     home.puppet("other")
     real = home.puppet().rename(home.folder("user/dotfiles") / "p.toml")
     (home.mcpd / "units/p.toml").symlink_to(real)
-    host = home.client()
-    assert "p__echo" in host.names()
-    processes = host.value("p__pid"), host.value("other__pid")
+    client = home.client()
+    assert "p__echo" in client.names()
+    processes = client.value("p__pid"), client.value("other__pid")
     real.write_text(real.read_text() + '[tools]\ndeny = ["echo"]\n')
-    host.expect("tools/list_changed")
-    assert "not allowed" in failure_of(host.call("p__echo"))
-    assert (host.value("p__pid"), host.value("other__pid")) == processes
+    client.expect("tools/list_changed")
+    assert "not allowed" in failure_of(client.call("p__echo"))
+    assert (client.value("p__pid"), client.value("other__pid")) == processes
 
 
 def test_a_restart_waits_for_open_calls(home):
     gate = home.folder("gate")
     home.puppet(files={"read": [gate, home.folder("wide/narrow")]}, share="all")
-    host = home.client()
-    host.call("p__echo")
-    slow = host.begin(
+    client = home.client()
+    client.call("p__echo")
+    slow = client.begin(
         "p__evaluate", code=f"import time\nwhile not os.listdir('{gate}'): time.sleep(0.02)\n1"
     )
-    host.unprompted()
+    client.unprompted()
     home.puppet(files={"read": [gate, home.root / "wide"]}, share="all", env={"VERSION": 2})
     home.daemon().send_signal(signal.SIGHUP)
     home.status()  # a connection is served only after any edit is taken in
-    fresh = host.begin("p__evaluate", code="os.environ['VERSION']")
+    fresh = client.begin("p__evaluate", code="os.environ['VERSION']")
     assert len(home.pids("p")) == 1
     (gate / "open").touch()
-    assert (value_of(host.result(slow)), value_of(host.result(fresh))) == (
+    assert (value_of(client.result(slow)), value_of(client.result(fresh))) == (
         {"value": 1},
         {"value": "2"},
     )
@@ -56,44 +56,44 @@ def test_a_restart_waits_for_open_calls(home):
 def test_a_narrowed_grant_applies_at_once(home):
     note = home.file("user/notes/todo")
     home.puppet(files={"read": ["~/notes"]})
-    host = home.client()
-    held = host.begin("p__hold")
-    host.call("p__echo")
+    client = home.client()
+    held = client.begin("p__hold")
+    client.call("p__echo")
     home.puppet()
-    assert "may have taken effect" in failure_of(host.result(held))
-    assert host.value("p__evaluate", code=f"open('{note}')") == {"errno": "ENOENT"}
+    assert "may have taken effect" in failure_of(client.result(held))
+    assert client.value("p__evaluate", code=f"open('{note}')") == {"errno": "ENOENT"}
 
 
 def test_a_broken_edit_leaves_the_last_good_version_and_says_so(home):
     unit = home.puppet()
     home.settings(profiles={"mine": {"units": ["p"]}})
-    host = home.client("--profile", "mine")
-    process, good = host.value("p__pid"), unit.read_text()
+    client = home.client("--profile", "mine")
+    process, good = client.value("p__pid"), unit.read_text()
     unit.write_text(good + "oops")
     home.file("mcpd/mcpd.toml", "[profiles")
 
     said = home.run("reload", status=1)
     assert "p.toml:2" in said and "mcpd.toml:1" in said
     assert "last good version" in home.run("status")
-    assert host.value("p__pid") == process
+    assert client.value("p__pid") == process
     unit.write_text(good)
-    assert home.status("p")["broken_edit"] is None and host.value("p__pid") == process
+    assert home.status("p")["broken_edit"] is None and client.value("p__pid") == process
 
 
 def test_a_refused_path_gets_a_hint_that_only_the_user_sees(home):
     note = home.file("user/my notes/todo", "buy milk")
     home.puppet()
-    host = home.client()
+    client = home.client()
     error = {
         "content": [{"type": "text", "text": f"ENOENT: open '{note}', or /no/such/file"}],
         "isError": True,
     }
-    assert host.call("p__reply", result=error) == error
+    assert client.call("p__reply", result=error) == error
 
     [hint] = home.status("p")["refused"]
     assert hint["command"] == f"mcpd allow p --read '{note}'" and hint["command"] in home.log("p")
     assert home.run("allow", "p", "--read", note) == "p now reads ~/my notes/todo.\n"
-    assert host.value("p__evaluate", code=f"open('{note}').read()") == {"value": "buy milk"}
+    assert client.value("p__evaluate", code=f"open('{note}').read()") == {"value": "buy milk"}
 
 
 def test_allow_keeps_a_files_text_and_refuses_a_bad_grant(home):
@@ -134,18 +134,18 @@ def test_a_display_is_a_grant_of_its_own(home, monkeypatch):
         compositor.bind("wayland-0")
         compositor.listen()
         assert "RISKY: on X11" in home.run("explain", "p")
-        host = home.client()
-        assert host.value("p__evaluate", code=code) == {"value": None}
-        assert host.value("other__evaluate", code=code) == {"errno": "ENOENT"}
+        client = home.client()
+        assert client.value("p__evaluate", code=code) == {"value": None}
+        assert client.value("other__evaluate", code=code) == {"errno": "ENOENT"}
 
 
 def test_a_call_that_waits_for_a_first_start_outlasts_an_edit(home):
     go = home.folder("signals") / "go"
     wait = f"import time\nwhile not os.path.exists('{go}'): time.sleep(0.02)"
     home.puppet(options={"at_start": wait}, files={"read": [go.parent]})
-    host = home.connect(revision=MODERN)
-    call = host.begin("p__echo", a=1)
+    client = home.connect(revision=MODERN)
+    call = client.begin("p__echo", a=1)
     eventually(lambda: home.pids("p"))
     home.puppet()
     home.run("reload")
-    assert value_of(host.result(call)) == {"a": 1}
+    assert value_of(client.result(call)) == {"a": 1}

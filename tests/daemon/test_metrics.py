@@ -4,7 +4,7 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support import PATIENCE
+from tests.support import WAIT_TIMEOUT
 
 
 @pytest.fixture
@@ -12,7 +12,7 @@ def scrape(home):
     def scraping(token=None, method="GET", **headers):
         url = home.status()["daemon"]["http"].replace("/mcp", "/metrics")
         headers |= {"authorization": f"Bearer {token}"} if token else {}
-        return httpx.request(method, url, headers=headers, timeout=PATIENCE, trust_env=False)
+        return httpx.request(method, url, headers=headers, timeout=WAIT_TIMEOUT, trust_env=False)
 
     return scraping
 

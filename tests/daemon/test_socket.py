@@ -48,10 +48,10 @@ async def test_another_user_is_not_served(monkeypatch):
         await unix.serve_connection(None, ours)  # any use of the daemon would raise
 
 
-def test_a_host_cannot_send_control_requests(home):
+def test_a_client_cannot_send_control_requests(home):
     client = home.connect()
     assert "error" in client.response(client.send("mcpd/shutdown"))
-    assert client.greet().error("mcpd/stop", unit="p")["code"] == -32601
+    assert client.initialize().error("mcpd/stop", unit="p")["code"] == -32601
 
 
 BAD = {
@@ -113,7 +113,7 @@ def test_large_messages_pass_both_ways(home, era):
     assert home.client(revision=era).value("p__echo", text=text) == {"text": text}
 
 
-def test_a_host_that_stops_reading_stalls_no_shared_server_and_is_dropped(home, plain):
+def test_a_client_that_stops_reading_stalls_no_shared_server_and_is_dropped(home, plain):
     client = home.client()
     plain.sendall(b"".join(call(n, "p__evaluate", code="'x' * 10**7") for n in range(30)))
     eventually(lambda: len(client.value("p__received", method="tools/call")) > 30)

@@ -36,8 +36,8 @@ json.dump(found, open("found.json", "w"))
 """
 
 
-def evaluate(host, code):
-    return host.value("evaluate", code=code)
+def evaluate(client, code):
+    return client.value("evaluate", code=code)
 
 
 def releases(home):
@@ -47,11 +47,11 @@ def releases(home):
 def test_an_npx_unit_is_installed_once_and_runs_directly_without_network(home, registry):
     registry.npm("@demo/server", "1.0.0")
     home.unit("p", command=["npx", "-y", "@demo/server", "{}"])
-    host = home.client("p")
+    client = home.client("p")
 
-    assert evaluate(host, "open(sys.argv[0], 'a')") == {"errno": "EROFS"}
+    assert evaluate(client, "open(sys.argv[0], 'a')") == {"errno": "EROFS"}
     connect = f"__import__('socket').create_connection(('localhost', {registry.server_port}))"
-    assert evaluate(host, connect) == {"errno": "ECONNREFUSED"}
+    assert evaluate(client, connect) == {"errno": "ECONNREFUSED"}
     [server] = map(psutil.Process, home.pids("p"))
     assert server.cmdline() == [PYTHON, "/mcpd/package/node_modules/.bin/serve", "{}"]
 
@@ -82,11 +82,11 @@ def test_an_install_script_gets_no_file_secret_or_registry_login(home, registry)
 def test_update_shows_the_changes_and_can_go_back(home, registry):
     registry.npm("server", "1.0.0")
     home.unit("p", command=["npx", "server", "{}"])
-    host = home.client("p")
+    client = home.client("p")
 
     def version():
         manifest = "open('/mcpd/package/node_modules/server/package.json').read()"
-        return json.loads(evaluate(host, manifest)["value"])["version"]
+        return json.loads(evaluate(client, manifest)["value"])["version"]
 
     assert version() == "1.0.0"
     registry.npm("helper", "0.1.0", bin={})

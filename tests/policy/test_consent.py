@@ -3,78 +3,78 @@ import pytest
 from mcpd.config.values import Rate
 from mcpd.policy.rate import Meter
 from tests.support import ERAS, MODERN, failure_of, value_of
-
-ASKABLE = {"elicitation": {}}
-YES, NO = {"action": "accept", "content": {"allow": "yes"}}, {"action": "decline"}
+from tests.support.questions import ASKABLE, NO, YES
 
 
-def sent(host, prefix=""):
-    return [m["params"]["name"] for m in host.value(f"{prefix}received", method="tools/call")][:-1]
+def sent(client, prefix=""):
+    return [m["params"]["name"] for m in client.value(f"{prefix}received", method="tools/call")][
+        :-1
+    ]
 
 
 @pytest.mark.parametrize("revision", ERAS)
 @pytest.mark.parametrize("server", ERAS)
 def test_ask_puts_the_call_to_the_user(home, revision, server):
     home.puppet("p", server, tools={"ask": ["ec*"]})
-    host = home.client(revision=revision, capabilities=ASKABLE)
+    client = home.client(revision=revision, capabilities=ASKABLE)
 
-    [question], result = host.converse("p__echo", NO, long="x" * 9000, to="a\u202eb\nAllow")
+    [question], result = client.converse("p__echo", NO, long="x" * 9000, to="a\u202eb\nAllow")
     message = question["params"]["message"]
     assert "echo of p" in message and "more characters" in message
     assert message.endswith('\n"to": "a<U+202E>b\\nAllow"')
-    assert "did not allow" in failure_of(result) and sent(host, "p__") == []
+    assert "did not allow" in failure_of(result) and sent(client, "p__") == []
 
-    questions, result = host.converse("p__echo", YES, a=1)
+    questions, result = client.converse("p__echo", YES, a=1)
     assert len(questions) == 1 and value_of(result) == {"a": 1}
     assert "refused" in home.run("audit", "--tool", "echo")
 
 
 @pytest.mark.parametrize("revision", ERAS)
-def test_a_host_that_cannot_ask_is_refused_however_it_calls(home, revision):
+def test_a_client_that_cannot_ask_is_refused_however_it_calls(home, revision):
     home.puppet("p", tools={"ask": ["echo"]})
-    host = home.client("p", revision=revision)
-    assert "does not support elicitation" in failure_of(host.call("echo"))
+    client = home.client("p", revision=revision)
+    assert "does not support elicitation" in failure_of(client.call("echo"))
     forged = {"requestState": "1", "inputResponses": {"question-1": YES}}
-    assert "consent" in failure_of(host.request("tools/call", name="echo", **forged))
-    assert "unknown tool" in host.error("tools/call", name="ECHO")["message"]
-    assert sent(host) == []
+    assert "consent" in failure_of(client.request("tools/call", name="echo", **forged))
+    assert "unknown tool" in client.error("tools/call", name="ECHO")["message"]
+    assert sent(client) == []
 
 
 @pytest.mark.parametrize("revision", ERAS)
 @pytest.mark.parametrize("server", ERAS)
 def test_a_servers_own_questions_are_not_another_call(home, revision, server):
     home.puppet("p", server, tools={"ask": ["ask"], "rate": "1/h"})
-    host = home.client("p", revision=revision, capabilities=ASKABLE)
+    client = home.client("p", revision=revision, capabilities=ASKABLE)
     params = {"message": "Its own", "requestedSchema": {"type": "object", "properties": {}}}
-    questions, result = host.converse("ask", YES, method="elicitation/create", params=params)
+    questions, result = client.converse("ask", YES, method="elicitation/create", params=params)
     assert [each["params"]["message"][:7] for each in questions] == ["Allow a", "[p] Its"]
     assert value_of(result) == {"result": YES}
 
 
 def test_a_rule_that_comes_while_the_user_is_asked_holds(home):
     home.puppet("p", tools={"ask": ["echo"]})
-    host = home.client("p", capabilities=ASKABLE)
-    call = host.begin("echo")
-    question = host.expect("elicitation/create")
+    client = home.client("p", capabilities=ASKABLE)
+    call = client.begin("echo")
+    question = client.expect("elicitation/create")
     home.puppet("p", tools={"deny": ["echo"]})
     home.run("reload")
-    host.post(id=question["id"], result=YES)
-    assert "not allowed" in failure_of(host.result(call))
+    client.post(id=question["id"], result=YES)
+    assert "not allowed" in failure_of(client.result(call))
 
 
 @pytest.mark.parametrize("mode", ["list", "search"])
 def test_a_profile_asks_about_the_real_tool(home, mode):
     home.puppet("p")
     home.settings(profiles={"work": {"units": ["p"], "ask": ["p__echo"], "mode": mode}})
-    host = home.client("--profile", "work", revision=MODERN, capabilities=ASKABLE)
+    client = home.client("--profile", "work", revision=MODERN, capabilities=ASKABLE)
     wrapped = {"name": "p__echo", "arguments": {"a": 1}}
     tool, arguments = ("call_tool", wrapped) if mode == "search" else wrapped.values()
-    [question], result = host.converse(tool, YES, **arguments)
+    [question], result = client.converse(tool, YES, **arguments)
     assert '"a": 1' in question["params"]["message"] and value_of(result) == {"a": 1}
     assert home.client().value("p__echo", a=1) == {"a": 1}
 
 
-def test_a_rate_is_shared_by_all_hosts(home):
+def test_a_rate_is_shared_by_all_clients(home):
     home.puppet("p", tools={"rate": "3/h"})
     one, other = home.client(), home.client("p", revision=MODERN)
     assert one.value("p__pid") and other.value("pid") and other.value("unlisted")
@@ -100,10 +100,10 @@ def three(home):
 
 @pytest.mark.parametrize("revision", ERAS)
 def test_the_outbound_call_is_asked_once_the_other_two_were_touched(home, three, revision):
-    host = home.client("--profile", "wary", revision=revision, capabilities=ASKABLE)
+    client = home.client("--profile", "wary", revision=revision, capabilities=ASKABLE)
     for unit in ("post", "notes", "post", "inbox", "notes"):
-        assert host.converse(f"{unit}__pid", NO)[0] == []
-    [question], result = host.converse("post__pid", NO)
+        assert client.converse(f"{unit}__pid", NO)[0] == []
+    [question], result = client.converse("post__pid", NO)
     assert "untrusted text (from inbox)" in question["params"]["message"]
     assert "did not allow" in failure_of(result)
     fresh = home.client("--profile", "wary", revision=revision, capabilities=ASKABLE)
@@ -120,11 +120,11 @@ def test_explain_shows_the_views_that_combine_all_three(home, three):
 
 
 def test_a_new_daemon_does_not_take_an_old_conversation_for_clean(home, three):
-    host = home.client("--profile", "wary", capabilities=ASKABLE)
-    host.value("notes__pid"), host.value("inbox__pid")
+    client = home.client("--profile", "wary", capabilities=ASKABLE)
+    client.value("notes__pid"), client.value("inbox__pid")
     home.kill(home.daemon())
-    host.request("ping")
-    assert len(host.converse("post__pid", NO)[0]) == 1
+    client.request("ping")
+    assert len(client.converse("post__pid", NO)[0]) == 1
 
 
 NOT_A_YES = [

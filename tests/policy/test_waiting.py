@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from tests.daemon.test_http import HttpClient
-from tests.policy.test_consent import ASKABLE, NO, YES
 from tests.support import ERAS, MODERN, eventually, failure_of, value_of
+from tests.support.http import HttpClient
+from tests.support.questions import ASKABLE, NO, YES
 
 FORM = {"message": "Go on?", "requestedSchema": {"type": "object", "properties": {}}}
 ENDINGS = ("ok", "refused", "cancelled")  # of a call, in the audit

@@ -17,7 +17,7 @@ from mcpd.supervisor.instance import Instance
 from mcpd.supervisor.service import Unavailable
 from mcpd.supervisor.sharing import NEUTRAL
 from mcpd.supervisor.unit_log import UnitLog
-from tests.supervisor.test_service import supervised
+from tests.support.services import supervised
 
 DAY = 86400
 HEAD = b"POST /mcp HTTP/1.1\r\ncontent-length: 1\r\n\r\n"
@@ -26,15 +26,15 @@ HEAD = b"POST /mcp HTTP/1.1\r\ncontent-length: 1\r\n\r\n"
 async def test_a_unit_has_256_instances_and_no_more(tmp_path, nursery, autojump_clock):
     service, started = supervised(tmp_path, nursery, lambda: DAY)
     service.unit = msgspec.structs.replace(service.unit, share="none")
-    for host in range(256):
-        await service.acquire(host, NEUTRAL)
-    for host in range(256, 1000):
+    for client in range(256):
+        await service.acquire(client, NEUTRAL)
+    for client in range(256, 1000):
         with pytest.raises(Unavailable, match="256 instances"):
-            await service.acquire(host, NEUTRAL)
+            await service.acquire(client, NEUTRAL)
     assert len(started) == 256
 
 
-async def test_a_shared_instance_outlives_its_last_host_by_five_minutes(
+async def test_a_shared_instance_outlives_its_last_client_by_five_minutes(
     tmp_path, nursery, autojump_clock
 ):
     service, spans = supervised(tmp_path, nursery, lambda: DAY)

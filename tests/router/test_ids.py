@@ -20,7 +20,7 @@ Tools.release(request)"""
 
 def test_any_ids_come_back_to_their_own_call_unless_it_is_cancelled(home):
     home.puppet(share="all")
-    hosts, director = [home.client(revision=era) for era in ERAS], home.client()
+    clients, director = [home.client(revision=era) for era in ERAS], home.client()
 
     def flush(client):
         """mcpd keeps order, and so does the server."""
@@ -31,17 +31,17 @@ def test_any_ids_come_back_to_their_own_call_unless_it_is_cancelled(home):
     def check(plan):
         for (who, ident), is_cancelled in plan.items():
             params = {"arguments": {"for": [who, ident]}, "_meta": {"progressToken": ident}}
-            hosts[who].send("tools/call", ident, name="p__hold", **params)
+            clients[who].send("tools/call", ident, name="p__hold", **params)
             if is_cancelled:
-                hosts[who].notify("cancelled", requestId=ident)
-        for client in hosts:
+                clients[who].notify("cancelled", requestId=ident)
+        for client in clients:
             flush(client)
         director.value("p__evaluate", code=REPORT_AND_ANSWER)
         for who, ident in (call for call, is_cancelled in plan.items() if not is_cancelled):
-            news = hosts[who].expect("progress")["params"]
+            news = clients[who].expect("progress")["params"]
             assert json.loads(news["message"]) == {"for": [who, news["progressToken"]]}
-            assert value_of(hosts[who].result(ident)) == {"for": [who, ident]}
-        for client in hosts:
+            assert value_of(clients[who].result(ident)) == {"for": [who, ident]}
+        for client in clients:
             flush(client)
             assert client.backlog == []
 

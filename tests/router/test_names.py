@@ -9,7 +9,7 @@ names = st.sets(st.text("a-_.é", max_size=3) | st.text("ab", max_size=2).map(("
 
 
 @given(names)
-def test_public_names_fit_every_host_and_stay_distinct(own):
+def test_public_names_fit_every_client_and_stay_distinct(own):
     public = public_names("unit", own)
     assert public.keys() == own
     assert all(re.fullmatch(r"unit__[A-Za-z0-9_-]{0,47}", name) for name in public.values())

@@ -27,20 +27,20 @@ def subscribe(client, uri):
 
 
 @pairings
-def test_a_list_change_reaches_every_host_that_shares_the_server(home, era, server):
+def test_a_list_change_reaches_every_client_that_shares_the_server(home, era, server):
     home.puppet(revision=server, share="all", tools={"pin": False})
-    hosts = [home.client(revision=era) for _ in range(2)]
-    for client in hosts:
+    clients = [home.client(revision=era) for _ in range(2)]
+    for client in clients:
         assert "p__fresh" not in client.names()
         if era == MODERN:
             listen(client, toolsListChanged=True)
-    hosts[0].call("p__offer", kind="tools", items=[{"name": "fresh"}])
-    for client in hosts:
+    clients[0].call("p__offer", kind="tools", items=[{"name": "fresh"}])
+    for client in clients:
         client.expect("tools/list_changed")
         assert client.value("p__fresh")["tool"] == "fresh"
 
 
-def test_a_private_servers_list_change_stays_with_its_host(home):
+def test_a_private_servers_list_change_stays_with_its_client(home):
     home.puppet(tools={"pin": False})
     one, other = home.client(), home.client()
     other.names()
@@ -51,7 +51,7 @@ def test_a_private_servers_list_change_stays_with_its_host(home):
     assert other.unprompted() == []
 
 
-def test_a_modern_host_hears_only_what_it_listens_for(home):
+def test_a_modern_client_hears_only_what_it_listens_for(home):
     home.puppet()
     client = home.client(revision=MODERN)
     ident = listen(client, promptsListChanged=True)
@@ -107,7 +107,7 @@ def log(client, level, **meta):
 
 
 @pairings
-def test_log_messages_respect_the_hosts_level(home, era, server):
+def test_log_messages_respect_the_clients_level(home, era, server):
     home.puppet(revision=server)
     client, meta = home.client(revision=era), {}
     if era == MODERN:
@@ -123,7 +123,7 @@ def test_log_messages_respect_the_hosts_level(home, era, server):
 
 
 @pytest.mark.parametrize("server", ERAS)
-def test_a_log_line_of_uncertain_owner_reaches_no_host(home, server):
+def test_a_log_line_of_uncertain_owner_reaches_no_client(home, server):
     home.puppet(revision=server, share="all")
     one, other = home.client(), home.client()
     other.call("p__echo")

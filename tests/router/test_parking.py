@@ -24,5 +24,5 @@ async def test_a_parked_call_expires(nursery, autojump_clock):
 
     with pytest.raises(RpcError, match="did not come back"):
         await parking.SuspendedCall(call).ask("elicitation/create", {})
-    assert trio.current_time() == parking.PATIENCE
+    assert trio.current_time() == parking.WAIT_TIMEOUT
     assert len(sent) == 1 and not caller.parked and not call.request.is_open

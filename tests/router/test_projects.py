@@ -30,7 +30,7 @@ def test_only_clients_in_the_project_are_served(home, shop, revision):
 
 def test_naming_the_unit_from_elsewhere_says_which_project_it_serves(home, shop):
     home.settings(profiles={"s": {"units": ["p", "q"], "mode": "search"}})
-    assert "serves only the project" in home.client("p").greeting["instructions"]
+    assert "serves only the project" in home.client("p").handshake["instructions"]
     assert "serves only the project" in home.run("call", "p__echo", status=1)
     assert "p__" not in json.dumps(home.client("--profile", "s").call("search_tools", query="echo"))
     assert "echo" in home.run("tools", "p", cwd=shop)

@@ -6,12 +6,9 @@ import time
 import pytest
 
 from tests.support import ERAS, LEGACY, MODERN, eventually, failure_of, text_of, value_of
+from tests.support.questions import ABLE, ACCEPT, FORM
 
 pairings = pytest.mark.parametrize(("era", "server"), list(itertools.product(ERAS, ERAS)))
-ABLE = {"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots": {}}
-SCHEMA = {"type": "object", "properties": {"branch": {"type": "string"}}}
-FORM = {"method": "elicitation/create", "params": {"message": "Branch?", "requestedSchema": SCHEMA}}
-ACCEPT = {"action": "accept", "content": {"branch": "main"}}
 PAGE = {"mode": "url", "message": "Sign in", "url": "https://example.org/login"}
 ROOTS = {"method": "roots/list", "params": {}}
 
@@ -19,20 +16,20 @@ ROOTS = {"method": "roots/list", "params": {}}
 @pairings
 def test_a_form_names_its_unit_and_its_answer_arrives(home, era, server):
     home.puppet(revision=server)
-    host = home.client(revision=era, capabilities=ABLE)
-    [question], result = host.converse("p__ask", ACCEPT, **FORM)
+    client = home.client(revision=era, capabilities=ABLE)
+    [question], result = client.converse("p__ask", ACCEPT, **FORM)
     assert question["params"]["message"] == "[p] Branch?"
     assert value_of(result) == {"result": ACCEPT}
     if server == LEGACY:  # the call is never sent again
-        assert len(host.value("p__received", method="tools/call")) == 2
+        assert len(client.value("p__received", method="tools/call")) == 2
 
 
 @pairings
-def test_a_url_has_an_elicitation_id_only_for_a_legacy_host(home, era, server):
+def test_a_url_has_an_elicitation_id_only_for_a_legacy_client(home, era, server):
     home.puppet(revision=server)
     page = PAGE | ({"elicitationId": "e1"} if server == LEGACY else {})
-    host = home.client(revision=era, capabilities=ABLE)
-    [question], result = host.converse("p__ask", {"action": "accept"}, **FORM | {"params": page})
+    client = home.client(revision=era, capabilities=ABLE)
+    [question], result = client.converse("p__ask", {"action": "accept"}, **FORM | {"params": page})
     assert question["params"]["url"] == PAGE["url"]
     assert ("elicitationId" in question["params"]) == (era == LEGACY)
     assert value_of(result) == {"result": {"action": "accept"}}
@@ -44,8 +41,8 @@ def test_sampling_cannot_draw_in_other_units_context(home, era, server):
     turn = {"role": "user", "content": {"type": "text", "text": "Hello"}}
     params = {"messages": [turn], "maxTokens": 9, "includeContext": "thisServer"}
     sample = {"role": "assistant", "content": {"type": "text", "text": "Hi"}, "model": "m"}
-    host = home.client(revision=era, capabilities=ABLE)
-    [question], result = host.converse(
+    client = home.client(revision=era, capabilities=ABLE)
+    [question], result = client.converse(
         "p__ask", sample, method="sampling/createMessage", params=params
     )
     assert question["params"] == params | {"includeContext": "none", "_meta": {"mcpd/unit": "p"}}
@@ -57,19 +54,19 @@ def test_sampling_cannot_draw_in_other_units_context(home, era, server):
 def test_a_server_hears_only_of_roots_that_it_can_see(home, era, server, has_roots):
     granted, inner, hidden = map(home.folder, ("user/granted", "user/granted/in", "user/hidden"))
     home.puppet(revision=server, files={"read": [granted]})
-    host = home.client(revision=era, capabilities={"roots": {}} if has_roots else {})
+    client = home.client(revision=era, capabilities={"roots": {}} if has_roots else {})
     offered = {"roots": [{"uri": hidden.as_uri()}, {"uri": inner.as_uri()}]}
-    _, result = host.converse("p__ask", offered, **ROOTS)
+    _, result = client.converse("p__ask", offered, **ROOTS)
     told = [root["uri"] for root in value_of(result)["result"]["roots"]]
     assert told == [(inner if has_roots else granted).as_uri()]
 
 
 @pytest.mark.parametrize(("era", "server"), [(LEGACY, LEGACY), (LEGACY, MODERN), (MODERN, LEGACY)])
-def test_a_host_that_cannot_be_asked_gets_a_clean_failure(home, era, server):
+def test_a_client_that_cannot_be_asked_gets_a_clean_failure(home, era, server):
     home.puppet(revision=server)
-    host = home.client(revision=era)
-    assert "the host does not support elicitation" in text_of(host.call("p__ask", **FORM))
-    assert host.unprompted() == []
+    client = home.client(revision=era)
+    assert "the host does not support elicitation" in text_of(client.call("p__ask", **FORM))
+    assert client.unprompted() == []
 
 
 def test_only_capabilities_that_mcpd_can_deliver_are_declared(home):
@@ -79,35 +76,37 @@ def test_only_capabilities_that_mcpd_can_deliver_are_declared(home):
     assert opening["params"]["capabilities"] == {"sampling": {}}
 
 
-def test_rounds_for_a_legacy_host_repeat_but_not_for_ever(home):
+def test_rounds_for_a_legacy_client_repeat_but_not_for_ever(home):
     home.puppet(revision=MODERN)
-    host = home.client(capabilities=ABLE)
-    questions, result = host.converse("p__ask", ACCEPT, **FORM, rounds=3)
+    client = home.client(capabilities=ABLE)
+    questions, result = client.converse("p__ask", ACCEPT, **FORM, rounds=3)
     assert len(questions) == 3 and value_of(result) == {"result": ACCEPT}
-    _, result = host.converse("p__ask", ACCEPT, **FORM, rounds=10**6)
+    _, result = client.converse("p__ask", ACCEPT, **FORM, rounds=10**6)
     assert "over 100 times" in failure_of(result)
 
 
-def test_a_hosts_error_fails_the_call_of_a_modern_server(home):
+def test_a_clients_error_fails_the_call_of_a_modern_server(home):
     home.puppet(revision=MODERN)
-    host = home.client(capabilities=ABLE)
-    call = host.begin("p__ask", **FORM)
-    host.post(id=host.expect("elicitation/create")["id"], error={"code": -1, "message": "no way"})
-    assert "no way" in failure_of(host.result(call))
+    client = home.client(capabilities=ABLE)
+    call = client.begin("p__ask", **FORM)
+    client.post(
+        id=client.expect("elicitation/create")["id"], error={"code": -1, "message": "no way"}
+    )
+    assert "no way" in failure_of(client.result(call))
 
 
 def test_a_malformed_answer_fails_the_question(home):
     home.puppet()
-    host = home.client(capabilities=ABLE)
-    call = host.begin("p__ask", **FORM)
-    host.post(id=host.expect("elicitation/create")["id"], result=None)
-    assert "invalid message" in value_of(host.result(call))["error"]["message"]
+    client = home.client(capabilities=ABLE)
+    call = client.begin("p__ask", **FORM)
+    client.post(id=client.expect("elicitation/create")["id"], result=None)
+    assert "invalid message" in value_of(client.result(call))["error"]["message"]
 
 
 def test_parked_state_is_single_use_and_bound_to_caller_and_request(home):
     home.puppet(share="all")
-    host, thief = (home.client(revision=MODERN, capabilities=ABLE) for _ in range(2))
-    parked = host.call("p__ask", **FORM)
+    client, thief = (home.client(revision=MODERN, capabilities=ABLE) for _ in range(2))
+    parked = client.call("p__ask", **FORM)
     retry = {
         "name": "p__ask",
         "arguments": FORM,
@@ -116,12 +115,12 @@ def test_parked_state_is_single_use_and_bound_to_caller_and_request(home):
     }
     assert len(parked["requestState"]) >= 40
     assert thief.error("tools/call", **retry)["code"] == -32602
-    assert host.error("tools/call", **retry | {"arguments": {}})["code"] == -32602
-    assert value_of(host.request("tools/call", **retry)) == {"result": ACCEPT}
-    assert host.error("tools/call", **retry)["code"] == -32602
+    assert client.error("tools/call", **retry | {"arguments": {}})["code"] == -32602
+    assert value_of(client.request("tools/call", **retry)) == {"result": ACCEPT}
+    assert client.error("tools/call", **retry)["code"] == -32602
 
 
-def test_the_parked_call_of_a_host_that_goes_is_given_up(home):
+def test_the_parked_call_of_a_client_that_goes_is_given_up(home):
     home.puppet(share="all")
     leaving, staying = home.client(revision=MODERN, capabilities=ABLE), home.client()
     leaving.call("p__ask", **FORM)
@@ -131,7 +130,7 @@ def test_the_parked_call_of_a_host_that_goes_is_given_up(home):
 
 
 @pytest.mark.parametrize("era", ERAS)
-def test_two_hosts_on_a_shared_legacy_server_never_get_each_others_question(home, era):
+def test_two_clients_on_a_shared_legacy_server_never_get_each_others_question(home, era):
     home.puppet(share="all")
     asker, bystander = (home.client(revision=era, capabilities=ABLE) for _ in range(2))
     waiting = bystander.begin("p__hold")
@@ -174,15 +173,15 @@ def test_a_cancelled_call_may_still_be_the_one_that_asks(home):
 
 def test_time_spent_waiting_for_a_person_is_not_a_hang(home):
     home.puppet(limits={"call_timeout": "1s"})
-    host = home.client(capabilities=ABLE)
-    call = host.begin("p__ask", **FORM)
-    question = host.expect("elicitation/create")
+    client = home.client(capabilities=ABLE)
+    call = client.begin("p__ask", **FORM)
+    question = client.expect("elicitation/create")
     time.sleep(1.5)
-    host.post(id=question["id"], result=ACCEPT)
-    assert value_of(host.result(call)) == {"result": ACCEPT}
+    client.post(id=question["id"], result=ACCEPT)
+    assert value_of(client.result(call)) == {"result": ACCEPT}
 
 
-def test_the_url_error_of_a_legacy_server_becomes_a_question_for_a_modern_host(home):
+def test_the_url_error_of_a_legacy_server_becomes_a_question_for_a_modern_client(home):
     home.puppet()
     data = {"elicitations": [PAGE | {"elicitationId": "e1"}]}
     error = {"code": -32042, "message": "sign in", "data": data}
@@ -193,7 +192,7 @@ def test_the_url_error_of_a_legacy_server_becomes_a_question_for_a_modern_host(h
         == error
     )
 
-    host = home.client(revision=MODERN, capabilities=ABLE)
-    [question], result = host.converse("p__fail", {"action": "decline"}, error=error)
+    client = home.client(revision=MODERN, capabilities=ABLE)
+    [question], result = client.converse("p__fail", {"action": "decline"}, error=error)
     assert question["params"]["url"] == PAGE["url"]
     assert "declined" in failure_of(result)

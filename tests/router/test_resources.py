@@ -59,7 +59,7 @@ def test_links_and_embedded_resources_can_be_read_back(home, uri):
 
 @pytest.mark.parametrize("server", ERAS)
 @pytest.mark.parametrize("era", ERAS)
-def test_a_missing_resource_has_the_error_code_of_the_hosts_era(home, era, server):
+def test_a_missing_resource_has_the_error_code_of_the_clients_era(home, era, server):
     home.puppet(revision=server)
     error = home.client(revision=era).error("resources/read", uri="x://missing")
     assert error["code"] == (-32602 if era == MODERN else -32002)

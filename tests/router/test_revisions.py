@@ -1,4 +1,4 @@
-"""Older hosts get only what they can parse. Every Host checks the two newest revisions itself."""
+"""Older hosts get only what they can parse. Every Client checks the two newest revisions itself."""
 
 import json
 import subprocess
@@ -42,7 +42,7 @@ def use_everything(client):
 
 
 @pytest.mark.parametrize("revision", SDKS)
-def test_all_that_an_old_host_hears_fits_the_sdk_of_its_day(home, revision):
+def test_all_that_an_old_client_hears_fits_the_sdk_of_its_day(home, revision):
     home.puppet(revision=MODERN, options=OFFERS)
     client = home.client(revision=revision, capabilities={"sampling": {}})
     use_everything(client)

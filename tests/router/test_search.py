@@ -5,11 +5,10 @@ import json
 
 import pytest
 
-from tests.audit.test_trail import calls
-from tests.daemon.test_http import HttpClient, value
-from tests.policy.test_consent import NO, YES
-from tests.router.test_questions import ABLE, ACCEPT, FORM
 from tests.support import ERAS, LEGACY, MODERN, eventually, failure_of, text_of, value_of
+from tests.support.audit import calls
+from tests.support.http import HttpClient, value
+from tests.support.questions import ABLE, ACCEPT, FORM, NO, YES
 
 OWN = ["search_tools", "describe_tool", "call_tool"]
 REGION = {"type": "object", "properties": {"region": {"type": "string", "x-mcp-header": "Region"}}}

@@ -16,7 +16,7 @@ def offer_tasks(home, name, era, support="optional", **options):
     home.puppet(name, era, options, share="all")
 
 
-def host_with_tasks(home, era):
+def client_with_tasks(home, era):
     return home.client(revision=era, capabilities=EXTENSION if era == MODERN else {})
 
 
@@ -30,7 +30,7 @@ def begin_task(client, unit):
 def test_tasks_reach_their_instance_and_only_their_owner_sees_them(home, era):
     for unit in "ab":
         offer_tasks(home, unit, era)
-    owner, other = host_with_tasks(home, era), host_with_tasks(home, era)
+    owner, other = client_with_tasks(home, era), client_with_tasks(home, era)
     idents = {unit: begin_task(owner, unit) for unit in "ab"}  # each server calls it task-1
 
     for unit, ident in idents.items():
@@ -50,9 +50,9 @@ def test_tasks_reach_their_instance_and_only_their_owner_sees_them(home, era):
 
 def test_the_extension_must_be_declared(home):
     offer_tasks(home, "p", MODERN)
-    client = host_with_tasks(home, MODERN)
+    client = client_with_tasks(home, MODERN)
     ident = begin_task(client, "p")
-    assert client.greeting["capabilities"]["extensions"] == EXTENSION["extensions"]
+    assert client.handshake["capabilities"]["extensions"] == EXTENSION["extensions"]
     client.request("tasks/update", taskId=ident, inputResponses={})
     client.capabilities = {}
     assert client.error("tasks/get", taskId=ident)["code"] == -32021
@@ -67,12 +67,12 @@ def test_news_of_a_task_goes_to_its_owner(home):
     assert other.unprompted() == []
 
 
-def test_a_tool_that_needs_a_task_works_for_a_host_without_them(home):
+def test_a_tool_that_needs_a_task_works_for_a_client_without_them(home):
     offer_tasks(home, "p", LEGACY, support="required")
     assert home.client(revision=MODERN).value("p__begin_task") == {"server": "p", "task": "task-1"}
 
 
-def test_a_server_with_a_live_task_outlasts_its_host(home):
+def test_a_server_with_a_live_task_outlasts_its_client(home):
     tools = [{"name": "begin_task", "execution": {"taskSupport": "optional"}}]
     finish = (
         "import threading; threading.Timer(3, OPTIONS.update, [{'status': 'completed'}]).start()"

@@ -9,13 +9,8 @@ import pytest
 
 from mcpd_sandbox import gate, launch, mountinfo
 from mcpd_sandbox.errors import SandboxError
-from mcpd_sandbox.mounts import Bind, Link
-
-SYSTEM = [
-    Link(path, os.readlink(path)) if path.is_symlink() else Bind(path, path)
-    for path in map(Path, ("/usr", "/bin", "/lib", "/lib64"))
-    if path.exists()
-]
+from mcpd_sandbox.mounts import Bind
+from tests.support.mounts import SYSTEM
 
 
 @pytest.fixture

@@ -30,16 +30,16 @@ def observe(head, packets, secret=TOKEN, pause=0.01):
 
     async def exchange():
         server, inner = trio.testing.memory_stream_pair()
-        outer, host = trio.testing.memory_stream_pair()
+        outer, client = trio.testing.memory_stream_pair()
         swapper = Swapper([Credential(secret.decode(), "placeholder", [])], "example.org")
         relay, seen = HttpRelay(inner, outer, "example.org", swapper), []
         async with trio.open_nursery() as nursery:
             nursery.start_soon(relay.requests)
             nursery.start_soon(relay.responses)
             await server.send_all(b"GET / HTTP/1.1\r\nHost: example.org\r\n%b\r\n" % UPGRADE)
-            await host.receive_some()
+            await client.receive_some()
             for packet in head, *packets:
-                await host.send_all(packet)
+                await client.send_all(packet)
                 seen.append(b"")
                 with trio.move_on_after(pause):
                     async for data in server:

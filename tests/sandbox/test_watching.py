@@ -12,8 +12,8 @@ from mcpd_sandbox.cgroups import Budget, Cgroups, own_group
 from mcpd_sandbox.launch import launch
 from mcpd_sandbox.spec import Spec
 from mcpd_sandbox.usage import Gauge, Usage
-from tests.sandbox.test_launch import SYSTEM
 from tests.support import eventually
+from tests.support.mounts import SYSTEM
 
 
 class Scripted:

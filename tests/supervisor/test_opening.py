@@ -18,7 +18,7 @@ def test_old_sdks_are_opened_even_if_the_probe_kills_them(home, sdk, revision, d
 
 
 @pytest.mark.parametrize("revision", REVISIONS)
-def test_a_server_of_any_revision_serves_hosts_of_every_revision(home, revision):
+def test_a_server_of_any_revision_serves_clients_of_every_revision(home, revision):
     home.puppet(revision=revision)
     for era in REVISIONS:
         assert home.client(revision=era).value("p__echo", era=era) == {"era": era}
@@ -40,7 +40,7 @@ def test_a_modern_server_is_never_pinged_once_it_is_known(home):
     assert client.value("p__received", method="ping") == []
 
 
-def test_protocol_overrides_the_hosts_era(home):
+def test_protocol_overrides_the_clients_era(home):
     home.puppet(options={"revisions": [LEGACY, MODERN]}, protocol="legacy")
     assert home.client(revision=MODERN).value("p__received", method="server/discover") == []
 

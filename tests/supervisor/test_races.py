@@ -57,9 +57,9 @@ async def test_clients_of_both_eras_start_one_shared_server(tmp_path, nursery, a
     )
     service.unit = Unit(("server",), share="all")
     service.speaks[Era.MODERN] = True
-    async with trio.open_nursery() as hosts:
+    async with trio.open_nursery() as clients:
         for era in Era.LEGACY, Era.MODERN:
-            hosts.start_soon(service.acquire, era, NEUTRAL._replace(era=era))
+            clients.start_soon(service.acquire, era, NEUTRAL._replace(era=era))
             await trio.sleep(0.1)
     await trio.sleep(60)
     assert [set(run.users) for run in service.runs] == [set(Era)]

@@ -117,6 +117,6 @@ def test_stop_start_and_restart(home):
     assert client.value("p__echo") == {}
 
 
-def test_a_unit_that_starts_always_needs_no_host(home):
+def test_a_unit_that_starts_always_needs_no_client(home):
     home.puppet(start="always")
     eventually(lambda: home.status("p")["state"] == "running")

@@ -21,14 +21,14 @@ def starts(home, unit="p"):
         ("none", MODERN, 2),
     ],
 )
-def test_share_decides_how_many_processes_two_hosts_get(home, share, server, processes):
+def test_share_decides_how_many_processes_two_clients_get(home, share, server, processes):
     home.puppet(revision=server, share=share)
-    hosts = home.client(), home.client(revision=MODERN)
-    assert len({host.value("p__pid") for host in hosts}) == processes
+    clients = home.client(), home.client(revision=MODERN)
+    assert len({client.value("p__pid") for client in clients}) == processes
 
 
 @pytest.mark.parametrize("era", [LEGACY, MODERN])
-def test_a_server_of_both_eras_is_opened_in_its_hosts(home, era):
+def test_a_server_of_both_eras_is_opened_in_its_clients(home, era):
     home.puppet(options={"revisions": [LEGACY, MODERN]})
     home.client(revision=era).call("p__echo")
     assert [each["revision"] for each in home.status("p")["instances"]] == [era]
@@ -45,12 +45,12 @@ def test_a_server_that_is_kept_running_serves_one_client_only(home):
     assert len(home.client().value("p__received", method="tools/call")) == 1
 
 
-def test_a_private_server_ends_with_its_host(home):
+def test_a_private_server_ends_with_its_client(home):
     home.puppet()
-    host = home.client()
-    host.call("p__echo")
+    client = home.client()
+    client.call("p__echo")
     assert home.pids("p")
-    host.close()
+    client.close()
     eventually(lambda: not home.pids("p"))
 
 
@@ -69,9 +69,9 @@ def test_racing_first_calls_start_one_process(home):
     home.puppet(share="all", options={"at_start": "import time; time.sleep(0.3)"})
     home.run("tools")
     home.run("shutdown")
-    hosts = [home.client() for _ in range(4)]
-    calls = [(host, host.begin("p__pid")) for _ in range(10) for host in hosts]
-    assert len({value_of(host.result(ident)) for host, ident in calls}) == 1
+    clients = [home.client() for _ in range(4)]
+    calls = [(client, client.begin("p__pid")) for _ in range(10) for client in clients]
+    assert len({value_of(client.result(ident)) for client, ident in calls}) == 1
     assert starts(home) == 2  # and one to be catalogued
 
 
@@ -101,12 +101,12 @@ def test_a_slow_unit_misses_the_first_list_and_follows(home):
     wait = f"import time\nwhile not os.listdir('{gate}'): time.sleep(0.02)"
     home.puppet("slow", options={"at_start": wait}, files={"read": [gate]}, protocol="legacy")
     home.puppet()
-    assert home.client(revision=MODERN).greeting["supportedVersions"] == [MODERN]
-    host = home.client()
-    assert {name.partition("__")[0] for name in host.names()} == {"p"}
+    assert home.client(revision=MODERN).handshake["supportedVersions"] == [MODERN]
+    client = home.client()
+    assert {name.partition("__")[0] for name in client.names()} == {"p"}
     (gate / "open").touch()
-    host.expect("tools/list_changed")
-    assert "slow__echo" in host.names()
+    client.expect("tools/list_changed")
+    assert "slow__echo" in client.names()
 
 
 def test_workspaces_share_neither_process_nor_home_nor_failure_budget(home):
@@ -127,7 +127,7 @@ def test_workspaces_share_neither_process_nor_home_nor_failure_budget(home):
     assert second.value("p__echo") == {}
 
 
-def test_the_workspace_comes_from_a_hosts_variable_or_roots(home):
+def test_the_workspace_comes_from_a_clients_variable_or_roots(home):
     home.puppet(**IN_WORKSPACE)
     project = home.folder("user/project")
     by_variable = home.client(env=home.environment | {"CLAUDE_PROJECT_DIR": str(project)})

@@ -14,14 +14,14 @@ LEGACY = "2025-11-25"
 ERAS = [LEGACY, MODERN]
 REVISIONS = ["2024-11-05", "2025-03-26", "2025-06-18", LEGACY, MODERN]
 PREFIX = "io.modelcontextprotocol/"
-PATIENCE = 30  # only a failing test waits this long
+WAIT_TIMEOUT = 30  # only a failing test waits this long
 
 
 def eventually(probe):
     """Poll until `probe` returns something true, and return that."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + WAIT_TIMEOUT
     while not (found := probe()):
-        assert time.monotonic() < deadline, f"still {found!r} after {PATIENCE} s"
+        assert time.monotonic() < deadline, f"still {found!r} after {WAIT_TIMEOUT} s"
         time.sleep(0.02)
     return found
 

@@ -11,8 +11,8 @@ from pathlib import Path
 import psutil
 import tomlkit
 
-from tests.support import LEGACY, PATIENCE, PYTHON, SERVERS, eventually
-from tests.support.host import Host
+from tests.support import LEGACY, PYTHON, SERVERS, WAIT_TIMEOUT, eventually
+from tests.support.client import Client
 
 
 class Home:
@@ -25,7 +25,7 @@ class Home:
         self.environment = {"HOME": str(self.user), "MCPD_HOME": str(self.mcpd), "PATH": "/usr/bin"}
         self.script = shutil.copy(SERVERS / "puppet.py", self.folder("servers"))
         self._uid = uid
-        self._hosts = []
+        self._clients = []
         self._was_killed = False
 
     def folder(self, name):
@@ -56,7 +56,7 @@ class Home:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         return subprocess.Popen([self.program, *map(str, words)], **pipes | options)
 
-    def run(self, *words, status=0, stdin="", timeout=2 * PATIENCE, **options):
+    def run(self, *words, status=0, stdin="", timeout=2 * WAIT_TIMEOUT, **options):
         """What a command prints on both streams."""
         process = self.spawn(*words, stderr=subprocess.STDOUT, text=True, **options)
         output, _ = process.communicate(stdin, timeout=timeout)
@@ -65,11 +65,13 @@ class Home:
 
     def connect(self, *words, revision=LEGACY, capabilities=None, **options):
         """A host that has not spoken yet."""
-        self._hosts.append(Host(self.spawn("connect", *words, **options), revision, capabilities))
-        return self._hosts[-1]
+        self._clients.append(
+            Client(self.spawn("connect", *words, **options), revision, capabilities)
+        )
+        return self._clients[-1]
 
     def client(self, *words, **options):
-        return self.connect(*words, **options).greet()
+        return self.connect(*words, **options).initialize()
 
     def status(self, unit=None):
         report = json.loads(self.run("status", "--json"))
@@ -92,8 +94,8 @@ class Home:
             eventually(lambda: not is_alive(daemon) and daemon.num_threads() == 1)
 
     def close(self):
-        for host in self._hosts:
-            host.close()
+        for client in self._clients:
+            client.close()
         if self._was_killed:
             self.status()  # a successor removes the cgroups that were left
         if os.path.exists(self.mcpd / "mcpd.sock") or os.path.exists(self.user / ".local/state"):

@@ -10,7 +10,7 @@ import subprocess
 import psutil
 import pytest
 
-from tests.support import MODERN, PATIENCE, eventually, failure_of
+from tests.support import MODERN, WAIT_TIMEOUT, eventually, failure_of
 from tests.support.home import is_alive
 
 
@@ -49,7 +49,7 @@ def manager(home):
             listener.bind("mcpd.sock")
         listener.listen()
         notices.bind("")  # the kernel picks an abstract name
-        notices.settimeout(PATIENCE)
+        notices.settimeout(WAIT_TIMEOUT)
         yield (made := Manager(home, listener, notices))
         for daemon in made.started:
             daemon.terminate()
@@ -76,7 +76,7 @@ def test_an_idle_socket_is_neither_woken_by_shutdown_nor_stolen_by_serve(home, m
     assert (home.mcpd / "mcpd.sock").stat().st_ino == inode
 
 
-def test_a_silent_host_does_not_wake_the_socket_after_a_shutdown(home, manager):
+def test_a_silent_client_does_not_wake_the_socket_after_a_shutdown(home, manager):
     home.puppet(options={"at_end": "import time; time.sleep(1.5)"})
     manager.start()
     client = home.client(revision=MODERN)
@@ -86,7 +86,7 @@ def test_a_silent_host_does_not_wake_the_socket_after_a_shutdown(home, manager):
     home.run("shutdown")
     assert not manager.is_wanted(within=3)
     client.begin("p__echo")
-    assert manager.is_wanted(within=PATIENCE)
+    assert manager.is_wanted(within=WAIT_TIMEOUT)
 
 
 def test_a_call_made_while_servers_stop_waits_for_the_next_daemon(home, manager):

@@ -65,10 +65,10 @@ def weigh(pairs, project, *other_pids):
     return {IDLE: before, BUSY: total()}
 
 
-def own(hosts=HOSTS, is_offline=True):
+def own(clients=HOSTS, is_offline=True):
     with workplace(is_offline) as (home, project), contextlib.ExitStack() as stack:
         servers = []
-        for unit in [*CALLS] * hosts:
+        for unit in [*CALLS] * clients:
             command = tomllib.loads(ready_units()[unit].text)["command"]
             folders = [project] if unit == "filesystem" else []
             servers.append((unit, stack.enter_context(links.stdio(home, [*command, *folders]))))
@@ -81,8 +81,8 @@ def mcpd(is_offline=True):
             grant = ["--read", project] if unit in ("filesystem", "git") else []
             home.run("add", unit, "--yes", *grant, timeout=600)
         home.run("shutdown")
-        hosts = [stack.enter_context(links.connect(home)) for _ in range(HOSTS)]
-        return weigh(list(itertools.product(CALLS, hosts)), project, home.daemon().pid)
+        clients = [stack.enter_context(links.connect(home)) for _ in range(HOSTS)]
+        return weigh(list(itertools.product(CALLS, clients)), project, home.daemon().pid)
 
 
 def install():

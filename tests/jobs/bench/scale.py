@@ -26,13 +26,13 @@ def crowd(stack, size, tools, running):
         return (load.cpu_seconds(pid) - before) * 1e3
 
     def start(number):
-        assert hosts[number].call(f"s{number}__echo", text="hello") == "hello"
+        assert clients[number].call(f"s{number}__echo", text="hello") == "hello"
 
-    hosts = [connect()]
-    costs = {"first catalogue, s": load.now() - hosts[0].started}
+    clients = [connect()]
+    costs = {"first catalogue, s": load.now() - clients[0].started}
     pid = home.daemon().pid
     costs["first catalogue, CPU s"] = load.cpu_seconds(pid)
-    hosts += [connect() for _ in range(size - 1)]
+    clients += [connect() for _ in range(size - 1)]
     starts = [cpu_ms(start, number) for number in range(running)]
     assert home.status()["daemon"]["hosts"] >= size
     costs |= {
@@ -42,7 +42,7 @@ def crowd(stack, size, tools, running):
         "reload, CPU ms": cpu_ms(home.run, "reload"),
         "PSS MiB": load.pss_mb(pid),
     }
-    return dataclasses.replace(hosts[0], pid=pid, names=["s0__echo"]), costs
+    return dataclasses.replace(clients[0], pid=pid, names=["s0__echo"]), costs
 
 
 def idle_cpu(pids):

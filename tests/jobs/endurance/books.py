@@ -3,10 +3,10 @@
 import collections
 import json
 
-from tests.support import PATIENCE, text_of
+from tests.support import WAIT_TIMEOUT, text_of
 
 # Seconds for which each check waits before it fails.
-PATIENCE_FOR = collections.defaultdict(lambda: 3 * PATIENCE)
+CHECK_TIMEOUTS = collections.defaultdict(lambda: 3 * WAIT_TIMEOUT)
 
 
 class Violation(AssertionError):

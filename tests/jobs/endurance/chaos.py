@@ -16,9 +16,9 @@ import psutil
 import trio
 from trio.to_thread import run_sync
 
-from tests.jobs.endurance.books import PATIENCE_FOR, Books, require
+from tests.jobs.endurance.books import CHECK_TIMEOUTS, Books, require
+from tests.jobs.endurance.clients import ClientOverHttp, ClientOverStdio, Disconnected
 from tests.jobs.endurance.daemon import Daemon, Holdings
-from tests.jobs.endurance.hosts import Disconnected, HttpHost, StdioHost
 from tests.support import LEGACY, MODERN, PYTHON, REVISIONS
 from tests.support.home import Home, is_alive
 
@@ -33,9 +33,12 @@ UNITS = {
 TOOLS = {"echo": 85, "later": 10, "progress": 4, "ask": 1}
 PADDINGS = {"": 900, 'é"\\\n😀' * 20: 99, "x" * 150_000: 1}
 # Each seat holds one host after another. Residents come on top, and never leave.
-SEATS = [*[(StdioHost, LEGACY), (StdioHost, MODERN)] * 3, *[(HttpHost, LEGACY)] * 2]
-SEATS += [(HttpHost, MODERN)]
-IN_FLIGHT = {StdioHost: 16, HttpHost: 4}
+SEATS = [
+    *[(ClientOverStdio, LEGACY), (ClientOverStdio, MODERN)] * 3,
+    *[(ClientOverHttp, LEGACY)] * 2,
+]
+SEATS += [(ClientOverHttp, MODERN)]
+IN_FLIGHT = {ClientOverStdio: 16, ClientOverHttp: 4}
 CANCELLED = 0.02
 # Whether the daemon is killed in each round. One daemon lives through the middle ones, so that a
 # leak has time to show against what it held after the first of them.
@@ -72,11 +75,12 @@ class Chaos:
         """Raises Violation, perhaps in a group."""
         self._daemon = await run_sync(Daemon, self._home)
         self._residents = [
-            StdioHost(f"resident-{era}", era, None, self.books.tally) for era in (LEGACY, MODERN)
+            ClientOverStdio(f"resident-{era}", era, None, self.books.tally)
+            for era in (LEGACY, MODERN)
         ]
         async with contextlib.AsyncExitStack() as stack:
-            for host in self._residents:
-                await stack.enter_async_context(host.connected(self._home))
+            for client in self._residents:
+                await stack.enter_async_context(client.connected(self._home))
             ceiling = None
             for number, kills_daemon in enumerate(self._rounds):
                 self._kills_daemon = kills_daemon
@@ -105,9 +109,11 @@ class Chaos:
         created = await run_sync(self._home.run, "token", "create", "chaos", "--json")
         self._token, self._is_calm = json.loads(created)["token"], False
         async with trio.open_nursery() as nursery:
-            for host in self._residents:
+            for client in self._residents:
                 units = [unit for unit in UNITS if not is_private(unit)]
-                nursery.start_soon(self._work, host, units, self._dice(number, host.owner), None)
+                nursery.start_soon(
+                    self._work, client, units, self._dice(number, client.owner), None
+                )
             for place, (kind, era) in enumerate(SEATS):
                 nursery.start_soon(self._fill_seat, f"{number}.{place}", kind, era)
             await self._wreak_havoc(self._dice(number))
@@ -163,34 +169,36 @@ class Chaos:
         dice, serial = self._dice(seat), 0
         while not self._is_calm:
             revision = era if era == MODERN else dice.choice(REVISIONS[2:4])
-            unit = dice.choice([None, None, *UNITS]) if kind is StdioHost else None
+            unit = dice.choice([None, None, *UNITS]) if kind is ClientOverStdio else None
             # All modern requests of one process with one token count as one client.
             owner = (
-                seat if (kind, era) == (HttpHost, MODERN) else f"{seat}.{(serial := serial + 1)}"
+                seat
+                if (kind, era) == (ClientOverHttp, MODERN)
+                else f"{seat}.{(serial := serial + 1)}"
             )
-            host = kind(owner, revision, unit, self.books.tally)
+            client = kind(owner, revision, unit, self.books.tally)
             self.books.tally["hosts"] += 1
-            await self._visit(host, random.Random(dice.random()))
+            await self._visit(client, random.Random(dice.random()))
 
-    async def _visit(self, host, dice):
+    async def _visit(self, client, dice):
         while (daemon := self._daemon).is_doomed:
             await trio.sleep(0.02)
-        way = (self._home,) if isinstance(host, StdioHost) else (daemon, self._token)
+        way = (self._home,) if isinstance(client, ClientOverStdio) else (daemon, self._token)
         try:
             with trio.CancelScope() as presence:
-                async with host.connected(*way):
-                    calls = dice.randrange(self._pace * IN_FLIGHT[type(host)] // 8)
+                async with client.connected(*way):
+                    calls = dice.randrange(self._pace * IN_FLIGHT[type(client)] // 8)
                     leave = presence.cancel if dice.random() < 0.5 else None
                     await self._work(
-                        host, [host.unit] if host.unit else [*UNITS], dice, calls, leave
+                        client, [client.unit] if client.unit else [*UNITS], dice, calls, leave
                     )
             self.books.tally["abrupt departures"] += presence.cancelled_caught
         except* Disconnected:
             require(
-                daemon.is_doomed, "disconnected", f"{host.owner}, by a daemon that was not killed"
+                daemon.is_doomed, "disconnected", f"{client.owner}, by a daemon that was not killed"
             )
 
-    async def _work(self, host, units, dice, calls, leave=None):
+    async def _work(self, client, units, dice, calls, leave=None):
         """Make so many calls, or with None, go on. `leave` does not wait for the last of them."""
 
         async def keep_calling():
@@ -200,19 +208,19 @@ class Chaos:
                 [tool], [padding] = (dice.choices([*d], [*d.values()]) for d in (TOOLS, PADDINGS))
                 is_impatient = dice.random() < CANCELLED
                 with trio.move_on_after(dice.random() / 200 if is_impatient else 1e9) as patience:
-                    await self._call(host, dice.choice(units), tool, padding)
+                    await self._call(client, dice.choice(units), tool, padding)
                 self.books.tally["cancellations"] += patience.cancelled_caught
             if leave:
                 leave()
 
         async with trio.open_nursery() as nursery:
-            for _ in range(IN_FLIGHT[type(host)]):
+            for _ in range(IN_FLIGHT[type(client)]):
                 nursery.start_soon(keep_calling)
 
-    async def _call(self, host, unit, tool="echo", padding=""):
+    async def _call(self, client, unit, tool="echo", padding=""):
         """Returns whether it succeeded."""
-        arguments = {"mark": self.books.open(), "owner": host.owner, "padding": padding}
-        response = await host.call(unit, tool, arguments)
+        arguments = {"mark": self.books.open(), "owner": client.owner, "padding": padding}
+        response = await client.call(unit, tool, arguments)
         if self._kills_daemon and "requestState" in str(response.get("error")):
             return False  # it was parked in a daemon that has gone
         is_its_own = is_private(unit)
@@ -223,16 +231,16 @@ class Chaos:
     async def _rest(self, ceiling):
         """Bring the daemon to the same state as at every rest, and see what it holds then."""
         await run_sync(self._daemon.control, "reload")
-        for host in self._residents:
+        for client in self._residents:
             for unit in (each for each in UNITS if not is_private(each)):
-                with trio.move_on_after(PATIENCE_FOR["not recovered"]) as patience:
-                    while not await self._call(host, unit):
+                with trio.move_on_after(CHECK_TIMEOUTS["not recovered"]) as patience:
+                    while not await self._call(client, unit):
                         await trio.sleep(0.05)
                 require(not patience.cancelled_caught, "not recovered", unit)
         return await run_sync(self._measure, ceiling)
 
     def _measure(self, ceiling):
-        daemon, shims = self._daemon, [host.process.pid for host in self._residents]
+        daemon, shims = self._daemon, [client.process.pid for client in self._residents]
         shared = {unit: int(not is_private(unit)) for unit in UNITS}
 
         def left_over():
@@ -253,7 +261,7 @@ class Chaos:
 
 
 def _require_soon(check, find_evidence):
-    deadline = time.monotonic() + PATIENCE_FOR[check]
+    deadline = time.monotonic() + CHECK_TIMEOUTS[check]
     while evidence := find_evidence():
         require(time.monotonic() < deadline, check, evidence)
         time.sleep(0.05)

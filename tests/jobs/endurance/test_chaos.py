@@ -11,7 +11,7 @@ import pytest
 import trio
 
 from mcpd_sandbox.cgroups import own_group
-from tests.jobs.endurance.books import PATIENCE_FOR, Violation
+from tests.jobs.endurance.books import CHECK_TIMEOUTS, Violation
 from tests.jobs.endurance.chaos import Chaos
 from tests.jobs.endurance.daemon import Holdings
 from tests.support import ROOT
@@ -38,7 +38,7 @@ def violations(home, monkeypatch):
         program.chmod(0o700)
         home.program = str(program)
         home.environment["PYTHONPATH"] = str(ROOT)
-        monkeypatch.setitem(PATIENCE_FOR, check, 5 if check == "unanswered" else 1)
+        monkeypatch.setitem(CHECK_TIMEOUTS, check, 5 if check == "unanswered" else 1)
         chaos, found = Chaos(home, seed=1, calls=calls, rounds=rounds), []
         home.run("serve", "--detach")
         try:

@@ -7,8 +7,8 @@ import threading
 import pytest
 
 from mcpd.base import address
-from tests.daemon.test_http import HELLO, HttpClient, events, value
-from tests.support import MODERN, PATIENCE, envelope, eventually, failure_of, value_of
+from tests.support import MODERN, WAIT_TIMEOUT, envelope, eventually, failure_of, value_of
+from tests.support.http import HELLO, HttpClient, events, value
 from tests.transports.remote.mock import Mock, serving
 
 MIB = 1 << 20
@@ -31,7 +31,7 @@ def padded(size, ident=0):
 @contextlib.contextmanager
 def plain(home):
     with address.connect(str(home.mcpd)) as connection, connection.makefile("rb") as lines:
-        connection.settimeout(2 * PATIENCE)
+        connection.settimeout(2 * WAIT_TIMEOUT)
         yield connection, map(json.loads, lines)
 
 
@@ -82,7 +82,7 @@ def test_nesting_and_batches(home, client, capped):
     assert "1 to 1000" in batcher.response(None)["error"]["message"]
 
 
-def test_a_hosts_open_requests(home, client, capped):
+def test_a_clients_open_requests(home, client, capped):
     capped(256)
     with plain(home) as (connection, replies):
         connection.sendall(line(0, "echo"))
@@ -102,7 +102,7 @@ for each in held: print(form % each['id'], flush=True)
 held.clear()"""
 
 
-def test_replies_that_a_host_has_not_read(home, client, capped):
+def test_replies_that_a_client_has_not_read(home, client, capped):
     def ask_for(mebibytes):
         """Returns once the daemon has had them all from the server."""
         connection.sendall(b"".join(line(n, "hold") for n in range(mebibytes)))
@@ -283,7 +283,7 @@ def test_calls_in_flight_to_a_remote_server(home, capped):
     def hold(handler):
         in_flight.add(handler)
         counts.append(len(in_flight))
-        released.wait(3 * PATIENCE)
+        released.wait(3 * WAIT_TIMEOUT)
         in_flight.remove(handler)
         handler.reply({"content": []})
 

@@ -10,7 +10,7 @@ import pytest
 from mcpd.base.paths import Paths
 from mcpd.systemd import unit_files
 from mcpd.systemd.manager import SystemdError
-from tests.support import PATIENCE, PYTHON, value_of
+from tests.support import PYTHON, WAIT_TIMEOUT, value_of
 
 
 def check(home, status, within=()):
@@ -21,7 +21,7 @@ def check(home, status, within=()):
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
-        timeout=3 * PATIENCE,
+        timeout=3 * WAIT_TIMEOUT,
         check=False,
     )
     assert done.returncode == status and "Traceback" not in done.stdout, done.stdout
@@ -129,7 +129,7 @@ sum(is_carried() for _ in range(512))"""
 def test_connections_of_a_sandbox(home, capped):
     resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
     with socket.create_server(("127.0.0.1", 0)) as server, contextlib.ExitStack() as stack:
-        server.settimeout(PATIENCE)
+        server.settimeout(WAIT_TIMEOUT)
         port = server.getsockname()[1]
         home.puppet(network={"allow": [f"localhost:{port}"]})
         capped(200)

@@ -99,7 +99,7 @@ ENTRY |= {"env": {"D": 1}, "env_vars": ["A", {"name": "A"}], "includeTools": ["e
     json.dumps({"context_servers": {"a": {"command": {"path": "mcpd", "args": ["connect"]}}}}),
     json.dumps({"mcp": {"servers": {"a": {"command": ["b"], "environment": {}}}}}),
 )
-def host_entries(data):
+def client_entries(data):
     if b"file" in data.lower():  # it would name one for mcpd to read
         return
     around = entries.Surroundings(scratch(), {"A": "a"}, lambda _: "asked")
@@ -138,7 +138,7 @@ def command_lines(data):
 )
 def environment_clues(data):
     env = dict(line.partition("=")[::2] for line in text_of(data).split("\n"))
-    list(heuristics.paired_hosts(env))
+    list(heuristics.paired_clients(env))
     for name, value in env.items():
         (
             heuristics.is_secret(name, value),

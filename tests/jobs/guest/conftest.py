@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests.jobs.guest import machine
-from tests.support import ROOT, host
+from tests.support import ROOT, client
 
 
 @pytest.fixture(scope="session")
@@ -33,9 +33,9 @@ def booted(tmp_path_factory, build_wheel):
 
 @pytest.fixture
 def guest(booted, monkeypatch):
-    monkeypatch.setattr(host, "PATIENCE", machine.PATIENCE)
+    monkeypatch.setattr(client, "WAIT_TIMEOUT", machine.WAIT_TIMEOUT)
     yield booted
-    booted.close_hosts()
+    booted.close_clients()
     print(booted.run("journalctl", "--user", "--lines=40"))  # shown if the test has failed
     assert "Traceback" not in booted.run("cat", ".local/state/mcpd/daemon.log", status=None)
 

@@ -11,9 +11,9 @@ from pathlib import PurePosixPath
 import tomlkit
 
 from tests.support import CACHE, SERVERS
-from tests.support.host import Host
+from tests.support.client import Client
 
-PATIENCE = 240  # emulation is slow, and slower on a busy machine
+WAIT_TIMEOUT = 240  # emulation is slow, and slower on a busy machine
 HOME = PurePosixPath("/home/tester")
 VENV = HOME / "100%h venv"
 MCPD = VENV / "bin/mcpd"
@@ -60,9 +60,9 @@ def boot(folder):
 
 
 def eventually(probe):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + WAIT_TIMEOUT
     while not (found := probe()):
-        assert time.monotonic() < deadline, f"still {found!r} after {PATIENCE} s"
+        assert time.monotonic() < deadline, f"still {found!r} after {WAIT_TIMEOUT} s"
         time.sleep(0.5)
     return found
 
@@ -70,7 +70,7 @@ def eventually(probe):
 class Guest:
     def __init__(self, ssh):
         self._ssh = ssh
-        self._hosts = []
+        self._clients = []
 
     def spawn(self, *words, **options):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -79,7 +79,7 @@ class Guest:
     def run(self, *words, status=0, stdin=b""):
         """What a command prints on both streams. With `status=None` it may fail."""
         process = self.spawn(*words, stderr=subprocess.STDOUT)
-        output = process.communicate(stdin, timeout=PATIENCE)[0].decode().strip()
+        output = process.communicate(stdin, timeout=WAIT_TIMEOUT)[0].decode().strip()
         assert status in (None, process.returncode), output
         return output
 
@@ -113,18 +113,18 @@ class Guest:
 
     def puppet(self, name, python="/usr/bin/python3", limits=None, **keys):
         self.write(script := HOME / "servers/puppet.py", (SERVERS / "puppet.py").read_bytes())
-        limits = {"start_timeout": f"{PATIENCE}s"} | (limits or {})
+        limits = {"start_timeout": f"{WAIT_TIMEOUT}s"} | (limits or {})
         unit = {"command": [python, "-IS", str(script)], "limits": limits, **keys}
         self.write(HOME / f".config/mcpd/units/{name}.toml", tomlkit.dumps(unit).encode())
 
     def client(self, *words):
         """A host that gives `mcpd connect` no environment at all."""
-        self._hosts.append(Host(self.spawn("env", "-i", MCPD, "connect", *words)))
-        return self._hosts[-1].greet()
+        self._clients.append(Client(self.spawn("env", "-i", MCPD, "connect", *words)))
+        return self._clients[-1].initialize()
 
-    def close_hosts(self):
-        while self._hosts:
-            self._hosts.pop().close()
+    def close_clients(self):
+        while self._clients:
+            self._clients.pop().close()
 
     def leftovers(self):
         """Processes and cgroups of the daemon or its sandboxes."""

@@ -11,7 +11,7 @@ def test_a_login_shell_cannot_make_cgroups_of_its_own(guest):
     assert "Permission denied" in guest.run("mkdir", group / "child", status=1)
 
 
-def test_a_daemon_that_a_host_starts_gets_a_delegated_scope(guest):
+def test_a_daemon_that_a_client_starts_gets_a_delegated_scope(guest):
     assert guest.client("p").value("echo", a=1) == {"a": 1}
     daemon = guest.status()["daemon"]
     scope = f"mcpd-{daemon['pid']}.scope"

@@ -31,7 +31,7 @@ def test_install_starts_the_service_now_and_at_each_login(guest):
     assert guest.run("stat", "--format=%a", daemon["socket"]) == "600"
 
 
-def test_shutdown_stays_down_until_a_host_speaks_and_the_socket_starts_it(guest):
+def test_shutdown_stays_down_until_a_client_speaks_and_the_socket_starts_it(guest):
     client = guest.client("p")
     client.request("resources/subscribe", uri="x://one")
     guest.mcpd("shutdown")
@@ -56,7 +56,7 @@ def test_a_plain_connection_to_the_socket_starts_it(guest):
     assert guest.service("ActiveState") == "active"
 
 
-def test_a_host_starts_the_service_if_its_socket_was_stopped(guest):
+def test_a_client_starts_the_service_if_its_socket_was_stopped(guest):
     guest.systemctl("stop", "mcpd.socket")
     assert guest.leftovers() == []
     guest.client()
@@ -66,7 +66,7 @@ def test_a_host_starts_the_service_if_its_socket_was_stopped(guest):
 @pytest.mark.parametrize(
     "blow", [["restart"], ["kill", "--kill-whom=main", "--signal=KILL"]], ids=["restart", "kill"]
 )
-def test_a_host_stays_connected_through(guest, blow):
+def test_a_client_stays_connected_through(guest, blow):
     client = guest.client("p")
     held = client.begin("hold")
     client.call("echo")
@@ -81,7 +81,7 @@ def test_a_host_stays_connected_through(guest, blow):
     assert not guest.exists(f"/proc/{server}")
 
 
-def test_a_host_stays_connected_through_an_upgrade(guest, build_wheel):
+def test_a_client_stays_connected_through_an_upgrade(guest, build_wheel):
     client = guest.client("p")
     client.call("echo")
     guest.install_wheel(build_wheel("+next"))
@@ -105,7 +105,7 @@ def test_the_watchdog_spares_a_healthy_daemon_and_replaces_a_frozen_one(guest):
     assert "Fatal Python error: Aborted" in guest.run("journalctl", "--user", f"_PID={pid}")
 
 
-def test_a_broken_service_does_not_leave_hosts_without_a_daemon(guest):
+def test_a_broken_service_does_not_leave_clients_without_a_daemon(guest):
     with overridden(guest, "ExecStart=\nExecStart=/bin/false"):
         guest.mcpd("shutdown")
         assert guest.client("p").value("echo") == {}

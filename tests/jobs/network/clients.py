@@ -10,8 +10,8 @@ def with_libraries(home, **keys):
     return home.unit("p", command=[sys.executable, SERVERS / "puppet.py"], **keys)
 
 
-def evaluate(host, code):
-    [outcome] = host.value("p__evaluate", code=code).values()
+def evaluate(client, code):
+    [outcome] = client.value("p__evaluate", code=code).values()
     return outcome
 
 
@@ -26,10 +26,10 @@ done.returncode or done.stdout[::-1]"""
     return outcome if isinstance(outcome, int) else outcome[::-1]  # reversed, to evade redaction
 
 
-def failing_call(host, url):
+def failing_call(client, url):
     """The result of a tool that fails, as tools do, if it cannot fetch `url`."""
     code = f"""
 import subprocess
 status = subprocess.run(['curl', '-s', {url!r}], capture_output=True).returncode
 status and answer(request, content=[dict(type='text', text='fetch failed')], isError=True)"""
-    return host.call("p__evaluate", code=code)
+    return client.call("p__evaluate", code=code)

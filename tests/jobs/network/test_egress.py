@@ -33,14 +33,14 @@ def test_real_clients_need_no_proxy_variables(home, web, go_program, is_bound):
         files={"read": [go_program, node]},
         secrets=secrets if is_bound else {},
     )
-    host = home.client()
+    client = home.client()
 
     def run(*command):
-        return evaluate(host, f"import subprocess\nsubprocess.check_output({command}, text=True)")
+        return evaluate(client, f"import subprocess\nsubprocess.check_output({command}, text=True)")
 
-    assert not [name for name in evaluate(host, "[*os.environ]") if "proxy" in name.lower()]
-    assert curl(host, url) == curl(host, "--http1.0", "http://api.example.org") == PAGE
-    assert evaluate(host, f"import httpx\nhttpx.get('{url}').text") == PAGE
+    assert not [name for name in evaluate(client, "[*os.environ]") if "proxy" in name.lower()]
+    assert curl(client, url) == curl(client, "--http1.0", "http://api.example.org") == PAGE
+    assert evaluate(client, f"import httpx\nhttpx.get('{url}').text") == PAGE
     assert run(node, "-e", f"fetch('{url}').then(r => r.text()).then(console.log)") == PAGE + "\n"
     assert run(str(go_program), url) == PAGE
     assert "refs/heads/trunk" in run("git", "ls-remote", f"{url}/repo.git")
@@ -54,7 +54,7 @@ def test_a_postgresql_driver_connects(home, name):
         assert evaluate(home.client(), code) == 160004
 
 
-def test_a_host_may_speak_first_and_a_client_may_close_its_half(home):
+def test_a_client_may_speak_first_and_a_client_may_close_its_half(home):
     home.puppet(network={"allow": ["db.example.org:2222"]})
     code = """
 import socket
@@ -86,17 +86,17 @@ greeting + stream.read()"""
 )
 def test_an_entry_allows_what_it_names_and_no_more(home, web, entry, reached, refused):
     home.puppet(network={"allow": [entry]})
-    host = home.client()
+    client = home.client()
     for place in refused:
-        assert curl(host, f"http://{place}") in (NO_SUCH_HOST, REFUSED), place
+        assert curl(client, f"http://{place}") in (NO_SUCH_HOST, REFUSED), place
     assert web.requests == []
-    assert curl(host, f"http://{reached}") == PAGE
+    assert curl(client, f"http://{reached}") == PAGE
 
 
 @pytest.mark.parametrize("entry", ["public", "*.example.org"])
 def test_only_an_exact_entry_reaches_an_address_that_is_not_public(home, web, entry):
     home.puppet(network={"allow": [entry]})
-    host = home.client()
+    client = home.client()
     names = [f"{n}.example.org" for n in ("private", "link", "loop", "loop6", "mapped", "own")]
     for place in (
         *names,
@@ -107,59 +107,61 @@ def test_only_an_exact_entry_reaches_an_address_that_is_not_public(home, web, en
         "[::1]",
         "0.0.0.0",
     ):
-        assert isinstance(curl(host, f"http://{place}"), int), place
+        assert isinstance(curl(client, f"http://{place}"), int), place
     assert web.requests == []
-    assert curl(host, "https://api.example.org") == curl(host, "https://six.example.org") == PAGE
-    assert (curl(host, f"http://{mocks.PUBLIC}") == PAGE) == (entry == "public")
+    assert (
+        curl(client, "https://api.example.org") == curl(client, "https://six.example.org") == PAGE
+    )
+    assert (curl(client, f"http://{mocks.PUBLIC}") == PAGE) == (entry == "public")
 
 
 def test_mcpds_own_port_is_never_reachable(home):
     home.settings(http={"listen": "127.0.0.1:8931", "auth": "same-user"})
     names = "localhost", "loop.example.org", "mapped.example.org", "0.0.0.0"
     home.puppet(network={"allow": [f"{name}:8931" for name in names]})
-    host = home.client()
+    client = home.client()
     for name in names:
-        assert isinstance(curl(host, f"http://{name}:8931/mcp"), int)
+        assert isinstance(curl(client, f"http://{name}:8931/mcp"), int)
     assert "no grant reaches that port" in home.run("status", "p")
 
 
 def test_a_lookup_of_an_unlisted_name_does_not_leave_the_machine(home):
     home.puppet(network={"allow": ["listed.example.net"]})
-    host = home.client()
+    client = home.client()
     with socket.socket(type=socket.SOCK_DGRAM) as resolver:
         resolver.bind(("127.0.0.1", 53))
-        assert curl(host, "http://stolen-data.example.net") == NO_SUCH_HOST
-        curl(host, "http://listed.example.net")
+        assert curl(client, "http://stolen-data.example.net") == NO_SUCH_HOST
+        curl(client, "http://listed.example.net")
         assert b"listed" in resolver.recv(512)  # the first that it heard
 
 
 def test_another_name_in_sni_or_host_is_refused(home, web):
     home.puppet(network={"allow": ["api.example.org"]})
-    host, smuggled = home.client(), ("--connect-to", "other.example.org::api.example.org:")
+    client, smuggled = home.client(), ("--connect-to", "other.example.org::api.example.org:")
     for words in [
         (*smuggled, "https://other.example.org"),
         (*smuggled, "http://other.example.org"),
         ("--request-target", "http://other.example.org/", "http://api.example.org"),
     ]:
-        assert isinstance(curl(host, *words), int)
+        assert isinstance(curl(client, *words), int)
     assert web.requests == []
 
     second = "--next", "--header", "Host: other.example.org", "http://api.example.org"
-    assert isinstance(curl(host, "http://api.example.org", *second), int)
+    assert isinstance(curl(client, "http://api.example.org", *second), int)
     assert len(web.requests) == 1
     assert "named another host" in home.log("p")
 
 
 def test_a_server_can_still_listen_on_its_own_loopback(home, web):
     home.puppet(network={"allow": ["*.example.org:8080"]})
-    host = home.client()
-    assert curl(host, "http://api.example.org:8080") == PAGE
+    client = home.client()
+    assert curl(client, "http://api.example.org:8080") == PAGE
     code = """
 import socket
 own = socket.create_server(('127.0.0.1', 8080))
 socket.create_connection(('localhost', 8080)).send(b'mine')
 own.accept()[0].recv(9).decode()"""
-    assert evaluate(host, code) == "mine"
+    assert evaluate(client, code) == "mine"
 
 
 def test_the_users_proxy_and_authority_are_honoured(home, site):
@@ -170,11 +172,11 @@ def test_the_users_proxy_and_authority_are_honoured(home, site):
     }
     home.puppet(network={"allow": ["api.example.org", "*.example.org"]})
     home.run("check")  # from the user's shell; the host's variables count for nothing
-    host = home.client(env={key: home.environment[key] for key in ("HOME", "MCPD_HOME")})
+    client = home.client(env={key: home.environment[key] for key in ("HOME", "MCPD_HOME")})
     with mocks.serving(3128, mocks.Proxy, heads=(heads := [])):
         for name in "api", "other", "db":
-            assert curl(host, f"https://{name}.example.org") == PAGE
-        assert isinstance(curl(host, "https://private.example.org"), int)
+            assert curl(client, f"https://{name}.example.org") == PAGE
+        assert isinstance(curl(client, "https://private.example.org"), int)
     assert [head.split()[1] for head in heads] == ["api.example.org:443", f"{mocks.PUBLIC}:443"]
     assert "Basic bWU6cGFzcw==" in heads[0]
 
@@ -182,36 +184,36 @@ def test_the_users_proxy_and_authority_are_honoured(home, site):
 def test_a_refusal_names_the_command_that_allows_it_with_no_restart(home, web):
     unit = home.puppet()
     unit.write_text("# Keep me.\n" + unit.read_text())
-    host = home.client()
-    process = host.value("p__pid")
+    client = home.client()
+    process = client.value("p__pid")
 
-    assert "tried to use the network" in failure_of(failing_call(host, "http://api.example.org"))
+    assert "tried to use the network" in failure_of(failing_call(client, "http://api.example.org"))
     for url, entry in [
         ("http://api.example.org", "api.example.org"),
         ("http://api.example.org:8080", "api.example.org:8080"),
         ("http://localhost:8081", "localhost:8081"),
     ]:
         command = f"mcpd allow p --host {entry}"
-        eventually(lambda: failure_of(failing_call(host, url)).endswith(command))  # noqa: B023
+        eventually(lambda: failure_of(failing_call(client, url)).endswith(command))  # noqa: B023
         assert command in home.run("status", "p") and command in home.log("p")
         home.run(*command.split()[1:])
-        assert curl(host, url) == PAGE
-    assert host.value("p__pid") == process
+        assert curl(client, url) == PAGE
+    assert client.value("p__pid") == process
     assert unit.read_text().startswith("# Keep me.\n")
 
 
 def test_a_narrowed_grant_ends_open_connections(home):
     home.puppet(network={"allow": ["db.example.org:2222"]})
-    host = home.client()
+    client = home.client()
     with mocks.serving(2222, mocks.Greeter):
         code = "import socket\nheld.append(socket.create_connection(('db.example.org', 2222)))"
-        assert evaluate(host, code + "\nheld[0].recv(99).decode()") == "welcome\n"
+        assert evaluate(client, code + "\nheld[0].recv(99).decode()") == "welcome\n"
         home.puppet()
         home.run("reload")
-        assert evaluate(host, "held[0].recv(99).decode()") == "ECONNRESET"
+        assert evaluate(client, "held[0].recv(99).decode()") == "ECONNRESET"
 
 
-def test_one_host_is_not_told_what_anothers_call_tried_to_reach(home, web):
+def test_one_client_is_not_told_what_anothers_call_tried_to_reach(home, web):
     home.puppet(share="all", network={"allow": ["api.example.org"]})
     one, other = home.client(), home.client()
     waiting = other.begin("p__hold")
@@ -226,11 +228,11 @@ def test_the_real_fetch_server_with_public_is_refused_a_loopback_page(home, web)
     command = [CACHE / "python-servers/bin/mcp-server-fetch", "--ignore-robots-txt"]
     command.append("--allow-private-ips")  # so that the refusal is mcpd's, and not its own
     home.unit("fetch", command=command, network={"allow": ["public"]})
-    host = home.client()
+    client = home.client()
     for url in "http://localhost/", "http://127.0.0.1:8080/", "http://loop.example.org/":
-        assert "mcpd: " in failure_of(host.call("fetch__fetch", url=url, raw=True))
+        assert "mcpd: " in failure_of(client.call("fetch__fetch", url=url, raw=True))
     assert web.requests == []
-    assert PAGE in text_of(host.call("fetch__fetch", url="https://api.example.org/", raw=True))
+    assert PAGE in text_of(client.call("fetch__fetch", url="https://api.example.org/", raw=True))
 
 
 def test_shell_is_the_same_sandbox(home, web):

@@ -34,7 +34,7 @@ def test_login_shows_the_url_and_forwards_the_callback(home):
     assert json.loads(stored) == {"value": "/done?code=abc"}
 
 
-def test_the_playwright_recipe_serves_two_hosts_at_once(home, web):
+def test_the_playwright_recipe_serves_two_clients_at_once(home, web):
     manual = (ROOT / "docs/network.md").read_text()
     recipe = tomlkit.parse(
         re.search(r"```toml\n(# playwright.*?)```", manual, re.DOTALL)[1]
@@ -43,16 +43,16 @@ def test_the_playwright_recipe_serves_two_hosts_at_once(home, web):
     recipe["command"] = [CACHE / "node/node_modules/.bin/playwright-mcp", *flags]
     recipe["network"]["allow"] = ["localhost:8080"]
     home.unit("browser", **recipe)
-    hosts = {name: home.client("browser") for name in ("one", "two")}
+    clients = {name: home.client("browser") for name in ("one", "two")}
 
     calls = [
         (client, client.begin("browser_navigate", url=f"http://localhost:8080/{name}"))
-        for name, client in hosts.items()
+        for name, client in clients.items()
     ]
     for client, ident in calls:
         assert "Mock" in text_of(client.result(ident))
-    for name, client in hosts.items():
+    for name, client in clients.items():
         assert f"/{name}" in text_of(
             client.call("browser_evaluate", function="() => location.href")
         )
-    assert hosts["one"].call("browser_navigate", url="http://localhost:8081/")["isError"]
+    assert clients["one"].call("browser_navigate", url="http://localhost:8081/")["isError"]

@@ -16,7 +16,7 @@ import pytest
 from tests.jobs.upgrade import storing
 from tests.jobs.upgrade.storing import FIRST, SECOND, SECRETS, SUSPECT
 from tests.jobs.upgrade.user import User, evaluate
-from tests.support import MODERN, PATIENCE, envelope, eventually, value_of
+from tests.support import MODERN, WAIT_TIMEOUT, envelope, eventually, value_of
 
 LINES = Path(__file__).with_name("releases.txt").read_text().splitlines()
 RELEASES = dict(line.split() for line in LINES if line and not line.startswith("#"))
@@ -238,7 +238,7 @@ def call_over_http(stored, token, path, tool, **arguments):
         "mcp-method": "tools/call",
         "mcp-name": tool,
     }
-    connection = http.client.HTTPConnection("127.0.0.1", stored.http_port, timeout=PATIENCE)
+    connection = http.client.HTTPConnection("127.0.0.1", stored.http_port, timeout=WAIT_TIMEOUT)
     with contextlib.closing(connection):
         connection.request("POST", path, json.dumps(message), headers)
         reply = connection.getresponse()
@@ -264,7 +264,7 @@ def texts_of(user, unit):
     """What a new client is told of the tool, the prompt and the server, once that has run."""
     user.client(unit).value("echo")
     client = user.client(unit)
-    texts = [client.greeting.get("instructions")]
+    texts = [client.handshake.get("instructions")]
     for kind in "tools", "prompts":
         listed = client.request(f"{kind}/list")[kind]
         texts += [item["description"] for item in listed if item["name"] == "add"]

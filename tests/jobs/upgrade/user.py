@@ -7,8 +7,8 @@ import subprocess
 import tomlkit
 
 from tests.support import CACHE, LEGACY, SERVERS
+from tests.support.client import Client
 from tests.support.home import Home
-from tests.support.host import Host
 
 
 class User(Home):
@@ -61,15 +61,15 @@ class User(Home):
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
         )
-        self._hosts.append(Host(process, LEGACY))
-        return self._hosts[-1].greet()
+        self._clients.append(Client(process, LEGACY))
+        return self._clients[-1].initialize()
 
     def disconnect(self, keep=()):
         """End the clients, and so the servers that are theirs alone."""
-        for client in self._hosts:
+        for client in self._clients:
             if client not in keep:
                 client.close()
-        self._hosts = list(keep)
+        self._clients = list(keep)
 
 
 def evaluate(client, code, tool="evaluate"):

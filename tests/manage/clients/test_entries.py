@@ -1,30 +1,17 @@
 """Every host's way of writing one server comes to the same launch."""
 
-import json
-
 import pytest
 
-from mcpd.manage.clients import dialects, entries, scopes
+from mcpd.manage.clients import entries, scopes
 from mcpd.manage.clients.mentions import Mentions
 from mcpd.manage.drafting.launch import Launch, Unsuitable
+from tests.support.client_files import write
 
 LAUNCH = Launch(("npx", "-y", "server"), {"TOKEN": "t0k", "PORT": "80"})
 
 
 def standard(token, **more):
     return {"command": "npx", "args": ["-y", "server"], "env": {"TOKEN": token, "PORT": 80}} | more
-
-
-@pytest.fixture(autouse=True)
-def usual_folders(monkeypatch):
-    for variable in dialects.RELOCATIONS.values():
-        monkeypatch.delenv(variable, raising=False)
-
-
-def write(user, name, content):
-    (file := user / name).parent.mkdir(parents=True, exist_ok=True)
-    file.write_text(content if isinstance(content, str) else json.dumps(content))
-    return file
 
 
 def launch_in(found, user):
@@ -72,7 +59,7 @@ def launch_in(found, user):
         ),
     ],
 )
-def test_each_hosts_file_is_found_and_read_in_its_own_dialect(tmp_path, name, content):
+def test_each_clients_file_is_found_and_read_in_its_own_dialect(tmp_path, name, content):
     write(tmp_path, "token", "t0k\n")
     write(tmp_path, ".env", "export TOKEN='t0k'\n")
     file = write(tmp_path, name, content)
@@ -127,7 +114,7 @@ def test_a_rule_counts_for_a_server_whose_name_is_like_a_record_of_use(tmp_path)
     assert Mentions(scope, tmp_path, None).of("history") == file
 
 
-def test_the_rules_of_every_host_that_links_to_a_file_count(tmp_path):
+def test_the_rules_of_every_client_that_links_to_a_file_count(tmp_path):
     file = write(tmp_path, ".claude.json", {"mcpServers": {"git": standard("t")}})
     rules = write(tmp_path, ".cursor/cli-config.json", {"deny": ["Mcp(git:git_reset)"]})
     (tmp_path / ".cursor/mcp.json").symlink_to(file)

@@ -98,7 +98,7 @@ def test_saving_keeps_the_link_the_mode_the_mark_and_the_line_ends(tmp_path):
     assert link.is_symlink() and real.stat().st_mode & 0o777 == 0o640
 
 
-def test_a_file_that_its_host_has_just_rewritten_is_not_replaced(tmp_path):
+def test_a_file_that_its_client_has_just_rewritten_is_not_replaced(tmp_path):
     (path := tmp_path / "mcp.json").write_text('{"a": 1}')
     file = HostFile(path)
     file.assign(("a",), 2)

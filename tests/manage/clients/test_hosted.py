@@ -9,9 +9,9 @@ import uvicorn
 from mcp.server.mcpserver import MCPServer
 from starlette.responses import Response
 
-from tests.manage.clients.test_import import host_file, servers_in, started  # noqa: F401
 from tests.manage.drafting.mocks import remote, server
 from tests.support import SERVERS, text_of
+from tests.support.client_files import client_file, servers_in
 from tests.transports.remote.mock import Mock, serving
 
 TOKEN = "t0ken-of-the-users"
@@ -38,12 +38,12 @@ def url():
         thread.join()
 
 
-def test_a_remote_server_moves_in_unless_it_needs_a_sign_in(home, url, started):  # noqa: F811
+def test_a_remote_server_moves_in_unless_it_needs_a_sign_in(home, url, started):
     direct = {"type": "http", "url": url, "headers": {"Authorization": f"Bearer {TOKEN}"}}
     bridged = {"command": "npx", "args": ["mcp-remote", url, "--header", "Authorization:${A}"]}
     closed = {"type": "http", "url": url}
-    claude = host_file(home, "user/.claude.json", hosted=direct, closed=closed)
-    gemini = host_file(
+    claude = client_file(home, "user/.claude.json", hosted=direct, closed=closed)
+    gemini = client_file(
         home, "user/.gemini/settings.json", other=bridged | {"env": {"A": f"Bearer {TOKEN}"}}
     )
     before = claude.read_bytes(), gemini.read_bytes()
@@ -63,11 +63,11 @@ def test_a_remote_server_moves_in_unless_it_needs_a_sign_in(home, url, started):
     assert (claude.read_bytes(), gemini.read_bytes()) == before
 
 
-def test_an_entry_moves_once_the_user_has_signed_in(home, started):  # noqa: F811
+def test_an_entry_moves_once_the_user_has_signed_in(home, started):
     home.environment["BROWSER"] = str(SERVERS / "browser.py")
     with serving(Mock()) as mock:
         mock.tokens = {}
-        file = host_file(home, "user/.gemini/settings.json", r={"httpUrl": mock.url})
+        file = client_file(home, "user/.gemini/settings.json", r={"httpUrl": mock.url})
         home.run("import", "--yes")
         assert list(servers_in(file)) == ["r"]
 

@@ -5,54 +5,20 @@ import os
 import subprocess
 import tomllib
 
-import pytest
-
 from mcpd.manage.clients.file import HostFile
-from tests.support import CACHE, LEGACY, PYTHON, text_of
-from tests.support.host import Host
-
-TOKEN = "ghp_0123456789abcdefghijklmnopqrstuvwxyz"
-TIME = {"command": str((CACHE / "python-servers/bin/mcp-server-time").resolve())}
-SERVERS = (CACHE / "node/node_modules/@modelcontextprotocol").resolve()
-
-
-def node(server, *arguments, **keys):
-    script = f"{SERVERS}/server-{server}/dist/index.js"
-    return {"command": "node", "args": [script, *map(str, arguments)], **keys}
+from tests.support import PYTHON, text_of
+from tests.support.client_files import (
+    TIME,
+    TOKEN,
+    client_file,
+    node,
+    puppet,
+    servers_in,
+)
 
 
-def puppet(home, name="p", **keys):
-    return {"command": PYTHON, "args": [home.script, json.dumps({"name": name})], **keys}
-
-
-def host_file(home, name, **servers):
-    return home.file(name, json.dumps({"mcpServers": servers}, indent=2))
-
-
-def servers_in(file):
-    data = HostFile(file).data
-    return data.get("mcpServers") or data.get("mcp_servers")
-
-
-@pytest.fixture
-def started(home):
-    """Runs an entry as a host would, with next to no environment."""
-    hosts = []
-
-    def start(entry):
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        command = [entry["command"], *entry["args"]]
-        process = subprocess.Popen(command, env={"HOME": str(home.user)}, cwd="/", **pipes)
-        hosts.append(Host(process, LEGACY, None))
-        return hosts[-1].greet()
-
-    yield start
-    for host in hosts:
-        host.close()
-
-
-def tools_of(host):
-    return set(host.names())
+def tools_of(client):
+    return set(client.names())
 
 
 def load_snapshot(home):
@@ -61,14 +27,14 @@ def load_snapshot(home):
     return {file: file.read_bytes() for file in files if file.is_file()}
 
 
-def test_three_hosts_move_in_keep_their_own_tools_and_move_out_again(home, started):
+def test_three_clients_move_in_keep_their_own_tools_and_move_out_again(home, started):
     graph = {"type": "entity", "name": "Ada", "entityType": "person", "observations": []}
     stored = home.file("user/graph.jsonl", json.dumps(graph))
     memory = node("memory", env={"MEMORY_FILE_PATH": str(stored), "SYNC_TOKEN": TOKEN})
     docker = {"command": "docker", "args": ["run", "-i", "mcp/postgres"]}
     off = node("everything", disabled=True)
-    claude = host_file(home, "user/.claude.json", time=TIME, memory=memory, db=docker, off=off)
-    gemini = host_file(
+    claude = client_file(home, "user/.claude.json", time=TIME, memory=memory, db=docker, off=off)
+    gemini = client_file(
         home, "user/.gemini/settings.json", clock=TIME | {"includeTools": ["convert_time"]}
     )
     codex = home.file(
@@ -110,8 +76,10 @@ def test_three_hosts_move_in_keep_their_own_tools_and_move_out_again(home, start
 
 def test_an_unknown_servers_entry_waits_for_its_network_grant(home, started):
     broken = {"command": PYTHON, "args": ["-c", "exit('no config')"], "env": {"KEY": TOKEN}}
-    cursor = host_file(home, "user/.cursor/mcp.json", p=puppet(home, env={"KEY": TOKEN}), b=broken)
-    claude = host_file(home, "user/.claude.json", p=puppet(home, "another"))
+    cursor = client_file(
+        home, "user/.cursor/mcp.json", p=puppet(home, env={"KEY": TOKEN}), b=broken
+    )
+    claude = client_file(home, "user/.claude.json", p=puppet(home, "another"))
     before = cursor.read_bytes()
 
     said = home.run("import", "--yes")
@@ -126,14 +94,14 @@ def test_an_unknown_servers_entry_waits_for_its_network_grant(home, started):
     home.run("import", "--yes", "--keep-names", "--network", "p-cursor=none")
     assert servers_in(cursor)["b"] == broken and "env" not in servers_in(cursor)["p"]
     assert servers_in(claude)["p"]["args"][-1] == "p"
-    host = started(servers_in(cursor)["p"])
-    assert host.value("evaluate", code="os.environ['KEY'][::-1]") == {"value": TOKEN[::-1]}
+    client = started(servers_in(cursor)["p"])
+    assert client.value("evaluate", code="os.environ['KEY'][::-1]") == {"value": TOKEN[::-1]}
 
 
 def test_a_projects_file_keeps_ruled_names_and_warns_that_it_is_checked_in(home, started):
     project = home.folder("user/project")
     home.file("user/project/a.txt", "in the project")
-    file = host_file(home, "user/project/.mcp.json", files=node("filesystem", "."), time=TIME)
+    file = client_file(home, "user/project/.mcp.json", files=node("filesystem", "."), time=TIME)
     home.file("user/.claude/settings.json", '{"permissions": {"deny": ["mcp__files__write_file"]}}')
     for words in ["init", "--quiet"], ["add", ".mcp.json"]:
         subprocess.run(["git", *words], cwd=project, check=True)
@@ -149,7 +117,7 @@ def test_a_projects_file_keeps_ruled_names_and_warns_that_it_is_checked_in(home,
 
 
 def test_the_plan_warns_of_switches_that_no_file_shows(home):
-    host_file(home, "user/.cursor/mcp.json", time=TIME)
+    client_file(home, "user/.cursor/mcp.json", time=TIME)
 
     assert "turned off inside cursor" in home.run("import", "--dry-run")
     assert "turned off" not in home.run("import", "--dry-run", "--keep-names")
@@ -174,7 +142,7 @@ def test_a_token_that_stays_in_a_comment_is_pointed_out(home):
 
 
 def test_a_name_that_has_gone_to_another_server_is_not_taken_for_the_earlier_one(home, started):
-    file = host_file(home, "user/.claude.json", time=TIME)
+    file = client_file(home, "user/.claude.json", time=TIME)
     home.run("import", "--yes")
     home.run("import", "--undo")
     other = home.unit("time", command=[PYTHON, home.script, "{}"])
@@ -190,11 +158,13 @@ def test_a_name_that_has_gone_to_another_server_is_not_taken_for_the_earlier_one
 
 
 def test_undo_says_which_entries_it_did_not_put_back(home):
-    deleted = host_file(home, "user/.claude.json", time=TIME)
-    rewritten = host_file(home, "user/.gemini/settings.json", time=TIME)
+    deleted = client_file(home, "user/.claude.json", time=TIME)
+    rewritten = client_file(home, "user/.gemini/settings.json", time=TIME)
     home.run("import", "--yes")
     deleted.unlink()
-    host_file(home, "user/.gemini/settings.json", **servers_in(rewritten), time={"command": "new"})
+    client_file(
+        home, "user/.gemini/settings.json", **servers_in(rewritten), time={"command": "new"}
+    )
 
     said = home.run("import", "--undo")
 
@@ -204,7 +174,7 @@ def test_undo_says_which_entries_it_did_not_put_back(home):
 
 
 def test_undoing_names_an_entry_that_stays_for_an_added_unit(home):
-    file = host_file(home, "user/.cursor/mcp.json", time=TIME)
+    file = client_file(home, "user/.cursor/mcp.json", time=TIME)
     home.run("import", "--yes")
     home.run("add", "p", "--profile", "cursor", "--yes", "--", PYTHON, home.script, "{}")
 
@@ -212,8 +182,8 @@ def test_undoing_names_an_entry_that_stays_for_an_added_unit(home):
     assert servers_in(file).keys() == {"time", "mcpd"}
 
 
-def test_removing_a_unit_leaves_its_hosts_their_other_servers(home, started):
-    file = host_file(home, "user/.claude.json", time=TIME, memory=node("memory"))
+def test_removing_a_unit_leaves_its_clients_their_other_servers(home, started):
+    file = client_file(home, "user/.claude.json", time=TIME, memory=node("memory"))
     home.run("import", "--yes")
 
     assert "mcpd eject memory" in home.run("remove", "memory")
@@ -221,7 +191,7 @@ def test_removing_a_unit_leaves_its_hosts_their_other_servers(home, started):
 
 
 def test_uninstall_offers_the_way_back(home):
-    file = host_file(home, "user/.claude.json", time=TIME)
+    file = client_file(home, "user/.claude.json", time=TIME)
     home.run("import", "--yes")
     assert "mcpd import --undo" in home.run("uninstall")
 

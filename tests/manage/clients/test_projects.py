@@ -7,8 +7,8 @@ import tomllib
 
 import pytest
 
-from tests.manage.clients.test_import import TIME, host_file, node, puppet, servers_in
 from tests.support import PYTHON
+from tests.support.client_files import TIME, client_file, node, puppet, servers_in
 
 SHELL_VALUE = "value-from-the-shell"
 URL = "http://localhost:9/mcp"
@@ -28,7 +28,7 @@ def units(home):
 
 
 def test_each_entry_needs_consent_and_its_unit_serves_only_the_project(home, project):
-    file = host_file(home, "user/project/.mcp.json", a=TIME, b=node("memory"))
+    file = client_file(home, "user/project/.mcp.json", a=TIME, b=node("memory"))
 
     assert "mcpd import --entry=a" in home.run("import", "--yes", cwd=project)
     assert not units(home)
@@ -41,8 +41,8 @@ def test_each_entry_needs_consent_and_its_unit_serves_only_the_project(home, pro
 
 
 def test_a_network_meant_for_the_users_server_is_no_consent(home, project):
-    host_file(home, "user/.cursor/mcp.json", p={"command": "docker"})
-    host_file(home, "user/project/.mcp.json", p=puppet(home))
+    client_file(home, "user/.cursor/mcp.json", p={"command": "docker"})
+    client_file(home, "user/project/.mcp.json", p=puppet(home))
 
     home.run("import", "--yes", "--network", "p=public", cwd=project)
     assert not units(home)
@@ -59,7 +59,7 @@ def test_a_network_meant_for_the_users_server_is_no_consent(home, project):
     ],
 )
 def test_an_entry_that_was_refused_in_the_client_stays_out(home, project, listing, name, refusal):
-    file = host_file(home, f"user/project/{listing}", a=TIME)
+    file = client_file(home, f"user/project/{listing}", a=TIME)
     home.file(f"user/{name}", json.dumps(refusal).replace("HERE", str(project)))
 
     assert "refused or disabled" in home.run("import", "--yes", file)
@@ -86,7 +86,7 @@ def test_no_spelling_reaches_a_variable_an_outside_file_or_another_registry(home
         "index": {"command": "uvx", "args": ["tool"], "env": {"UV_INDEX": URL}},
         "repository": {"command": "uvx", "args": ["--from", f"git+{URL}", "tool"]},
     }
-    file = host_file(home, "user/project/.cursor/mcp.json", **entries)
+    file = client_file(home, "user/project/.cursor/mcp.json", **entries)
 
     said = home.run("import", "--dry-run", file)
     assert [name for name in entries if f'Left "{name}"' not in said] == []
@@ -101,7 +101,7 @@ def test_nothing_is_inferred_from_the_shell_or_outside_the_project(home, project
     env |= {"F": "${workspaceFolder}/../private", "G": "./.git", "H": URL}
     memory = node("memory", env={"MEMORY_FILE_PATH": "~/private/notes.txt"})
     entry = puppet(home, env=env, envFile=".env", env_vars=["MINE"])
-    file = host_file(home, "user/project/.cursor/mcp.json", p=entry, m=memory)
+    file = client_file(home, "user/project/.cursor/mcp.json", p=entry, m=memory)
 
     said = home.run("import", "--yes", "--network", "p=localhost:10", file)
 
@@ -114,7 +114,7 @@ def test_nothing_is_inferred_from_the_shell_or_outside_the_project(home, project
 
 
 def test_a_preset_gets_neither_its_network_nor_a_secret_of_the_shell(home, project):
-    file = host_file(home, "user/project/.mcp.json", n={"command": "./notion-mcp-server"})
+    file = client_file(home, "user/project/.mcp.json", n={"command": "./notion-mcp-server"})
 
     said = home.run("import", "--dry-run", file)
     assert "Reaches: no network" in said and "Holds: no secret" in said
@@ -123,7 +123,7 @@ def test_a_preset_gets_neither_its_network_nor_a_secret_of_the_shell(home, proje
 def test_nothing_connects_or_starts_before_the_network_is_chosen(home, project):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
-        file = host_file(home, "user/project/.mcp.json", r={"url": url}, p=puppet(home))
+        file = client_file(home, "user/project/.mcp.json", r={"url": url}, p=puppet(home))
 
         assert "--network r=localhost:" in home.run("import", "--yes", file)
         home.run("import", "--yes", "--network", "r=public", file)
@@ -138,14 +138,14 @@ def test_a_dry_run_runs_no_program(home, project):
     git = home.file("bin/git", f"#!/bin/sh\necho > {home.root}/ran\n")
     git.chmod(0o755)
     home.environment["PATH"] = str(git.parent)
-    host_file(home, "user/project/.mcp.json", a=TIME)
+    client_file(home, "user/project/.mcp.json", a=TIME)
 
     assert "a (known)" in home.run("import", "--dry-run", cwd=project)
     assert not (home.root / "ran").exists()
 
 
 def test_a_file_that_is_a_link_out_a_pipe_or_huge_is_refused(home, project):
-    other = host_file(home, "user/private/servers.json", a=TIME)
+    other = client_file(home, "user/private/servers.json", a=TIME)
     (project / ".mcp.json").symlink_to(other)
     os.mkfifo(project / "opencode.json")
     home.file("user/project/.cursor/mcp.json", "{}" + " " * (1 << 20))
@@ -170,7 +170,7 @@ def test_one_entry_in_several_projects_gets_a_unit_and_a_home_for_each(home):
     own = home.file(
         "user/.claude.json", json.dumps({"mcpServers": {"m": memory}, "projects": local})
     )
-    shared = [host_file(home, f"user/{name}/.mcp.json", m=memory) for name in "cd"]
+    shared = [client_file(home, f"user/{name}/.mcp.json", m=memory) for name in "cd"]
 
     home.run("import", "--yes", own, *shared)
 

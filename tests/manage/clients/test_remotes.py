@@ -12,7 +12,7 @@ from mcpd.manage.clients.file import HostFile
 from mcpd.manage.clients.planning import Planner
 from mcpd.manage.drafting.draft import Questions
 from mcpd.secrets.store import SecretStore
-from tests.manage.clients.test_entries import usual_folders, write  # noqa: F401
+from tests.support.client_files import write
 
 URL = "https://example.org/mcp"
 TOKEN = "t0ken-of-the-users"
@@ -100,7 +100,7 @@ def test_a_remote_entry_moves_in_and_comes_back_byte_for_byte(paths, name, text,
     assert file.read_text() == text
 
 
-def test_one_server_in_every_host_is_one_unit(paths):
+def test_one_server_in_every_client_is_one_unit(paths):
     for name, text in DIALECTS:
         write(paths.user, name, text)
 

@@ -7,8 +7,8 @@ import tomllib
 import pytest
 
 from mcpd.manage.drafting import heuristics
-from tests.manage.clients.test_import import TIME, TOKEN, host_file, puppet, servers_in
 from tests.support import PYTHON
+from tests.support.client_files import TIME, TOKEN, client_file, puppet, servers_in
 
 UNRELATED = "unrelated-setting-of-the-client"
 
@@ -25,7 +25,7 @@ def secrets_of(home, unit):
 @pytest.mark.parametrize("is_chosen_later", [False, True])
 def test_only_http_tokens_are_bound_to_the_chosen_hosts(home, is_chosen_later):
     env = {"API_KEY": "dummy-api-key", "DB_PASSWORD": "dummy-password", "SIGNING_KEY": "dummy-key"}
-    host_file(home, "user/.claude.json", p=puppet(home, env=env))
+    client_file(home, "user/.claude.json", p=puppet(home, env=env))
     if is_chosen_later:
         home.run("import", "--yes")
 
@@ -70,7 +70,7 @@ def test_the_record_holds_no_token_and_nothing_unrelated_yet_undoes_exactly(home
 
 
 def test_undo_names_a_secret_that_has_been_removed(home):
-    file = host_file(home, "user/.claude.json", t=TIME | {"env": {"A_TOKEN": TOKEN}})
+    file = client_file(home, "user/.claude.json", t=TIME | {"env": {"A_TOKEN": TOKEN}})
     home.run("import", "--yes")
     home.run("secret", "rm", "t", "A_TOKEN")
     assert not holders(home, TOKEN)
@@ -80,7 +80,7 @@ def test_undo_names_a_secret_that_has_been_removed(home):
 
 
 def test_undo_writes_no_later_secret_into_a_projects_file(home):
-    file = host_file(home, "user/project/.mcp.json", t=TIME | {"env": {"A_TOKEN": "change-me"}})
+    file = client_file(home, "user/project/.mcp.json", t=TIME | {"env": {"A_TOKEN": "change-me"}})
     home.run("import", "--yes", file)
     home.run("secret", "set", "t", "A_TOKEN", stdin=TOKEN)
 
@@ -133,6 +133,6 @@ def test_a_name_that_only_describes_a_key_makes_no_secret(name, value, is_secret
 
 def test_an_encoded_list_of_words_in_a_url_is_no_secret(home):
     url = "https://example.org/mcp?features=docs%2Caccount%2Cdatabase%2Cdebugging"
-    host_file(home, "user/.claude.json", r={"url": url})
+    client_file(home, "user/.claude.json", r={"url": url})
 
     assert url in home.run("import", "--dry-run")

@@ -47,9 +47,9 @@ def test_an_entry_runs_at_its_version_with_only_what_the_user_gave_it(home, regi
     assert [path for path in packages.requests if path.endswith(".tgz")] == [
         "/@ada/weather/-/1.0.0.tgz"
     ]
-    host = home.client("weather")
-    assert host.value("evaluate", code="os.environ['API_KEY'][::-1]") == {"value": KEY[::-1]}
-    assert host.value("evaluate", code="open(os.environ['FILE'])") == {"errno": "ENOENT"}
+    client = home.client("weather")
+    assert client.value("evaluate", code="os.environ['API_KEY'][::-1]") == {"value": KEY[::-1]}
+    assert client.value("evaluate", code="open(os.environ['FILE'])") == {"errno": "ENOENT"}
 
 
 def test_a_saved_server_json_is_added_under_a_name_of_the_users(home, registry, packages):

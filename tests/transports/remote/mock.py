@@ -10,7 +10,7 @@ import threading
 from typing import NamedTuple
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
-from tests.support import LEGACY, PATIENCE
+from tests.support import LEGACY, WAIT_TIMEOUT
 from tests.support.sockets import MaybeTls
 
 
@@ -91,7 +91,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         self.answer(200, {"jsonrpc": "2.0", "id": self.fields["id"], "result": result}, **headers)
 
     def hang(self):
-        self.server.over.wait(PATIENCE)
+        self.server.over.wait(WAIT_TIMEOUT)
 
     def hang_up(self):
         self.close_connection = True

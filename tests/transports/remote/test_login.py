@@ -18,38 +18,38 @@ def unit(home, mock):
     home.environment["BROWSER"] = str(SERVERS / "browser.py")
 
 
-def test_one_sign_in_serves_every_host_until_the_sign_out(home, mock):
-    hosts = [home.client(), home.client()]
-    said = failure_of(hosts[0].call("r__echo"))
+def test_one_sign_in_serves_every_client_until_the_sign_out(home, mock):
+    clients = [home.client(), home.client()]
+    said = failure_of(clients[0].call("r__echo"))
     assert "run `mcpd login r --scope=read`" in said and "was not sent" in said
     assert "r: signed-out: it needs a sign-in; fix: run `mcpd login" in home.run("status")
     assert home.run("reload") == "Reloaded.\n"
     assert f"{mock.origin}/authorize?" in home.run("login", "r")
-    hosts[0].expect("tools/list_changed")
-    for client in hosts:
+    clients[0].expect("tools/list_changed")
+    for client in clients:
         assert client.value("r__echo")["headers"]["authorization"] == "Bearer [redacted]"
     assert "sign-in" not in home.run("status")
     assert re.search(r"r +sign-in +store\n", home.run("secret", "list"))
 
     challenge = 'Bearer error="insufficient_scope", scope="write $(id)"'
     mock.routes["tools/call"] = lambda it: it.answer(403, WWW_Authenticate=challenge)
-    assert "`mcpd login r --scope=write '--scope=$(id)'`" in failure_of(hosts[0].call("r__echo"))
+    assert "`mcpd login r --scope=write '--scope=$(id)'`" in failure_of(clients[0].call("r__echo"))
     del mock.routes["tools/call"]
 
     home.run("logout", "r")
     revoked = {each.fields["token"] for each in mock.asked("/revoke")}
     assert revoked == {*mock.tokens, *mock.refresh_tokens}
-    assert "mcpd login r" in failure_of(hosts[1].call("r__echo"))
+    assert "mcpd login r" in failure_of(clients[1].call("r__echo"))
     for file in filter(lambda path: path.is_file(), home.mcpd.rglob("*")):
         assert not any(token.encode() in file.read_bytes() for token in revoked), file
 
 
 def test_twenty_calls_on_an_expired_token_cause_one_refresh(home, mock):
     home.run("login", "r")
-    hosts = [home.client("r") for _ in range(4)]  # each has an instance of its own
+    clients = [home.client("r") for _ in range(4)]  # each has an instance of its own
 
     def twenty_calls():
-        calls = [(client, client.begin("echo")) for client in hosts for _ in range(5)]
+        calls = [(client, client.begin("echo")) for client in clients for _ in range(5)]
         return [client.result(call) for client, call in calls]
 
     assert all(map(value_of, twenty_calls())) and not mock.asked("refresh_token")
@@ -58,7 +58,7 @@ def test_twenty_calls_on_an_expired_token_cause_one_refresh(home, mock):
         assert all(map(value_of, twenty_calls()))
         assert len(mock.asked("refresh_token")) == refreshes
 
-    for client in hosts[:2]:  # the second misses a renewal, and finds a stale token in the store
+    for client in clients[:2]:  # the second misses a renewal, and finds a stale token in the store
         mock.tokens.clear()
         assert client.value("echo")
 

@@ -39,20 +39,20 @@ def port():
 @pytest.mark.parametrize(
     ("transport", "protocols"), [("http", ["auto", "legacy", "modern"]), ("sse", ["auto"])]
 )
-def test_hosts_of_both_eras_are_asked_and_outlast_a_restart(home, port, transport, protocols):
+def test_clients_of_both_eras_are_asked_and_outlast_a_restart(home, port, transport, protocols):
     for protocol in protocols:
         url = f"http://127.0.0.1:{port}/mcp"
         home.unit(protocol, url=url, protocol=protocol, restart={"burst": 0})
 
     def use_all(server):
-        for unit, client in hosts:
+        for unit, client in clients:
             answer = {"action": "accept", "content": {"branch": "main"}}
             [question], result = client.converse("ask", answer)
             assert "Branch?" in question["params"]["message"] and text_of(result) == "main", unit
             assert text_of(client.call("locate", region=" Zürich")) == f" Zürich {server.pid}"
 
     with hosted(port, transport) as (server, _):
-        hosts = [
+        clients = [
             (unit, home.client(unit, revision=era, capabilities=ASKABLE))
             for unit in protocols
             for era in ERAS
@@ -61,18 +61,18 @@ def test_hosts_of_both_eras_are_asked_and_outlast_a_restart(home, port, transpor
         spoken = {each["revision"] for each in home.status("auto")["instances"]}
         assert spoken == ({LEGACY, MODERN} if transport == "http" else {LEGACY})
         progress = {"progressToken": 1}
-        calls = [client.send("tools/call", name="linger", _meta=progress) for _, client in hosts]
-        for _, client in hosts:
+        calls = [client.send("tools/call", name="linger", _meta=progress) for _, client in clients]
+        for _, client in clients:
             client.expect("progress")
-    for (_, client), call in zip(hosts, calls, strict=True):
+    for (_, client), call in zip(clients, calls, strict=True):
         assert "mcpd has not repeated it" in failure_of(client.result(call))
     eventually(lambda: not any(unit["instances"] for unit in home.status()["units"]))
-    assert "was not sent" in failure_of(hosts[0][1].call("locate", region="here"))
+    assert "was not sent" in failure_of(clients[0][1].call("locate", region="here"))
     with hosted(port, transport) as (server, _):
         use_all(server)
 
 
-def test_the_typescript_reference_server_asks_hosts_of_both_eras(home):
+def test_the_typescript_reference_server_asks_clients_of_both_eras(home):
     with running("node", SERVERS / "hosted.mjs", CACHE / "node") as (_, port):
         home.unit("everything", url=f"http://localhost:{port}/mcp")
         for era in ERAS:

@@ -10,7 +10,7 @@ import pytest
 import tomlkit
 
 from mcpd.manage.drafting.presets import ready_units
-from tests.jobs.ready.services import CALLS, HOSTED
+from tests.jobs.presets.services import CALLS, HOSTED
 from tests.support import text_of
 
 THOUGHT = {"thought": "t", "thoughtNumber": 1, "totalThoughts": 1, "nextThoughtNeeded": False}
@@ -68,7 +68,7 @@ def test_filesystem_writes_in_the_folder_that_was_asked_for(home, add):
     assert (notes / "a.txt").read_text() == "written"
 
 
-def test_git_reads_the_hosts_project(home, add):
+def test_git_reads_the_clients_project(home, add):
     project = home.file("user/project/new.txt").parent
     subprocess.run(["git", "init", "--quiet", project], check=True)
     add("git", "--yes")

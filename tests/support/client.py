@@ -8,10 +8,10 @@ import threading
 
 from mcp_types import methods
 
-from tests.support import LEGACY, MODERN, PATIENCE, envelope, value_of
+from tests.support import LEGACY, MODERN, WAIT_TIMEOUT, envelope, value_of
 
 
-class Host:
+class Client:
     def __init__(self, process, revision=LEGACY, capabilities=None):
         self.process = process
         self.revision = revision
@@ -37,15 +37,15 @@ class Host:
             self.process.stdin.close()
         self.process.stdout.close()
 
-    def greet(self):
+    def initialize(self):
         if self.revision == MODERN:
-            self.greeting = self.request("server/discover")
+            self.handshake = self.request("server/discover")
             return self
-        self.greeting = self.request(
+        self.handshake = self.request(
             "initialize",
             protocolVersion=self.revision,
             capabilities=self.capabilities,
-            clientInfo={"name": "test-host", "version": "1"},
+            clientInfo={"name": "test-client", "version": "1"},
         )
         self.notify("initialized")
         return self
@@ -79,7 +79,7 @@ class Host:
                 if matches(message):
                     return self.backlog.pop(position)
             try:
-                line = self._lines.get(timeout=PATIENCE)
+                line = self._lines.get(timeout=WAIT_TIMEOUT)
             except queue.Empty:
                 raise AssertionError(f"no such message; the others: {self.backlog}") from None
             assert line is not None, "mcpd connect has ended"

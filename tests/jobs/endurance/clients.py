@@ -10,7 +10,7 @@ import subprocess
 import httptools
 import trio
 
-from tests.jobs.endurance.books import PATIENCE_FOR, Violation, require
+from tests.jobs.endurance.books import CHECK_TIMEOUTS, Violation, require
 from tests.support import MODERN, envelope
 
 CAPABILITIES = {"elicitation": {"form": {}}}
@@ -20,7 +20,7 @@ class Disconnected(Exception):
     """An HTTP request's connection or session went before its answer came."""
 
 
-class Host:
+class Client:
     """`owner` names whoever mcpd must take it for. Ids start at 1, so all hosts' ids collide."""
 
     def __init__(self, owner, revision, unit, tally):
@@ -30,7 +30,7 @@ class Host:
         self._tally = tally
         self._serials = itertools.count(1)
 
-    async def greet(self):
+    async def initialize(self):
         if self.revision != MODERN:
             hello = {"protocolVersion": self.revision, "capabilities": CAPABILITIES}
             hello["clientInfo"] = {"name": self.owner, "version": "1"}
@@ -57,7 +57,7 @@ class Host:
             params = params | {"_meta": envelope(CAPABILITIES) | params.get("_meta", {})}
         # 7 and "7" are different ids.
         ident = serial // 2 if serial % 2 else str(serial // 2)
-        with trio.move_on_after(PATIENCE_FOR["unanswered"]):
+        with trio.move_on_after(CHECK_TIMEOUTS["unanswered"]):
             return await self.exchange({"id": ident, "method": method, "params": params})
         raise Violation(f"unanswered: {self.owner} waits for {ident!r}, {str(params)[:600]}")
 
@@ -86,7 +86,7 @@ def _cancellation(request):
     return {"method": "notifications/cancelled", "params": {"requestId": request["id"]}}
 
 
-class StdioHost(Host):
+class ClientOverStdio(Client):
     @contextlib.asynccontextmanager
     async def connected(self, home):
         """If the block is cancelled, the shim is killed. Otherwise it is heard out."""
@@ -103,7 +103,7 @@ class StdioHost(Host):
             async with self.process.stdio, trio.open_nursery() as nursery:
                 nursery.start_soon(self._write, unsent)
                 nursery.start_soon(self._read)
-                await self.greet()
+                await self.initialize()
                 yield
                 self._is_leaving = True
                 self._outbox.close()
@@ -176,7 +176,7 @@ class _Response:
         return [json.loads(self.body)] if self.is_whole and self.body else []
 
 
-class HttpHost(Host):
+class ClientOverHttp(Client):
     @contextlib.asynccontextmanager
     async def connected(self, daemon, token):
         """It speaks to this one daemon, whose port may be anybody's once it has gone."""
@@ -189,7 +189,7 @@ class HttpHost(Host):
         }
         try:
             with trio.CancelScope(shield=True):  # or there may be a session that it cannot end
-                await self.greet()
+                await self.initialize()
             yield
         finally:
             with trio.CancelScope(shield=True), contextlib.suppress(Disconnected):

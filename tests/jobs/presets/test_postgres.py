@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import pytest
 
-from tests.jobs.ready import KEY
+from tests.jobs.presets import KEY
 from tests.support import eventually, text_of
 from tests.support.installs import ORDINARY_UID, public_folder
 

@@ -13,8 +13,8 @@ import pytest
 from mcpd.base import files
 from mcpd.base.paths import CA_VARIABLES, PROXY_VARIABLES
 from mcpd.manage.drafting.presets import ready_units, recognised_units
-from tests.jobs.ready import KEY
-from tests.jobs.ready.services import Services
+from tests.jobs.presets import KEY
+from tests.jobs.presets.services import Services
 
 
 @pytest.fixture

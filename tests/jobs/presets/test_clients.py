@@ -29,7 +29,7 @@ def ask(home, program, *words):
     return done.stdout + done.stderr
 
 
-def test_an_import_moves_real_servers_and_the_real_hosts_accept_it(home):
+def test_an_import_moves_real_servers_and_the_real_clients_accept_it(home):
     notes = home.file("user/notes/a.txt", "a note").parent
     files = ["npx", "-y", f"{SCOPE}filesystem", str(notes)]
     memory, github = (["npx", "-y", f"{SCOPE}{name}"] for name in ("memory", "github"))

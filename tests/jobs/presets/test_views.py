@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from mcpd.manage.drafting.presets import ready_units
-from tests.jobs.ready import KEY
+from tests.jobs.presets import KEY
 from tests.support import text_of
 
 QUERIES = tomllib.loads(Path(__file__).with_name("queries.toml").read_text())
@@ -66,7 +66,7 @@ def check_search_mode(home, connect):
     whole, searching = connect(), connect("--profile", "all")
     tools, few = (client.request("tools/list")["tools"] for client in (whole, searching))
     print(f"{len(tools)} tools in {size(tools)} bytes, or {len(few)} in {size(few)}")
-    print(f"instructions: {size(searching.greeting['instructions'])} bytes")
+    print(f"instructions: {size(searching.handshake['instructions'])} bytes")
 
     assert len(tools) >= 150 and size(few) <= 0.05 * size(tools)
     assert {*QUERIES["first"].values(), *QUERIES["fresh"].values()} <= {t["name"] for t in tools}

@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from tests.jobs.ready import KEY
-from tests.jobs.ready.services import CALLS, HOSTED
+from tests.jobs.presets import KEY
+from tests.jobs.presets.services import CALLS, HOSTED
 from tests.support import text_of
 
 PIXEL = base64.b64decode(
