@@ -27,7 +27,7 @@ from mcpd.config.references import project_of
 from mcpd.config.unit import Unit
 from mcpd.confine.exposure import exposure
 from mcpd.confine.runtime import invocation_of
-from mcpd.confine.system import Refused
+from mcpd.confine.system import ConfinementError
 from mcpd.confine.workspace import guessed
 from mcpd.launcher.homes import workspace_label
 from mcpd.launcher.installer import Installer
@@ -162,7 +162,7 @@ def trial(paths: Paths, name: str, workspace: Path | None) -> list[str] | SignIn
         unit, _ = load_unit(paths.units / f"{name}.toml")
         invocation = invocation_of(unit.command)
         lock = invocation and PackageStore(paths, invocation.package).read()
-    except (ConfigError, Refused, BadLock) as error:
+    except (ConfigError, ConfinementError, BadLock) as error:
         raise Failure(str(error)) from error
     if invocation and not lock:
         say(f"Installing {invocation.package.name}...", err=True)
@@ -232,7 +232,7 @@ def packaged_units(paths: Paths) -> dict[str, tuple[Unit, Package]]:
     """Also those that cannot start, which still have a claim on their package."""
     found = {}
     for name, file in unit_files(paths).items():
-        with contextlib.suppress(ConfigError, Refused):
+        with contextlib.suppress(ConfigError, ConfinementError):
             unit, _ = load_unit(file)
             if invocation := invocation_of(unit.command):
                 found[name] = unit, invocation.package

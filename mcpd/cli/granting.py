@@ -30,7 +30,7 @@ def allow(
     from mcpd.config.document import ConfigError
     from mcpd.confine import grants
     from mcpd.confine.exposure import exposure
-    from mcpd.confine.system import Refused
+    from mcpd.confine.system import ConfinementError
     from mcpd.loader.snapshot import load_snapshot
 
     if not (hosts or read or write):
@@ -52,7 +52,7 @@ def allow(
         grants.resolve(after, system, None)
     except ConfigError as invalid:
         raise Failure(f"{invalid.problems[0].cause}; fix: {invalid.problems[0].fix}") from invalid
-    except Refused as refusal:
+    except ConfinementError as refusal:
         raise Failure(str(refusal)) from refusal
     amend.save(file, content)
     reload_if_running(paths)

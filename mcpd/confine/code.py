@@ -5,7 +5,8 @@ Whoever changes a server's code gets that server's secrets, hosts and files.
 
 import contextlib
 import os
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from mcpd.base.symlinks import containing, real
@@ -13,9 +14,10 @@ from mcpd.config.edits import essence
 from mcpd.config.references import expand, needs_workspace
 from mcpd.config.unit import Unit
 from mcpd.confine import programs
-from mcpd.confine.runtime import Runtime
-from mcpd.confine.system import Refused, SystemPaths
+from mcpd.confine.runtime import Runtime, beginning_of
+from mcpd.confine.system import ConfinementError, SystemPaths
 
+_IMPORT_VARIABLES = ("PYTHONPATH", "NODE_PATH", "RUBYLIB", "PERL5LIB")
 # These run what they find in the working folder.
 _PROJECT_RUNNERS = ("uv", "npm", "pnpm", "yarn", "poetry", "pdm", "go", "cargo", "make")
 
@@ -35,7 +37,9 @@ def of_others(unit: Unit, system: SystemPaths, writable: Collection[Path]) -> di
             continue
         workspaces: list[Path | None] = [*writable] if needs_workspace(other) else [None]
         for workspace in workspaces:
-            with contextlib.suppress(Refused, OSError):  # a unit that cannot start runs nothing
+            with contextlib.suppress(
+                ConfinementError, OSError
+            ):  # a unit that cannot start runs nothing
                 found |= dict.fromkeys(_code(other, system, workspace, writable), name)
     return found
 
@@ -43,29 +47,50 @@ def of_others(unit: Unit, system: SystemPaths, writable: Collection[Path]) -> di
 def _code(
     unit: Unit, system: SystemPaths, workspace: Path | None, named: Collection[Path]
 ) -> set[Path]:
-    command = [expand(word, system.paths.user, workspace) for word in unit.command]
+    def expanded(template: str) -> str:
+        return expand(template, system.paths.user, workspace)
+
+    command = list(map(expanded, unit.command))
     grants = *unit.files.read, *unit.files.write
-    granted = [real(expand(each, system.paths.user, workspace)) for each in grants]
+    granted = [real(expanded(each)) for each in grants]
     runtime = Runtime(command, system, workspace, granted, resolves_shims=False)
     if runtime.script in named:
         return set()
-    cwd = real(expand(unit.cwd, system.paths.user, workspace)) if unit.cwd else None
-    folder = _import_folder(command, runtime, cwd)
-    # No grant can add a file to the home folder itself.
-    is_shown = folder and containing(folder, granted) and not containing(system.user, [folder])
-    if folder and is_shown and _holds_more(unit, granted, folder):
-        return runtime.code | {folder}
-    return runtime.code
+    code = runtime.code | runtime.consulted
+    for folder in map(real, _import_folders(unit, runtime, expanded)):
+        # No grant can add a file to the home folder itself.
+        is_shown = containing(folder, granted) and not containing(system.user, [folder])
+        if is_shown and _holds_more(unit, granted, folder):
+            code.add(folder)
+    return code
 
 
-def _import_folder(command: Sequence[str], runtime: Runtime, cwd: Path | None) -> Path | None:
+def _import_folders(
+    unit: Unit, runtime: Runtime, expanded: Callable[[str], str]
+) -> Iterator[str | Path]:
     """Where a new file would be loaded, such as a json.py beside a Python script."""
-    if runtime.script:
-        return runtime.script.parent
-    runs_from_cwd = programs.is_interpreter(command[0]) or (
-        os.path.basename(command[0]) in _PROJECT_RUNNERS and not runtime.is_package
-    )
-    return cwd if runs_from_cwd else None
+    yield from runtime.import_folders
+    for name in _IMPORT_VARIABLES:
+        yield from filter(os.path.isabs, expanded(str(unit.env.get(name, ""))).split(":"))
+    for venv in runtime.venvs:
+        yield from _editable_sources(venv)
+    program = os.path.basename(unit.command[0])
+    is_runner = program in _PROJECT_RUNNERS and not runtime.is_package
+    if unit.cwd and not runtime.script and (is_runner or programs.is_interpreter(program)):
+        yield expanded(unit.cwd)
+
+
+def _editable_sources(venv: Path) -> Iterator[str]:
+    """The folders of the packages that were installed with `pip install -e` or `uv sync`."""
+    for file in venv.glob("lib/python3*/site-packages/*.pth"):
+        yield from filter(os.path.isabs, _text_of(file).splitlines())
+    for file in venv.glob("lib/python3*/site-packages/__editable__*_finder.py"):
+        mapping = re.search(r"^MAPPING.*", _text_of(file), re.MULTILINE)
+        yield from re.findall(r"'(/[^']+)'", mapping[0] if mapping else "")
+
+
+def _text_of(file: Path) -> str:
+    return os.fsdecode(beginning_of(file)).replace("\0", "")
 
 
 def _holds_more(unit: Unit, granted: list[Path], folder: Path) -> bool:

@@ -5,14 +5,14 @@ import re
 from pathlib import Path
 
 from mcpd.config.schema import Fault
-from mcpd.confine.system import Refused
+from mcpd.confine.system import ConfinementError
 from mcpd_sandbox.mounts import Bind, Mount
 
 _INSIDE = Path("/mcpd/display")
 
 
 def share_display() -> tuple[list[Mount], dict[str, str]]:
-    """Mounts and variables for Wayland and X11, whichever there are. Raises Refused."""
+    """Mounts and variables for Wayland and X11, whichever there are. Raises ConfinementError."""
     mounts: list[Mount] = []
     variables = {}
 
@@ -35,5 +35,5 @@ def share_display() -> tuple[list[Mount], dict[str, str]]:
                 variables["XAUTHLOCALHOSTNAME"] = os.uname().nodename  # its keys are filed by this
     if not variables:
         fix = "run `mcpd shutdown` in a terminal on the desktop, so that mcpd learns of it"
-        raise Refused(Fault(("files", "display"), "mcpd knows of no display", fix))
+        raise ConfinementError(Fault(("files", "display"), "mcpd knows of no display", fix))
     return mounts, variables

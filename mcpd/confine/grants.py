@@ -10,12 +10,12 @@ from mcpd.config.schema import Fault
 from mcpd.config.unit import Unit
 from mcpd.config.values import Key
 from mcpd.confine import known
-from mcpd.confine.system import Refused, SystemPaths
+from mcpd.confine.system import ConfinementError, SystemPaths
 from mcpd.confine.worktrees import history_folders
 from mcpd.confine.writers import PlantedLink
 
 
-class Grant(NamedTuple):
+class FileGrant(NamedTuple):
     key: Key
     path: Path
     links: dict[Path, str]
@@ -23,11 +23,11 @@ class Grant(NamedTuple):
     named: bool  # the unit spells this path out, so it lifts the protection of exactly this path
 
 
-def resolve(unit: Unit, system: SystemPaths, workspace: Path | None) -> list[Grant]:
-    """Without a workspace, grants that mention one are left out. Raises Refused."""
+def resolve(unit: Unit, system: SystemPaths, workspace: Path | None) -> list[FileGrant]:
+    """Without a workspace, grants that mention one are left out. Raises ConfinementError."""
     writers = system.writers.in_workspace(workspace)
-    granted: list[Grant] = []
-    through_links: list[tuple[Grant, Path, PlantedLink]] = []
+    granted: list[FileGrant] = []
+    through_links: list[tuple[FileGrant, Path, PlantedLink]] = []
     for key, template in unit.templates():
         if key[0] != "files" or (references(template) and not workspace):
             continue
@@ -39,9 +39,9 @@ def resolve(unit: Unit, system: SystemPaths, workspace: Path | None) -> list[Gra
                 resolved.real.stat()
         except OSError as error:
             cause = f"cannot grant {written}: {error.strerror}"
-            raise Refused(Fault(key, cause, "create it, or remove the grant")) from error
+            raise ConfinementError(Fault(key, cause, "create it, or remove the grant")) from error
         named = template.rstrip("/") != WORKSPACE
-        grant = Grant(key, resolved.real, resolved.links, key[1] == "write", named)
+        grant = FileGrant(key, resolved.real, resolved.links, key[1] == "write", named)
         if planted:
             through_links.append((grant, written, planted))
             continue
@@ -52,21 +52,21 @@ def resolve(unit: Unit, system: SystemPaths, workspace: Path | None) -> list[Gra
         )
         if objection:
             why, fix = objection
-            raise Refused(Fault(key, f"cannot grant {written}: {why}", fix))
+            raise ConfinementError(Fault(key, f"cannot grant {written}: {why}", fix))
         granted.append(grant)
         if workspace and template == f"{WORKSPACE}/.git":
             for folder in history_folders(workspace):
                 if not containing(
                     folder, [*system.sealed, *system.key_stores, *system.installation]
                 ):
-                    granted.append(Grant(key, folder, {}, grant.writable, named=True))
+                    granted.append(FileGrant(key, folder, {}, grant.writable, named=True))
     # A planted link adds nothing. Where other grants cover both its ends, it works without this.
     for grant, written, planted in through_links:
         as_wide = [each.path for each in granted if each.writable >= grant.writable]
         is_visible = containing(planted.link, [each.path for each in granted])
         if not (is_visible and containing(grant.path, as_wide)):
             fix = "remove the link or, if you made it, grant the real path"
-            raise Refused(Fault(grant.key, f"cannot grant {written}: {planted}", fix))
+            raise ConfinementError(Fault(grant.key, f"cannot grant {written}: {planted}", fix))
     return granted
 
 

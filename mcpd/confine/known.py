@@ -71,6 +71,8 @@ def is_key_file(name: str) -> bool:
     return bool(_KEY_FILE.fullmatch(name))
 
 
+NODE_SCRIPTS = (".js", ".mjs", ".cjs", ".ts", ".mts")
+
 # The parts of a venv, or of one version of a runtime, that a server is shown.
 RUNTIME_PARTS = ("pyvenv.cfg", "bin", "lib", "lib64", "libexec", "share", "ssl")
 

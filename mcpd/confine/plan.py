@@ -12,10 +12,10 @@ from mcpd.config.schema import Fault
 from mcpd.config.unit import Unit
 from mcpd.confine import code, grants, guards, known
 from mcpd.confine.display import share_display
-from mcpd.confine.grants import Grant
-from mcpd.confine.layout import Access, Layout, access_at, lay_out
+from mcpd.confine.grants import FileGrant
+from mcpd.confine.layout import FileAccess, Layout, access_at, lay_out
 from mcpd.confine.runtime import Runtime
-from mcpd.confine.system import Refused, SystemPaths
+from mcpd.confine.system import ConfinementError, SystemPaths
 from mcpd_sandbox.egress import RESOLVER
 from mcpd_sandbox.mounts import Bind, Blank, File, Link, Mount, Scratch
 from mcpd_sandbox.spec import Spec
@@ -26,7 +26,7 @@ _TMP = Path("/tmp")
 
 
 @dataclass(frozen=True)
-class Plan:
+class SandboxPlan:
     spec: Spec
     layout: Layout
     folders: tuple[Path, ...]  # the granted folders, for a server that asks for roots
@@ -35,7 +35,7 @@ class Plan:
     others_code: Mapping[Path, str]  # kept read-only, each with the unit that runs it
 
     def shows(self, path: Path) -> bool:
-        return access_at(self.layout, path) is not Access.HIDDEN
+        return access_at(self.layout, path) is not FileAccess.HIDDEN
 
 
 def plan(
@@ -45,8 +45,8 @@ def plan(
     home: Path,
     secrets: Mapping[str, str] | None = None,
     trust_bundle: str | None = None,
-) -> Plan:
-    """Reads the disk, perhaps for seconds, and changes nothing. Raises Refused."""
+) -> SandboxPlan:
+    """Reads the disk, perhaps for seconds, and changes nothing. Raises ConfinementError."""
 
     def expanded(template: str) -> str:
         return expand(template, system.paths.user, workspace, secrets)
@@ -69,7 +69,9 @@ def plan(
     cwd = real(expanded(unit.cwd)) if unit.cwd else known.PRIVATE_HOME
     if unit.cwd and not (cwd.is_dir() and any(containing(cwd, [g.path]) for g in granted)):
         cause = f"the working directory {cwd} is not a folder that the unit is granted"
-        raise Refused(Fault(("cwd",), cause, f'add "{unit.cwd}" to read or write in [files]'))
+        raise ConfinementError(
+            Fault(("cwd",), cause, f'add "{unit.cwd}" to read or write in [files]')
+        )
 
     name = _user_name()
     mounts, variables = share_display() if unit.files.display else ([], {})
@@ -102,21 +104,21 @@ def plan(
         unix_sockets=unit.files.sockets or unit.files.display or not granted,
     )
     folders = tuple(dict.fromkeys(grant.path for grant in granted if grant.path.is_dir()))
-    return Plan(spec, layout, folders, writable, frozenset(runtime.code), others_code)
+    return SandboxPlan(spec, layout, folders, writable, frozenset(runtime.code), others_code)
 
 
-def is_outdated(running: Plan, unit: Unit, system: SystemPaths) -> bool:
+def is_outdated(running: SandboxPlan, unit: Unit, system: SystemPaths) -> bool:
     """Whether a running sandbox reaches something that has since come under protection."""
     protected = [*system.configuration, *code.of_others(unit, system, running.writable)]
     protected += [path for path in running.writable if containing(path, protected)]
     return any(map(running.shows, system.secret_files)) or any(
-        access_at(running.layout, path) is Access.WRITE and os.path.lexists(path)
+        access_at(running.layout, path) is FileAccess.WRITE and os.path.lexists(path)
         for path in protected
     )
 
 
 def _layout(
-    granted: list[Grant],
+    granted: list[FileGrant],
     system_files: set[Path],
     own_code: set[Path],
     others_code: set[Path],
@@ -155,16 +157,18 @@ def _layout(
         guard=filter(os.path.lexists, guard),
     )
     for file in system.secret_files:  # a mount over it would go when the file is next replaced
-        if access_at(layout, file.parent) is not Access.HIDDEN:
+        if access_at(layout, file.parent) is not FileAccess.HIDDEN:
             cause = f"the server would see the folder of {file}, which holds a secret"
-            raise Refused(Fault(("files",) if granted else (), cause, "move that file elsewhere"))
+            raise ConfinementError(
+                Fault(("files",) if granted else (), cause, "move that file elsewhere")
+            )
     if len(layout) > MAX_MOUNTS:
         cause = f"protecting what lies under the grants would take over {MAX_MOUNTS} mounts"
-        raise Refused(Fault(("files",), cause, "grant narrower folders, or ${workspace}"))
+        raise ConfinementError(Fault(("files",), cause, "grant narrower folders, or ${workspace}"))
     return layout
 
 
-def _executed(grant: Grant, hidden: frozenset[Path], system: SystemPaths) -> list[Path]:
+def _executed(grant: FileGrant, hidden: frozenset[Path], system: SystemPaths) -> list[Path]:
     if grant.path in hidden:
         return []
     if not grant.named and guards.is_within_executed(grant.path, system):
@@ -173,15 +177,17 @@ def _executed(grant: Grant, hidden: frozenset[Path], system: SystemPaths) -> lis
         return list(guards.executed_under(grant.path, hidden))
     except guards.TooLarge:
         cause = f"{grant.path} holds over {guards.MAX_FOLDERS:,} folders, too many to protect"
-        raise Refused(Fault(grant.key, cause, "grant narrower folders, or ${workspace}")) from None
+        raise ConfinementError(
+            Fault(grant.key, cause, "grant narrower folders, or ${workspace}")
+        ) from None
 
 
 def _mounts(
     layout: Layout, links: dict[Path, str], user_name: str, scratch: int
 ) -> Iterator[Mount]:
     for path, access in layout.items():
-        if access is not Access.HIDDEN:
-            yield Bind(path, path, writable=access is Access.WRITE)
+        if access is not FileAccess.HIDDEN:
+            yield Bind(path, path, writable=access is FileAccess.WRITE)
         elif path.is_dir():
             yield Blank(path)
         else:
@@ -190,12 +196,12 @@ def _mounts(
     made: list[Mount] = [Link(link, to) for link, to in links.items()]
     made += [File(Path("/etc", name), text.encode()) for name, text in _etc(user_name).items()]
     made += [Scratch(_TMP, int(scratch)), Scratch(Path("/dev/shm"), int(scratch))]
-    yield from (mount for mount in made if access_at(layout, mount.path) is Access.HIDDEN)
+    yield from (mount for mount in made if access_at(layout, mount.path) is FileAccess.HIDDEN)
 
     # A write beside a grant under /tmp must fail, not vanish into the private /tmp.
     tops = {Path(*p.parts[:3]) for p in (*layout, *links) if containing(p.parent.parent, [_TMP])}
     for top in tops - layout.keys():
-        if access_at(layout, top) is Access.HIDDEN:
+        if access_at(layout, top) is FileAccess.HIDDEN:
             yield Blank(top)
 
 

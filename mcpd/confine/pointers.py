@@ -5,10 +5,11 @@ pointers lead to, so a planted one could name any file of the user's. A pointer 
 folder may therefore lead only to:
 
 1. the system's folders, or the unit's own grants, which the sandbox shows anyway;
-2. the same runtime: its own venv or version, or its own node_modules;
+2. the same runtime: its own venv or version, or its own project's Node packages;
 3. an interpreter that is not in somebody else's venv or untrusted folder.
 """
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,18 +17,18 @@ from mcpd.base.symlinks import containing, follow
 from mcpd.config.schema import Fault
 from mcpd.confine import known
 from mcpd.confine.programs import FIRST_WORD, is_interpreter
-from mcpd.confine.system import Refused
+from mcpd.confine.system import ConfinementError
 from mcpd.confine.writers import Writers
 
 
 def check_links(path: Path, writers: Writers, granted: Sequence[Path]) -> None:
-    """Raise Refused if a link on the way to `path` leads too far. Raises OSError on a loop."""
+    """Raise ConfinementError if a link on the way to `path` leads too far. Raises OSError on a loop."""
     for link in follow(path).links:
         check(link, link, writers, granted)
 
 
 def check(pointer: Path, target: Path, writers: Writers, granted: Sequence[Path]) -> None:
-    """Raise Refused unless the file or link `pointer` may lead to `target`."""
+    """Raise ConfinementError unless the file or link `pointer` may lead to `target`."""
     untrusted = writers.folders(pointer.parent)
     if not untrusted:
         return
@@ -38,10 +39,15 @@ def check(pointer: Path, target: Path, writers: Writers, granted: Sequence[Path]
     # A link in a bin folder brings that folder's runtime along, so each one counts as an end.
     ends = [link for link in resolved.links if link.parent.name == "bin"] + [resolved.real]
     for end in ends:
-        if not containing(end, allowed) and not _is_plain_interpreter(end, untrusted, writers):
+        is_allowed = (
+            containing(end, allowed)
+            or _is_plain_interpreter(end, untrusted, writers)
+            or _is_workspace_package(pointer, end, untrusted)
+        )
+        if not is_allowed:
             cause = f"{pointer} is in {untrusted[0]}, where others can write, and leads elsewhere"
             fix = "if you made it so, name the real program or interpreter in the command"
-            raise Refused(Fault(FIRST_WORD, cause, fix))
+            raise ConfinementError(Fault(FIRST_WORD, cause, fix))
 
 
 def _runtime_of(pointer: Path) -> list[Path]:
@@ -53,6 +59,15 @@ def _runtime_of(pointer: Path) -> list[Path]:
     if pointer.parent.name == "bin":
         return [pointer.parent.with_name(part) for part in known.RUNTIME_PARTS]
     return []
+
+
+def _is_workspace_package(pointer: Path, path: Path, untrusted: list[Path]) -> bool:
+    """npm and pnpm link from node_modules to the other packages of the same project."""
+    if "node_modules" not in pointer.parts or not containing(path, untrusted):
+        return False
+    if path.is_dir():
+        return (path / "package.json").is_file()
+    return path.suffix in known.NODE_SCRIPTS or os.access(path, os.X_OK)
 
 
 def _is_plain_interpreter(path: Path, untrusted: list[Path], writers: Writers) -> bool:

@@ -28,7 +28,7 @@ def _command(unit: Unit, system: SystemPaths, workspace: Path | None) -> list[st
 
 
 def code_version(unit: Unit, system: SystemPaths, workspace: Path | None) -> list[object]:
-    """Values that change when the program, script or package is replaced. Raises Refused."""
+    """Values that change when the program, script or package is replaced. Raises ConfinementError."""
     command = _command(unit, system, workspace)
     if invocation := invocation_of(unit.command):
         if lock := lock_of(invocation.package, system):
@@ -41,13 +41,13 @@ def code_version(unit: Unit, system: SystemPaths, workspace: Path | None) -> lis
 
 
 def check_quickly(unit: Unit, system: SystemPaths) -> None:
-    """Raise Refused if the program is missing or a grant is out of bounds."""
+    """Raise ConfinementError if the program is missing or a grant is out of bounds."""
     code_version(unit, system, None)
     grants.resolve(unit, system, None)
 
 
 def check_fully(unit: Unit, system: SystemPaths) -> None:
-    """Raise Refused if any part of the unit that needs no workspace would stop a start."""
+    """Raise ConfinementError if any part of the unit that needs no workspace would stop a start."""
     if unit.url or any(references(template) for _, template in unit.templates()):
         _code(unit, system)
     else:

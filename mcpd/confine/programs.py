@@ -10,7 +10,7 @@ from pathlib import Path
 from mcpd.base.symlinks import real
 from mcpd.config.schema import Fault
 from mcpd.confine import unconfined
-from mcpd.confine.system import Refused, SystemPaths
+from mcpd.confine.system import ConfinementError, SystemPaths
 
 FIRST_WORD = ("command", 0)
 
@@ -23,23 +23,26 @@ _MANAGER_TIMEOUT = 10
 
 
 def locate(word: str, system: SystemPaths) -> Path:
-    """The program that a command's first word names. Raises Refused."""
+    """The program that a command's first word names. Raises ConfinementError."""
     if "/" in word and not word.startswith("/"):
         fix = "start it with /, ~/ or ${workspace}"
-        raise Refused(Fault(FIRST_WORD, f'"{word}" is not an absolute path', fix))
+        raise ConfinementError(Fault(FIRST_WORD, f'"{word}" is not an absolute path', fix))
     if found := shutil.which(word, path=":".join(system.search_path)):
         return Path(found)
     if os.path.isfile(word) and "/" in word:
-        raise Refused(Fault(FIRST_WORD, f"{word} is not executable", f"run chmod +x {word}"))
+        raise ConfinementError(
+            Fault(FIRST_WORD, f"{word} is not executable", f"run chmod +x {word}")
+        )
     fix = "give its full path, or add its folder to `path` in mcpd.toml"
     if " " in word:
         fix = 'give each argument on its own: command = ["program", "argument"]'
-    raise Refused(Fault(FIRST_WORD, f'the program "{word}" was not found', fix))
+    raise ConfinementError(Fault(FIRST_WORD, f'the program "{word}" was not found', fix))
 
 
 def neighbour(program: Path, name: str, system: SystemPaths) -> Path:
-    """A version manager keeps commands next to the version that runs them. Raises Refused."""
-    if program.is_absolute() and "/" not in name and os.path.isfile(program.with_name(name)):
+    """A version manager keeps commands next to the version that runs them. Raises ConfinementError."""
+    is_in_runtime = program.is_absolute() and program.parent.name in ("bin", "shims")
+    if is_in_runtime and "/" not in name and os.path.isfile(program.with_name(name)):
         return program.with_name(name)
     return locate(name, system)
 
@@ -66,7 +69,7 @@ def manager_of(program: Path) -> str | None:
 
 
 def behind_shim(program: Path, system: SystemPaths) -> Path:
-    """A shim needs its whole version manager, so ask that for the real program. Raises Refused."""
+    """A shim needs its whole version manager, so ask that for the real program. Raises ConfinementError."""
     manager = manager_of(program)
     if manager is None:
         return program
@@ -86,7 +89,7 @@ def behind_shim(program: Path, system: SystemPaths) -> Path:
         )
     except (OSError, subprocess.SubprocessError) as error:
         cause = f"{program} is a shim, and `{manager} which {program.name}` fails"
-        raise Refused(Fault(FIRST_WORD, cause, "name the real program")) from error
+        raise ConfinementError(Fault(FIRST_WORD, cause, "name the real program")) from error
     return Path(os.fsdecode(answer.strip()))
 
 
@@ -97,9 +100,9 @@ def _check_manager(manager: str, shim: Path, system: SystemPaths) -> None:
     is_users = real(root) in map(real, usual) or str(shim.parent) in system.search_path
     if not is_users:
         cause = f"{shim} is a shim of a {manager} that is not on your PATH, so mcpd does not run it"
-        raise Refused(Fault(FIRST_WORD, cause, "name the real program"))
+        raise ConfinementError(Fault(FIRST_WORD, cause, "name the real program"))
     program = shutil.which(manager, path=f"{root}/bin:{unconfined.search_path(system)}")
     for path in real(root), real(program or root):
         for folder in system.writers.chosen_folders(path):
             cause = f"{path} is in {folder}, where others can write, so mcpd does not run {manager}"
-            raise Refused(Fault(FIRST_WORD, cause, "name the real program"))
+            raise ConfinementError(Fault(FIRST_WORD, cause, "name the real program"))

@@ -11,7 +11,7 @@ from mcpd.base.symlinks import containing, follow, real
 from mcpd.config.schema import Fault
 from mcpd.confine import known, pointers, programs
 from mcpd.confine.programs import FIRST_WORD
-from mcpd.confine.system import Refused, SystemPaths
+from mcpd.confine.system import ConfinementError, SystemPaths
 from mcpd.packages import launchers
 from mcpd.packages.launchers import Invocation, Package
 from mcpd.packages.store import MOUNT, BadLock, Lock, PackageStore
@@ -23,36 +23,36 @@ _MAX_READ = 4096  # of a file that a server may have written
 
 
 def invocation_of(command: Sequence[str]) -> Invocation | None:
-    """What npx or uvx would install and run, if the command is theirs. Raises Refused."""
+    """What npx or uvx would install and run, if the command is theirs. Raises ConfinementError."""
     try:
         return launchers.parse(command) if command else None
     except launchers.Unsupported as error:
         fix = "write it as npx PACKAGE or uvx PACKAGE, or install it and name its program"
-        raise Refused(Fault(FIRST_WORD, str(error), fix)) from error
+        raise ConfinementError(Fault(FIRST_WORD, str(error), fix)) from error
 
 
 def lock_of(package: Package, system: SystemPaths) -> Lock | None:
-    """None if the package is not installed. Raises Refused."""
+    """None if the package is not installed. Raises ConfinementError."""
     try:
         return PackageStore(system.paths, package).read()
     except BadLock as error:
-        raise Refused(Fault(FIRST_WORD, error.cause, error.fix)) from error
+        raise ConfinementError(Fault(FIRST_WORD, error.cause, error.fix)) from error
 
 
 def interpreter_for(command: Sequence[str], package: Package, system: SystemPaths) -> Path:
-    """The node or python to install a package with. Raises Refused."""
+    """The node or python to install a package with. Raises ConfinementError."""
     if package.manager == "uv":
         return Path(os.path.realpath(sys.executable))
     return beside(Path(re.sub("^~", lambda _: str(system.paths.user), command[0])), "node", system)
 
 
 def beside(program: Path, name: str, system: SystemPaths) -> Path:
-    """The program `name` of the same runtime as `program`. Raises Refused."""
+    """The program `name` of the same runtime as `program`. Raises ConfinementError."""
     return programs.behind_shim(programs.neighbour(program, name, system), system)
 
 
 class Runtime:
-    """What one command needs, gathered on construction. Raises Refused.
+    """What one command needs, gathered on construction. Raises ConfinementError.
 
     `granted` are the real paths of the unit's grants. Without `resolves_shims` no version
     manager is asked, and its whole folder counts as code.
@@ -68,13 +68,16 @@ class Runtime:
         resolves_shims: bool = True,
     ) -> None:
         self.code: set[Path] = set()
+        self.consulted: set[Path] = set()  # a new file at one of these would change the code
+        self.import_folders: list[Path] = []  # it loads code from these, if it is granted them
+        self.venvs: list[Path] = []
         self.script: Path | None = None  # the real path of the script that is run
         self.links: dict[Path, str] = {}
         self.path: list[str] = []  # folders for PATH, so that `#!/usr/bin/env node` finds the same
         self.environment: dict[str, str] = {}
         self.mounts: list[Bind] = []
         self.arguments = command[1:]
-        self._site = replace(system, writers=system.writers.in_workspace(workspace))
+        self._system = replace(system, writers=system.writers.in_workspace(workspace))
         self._granted = granted
         self._resolves_shims = resolves_shims
         self._seen: set[Path] = set()
@@ -87,10 +90,10 @@ class Runtime:
                 self._add_package(command, invocation)
         except OSError as error:
             cause = f"cannot read {error.filename}: {error.strerror}"
-            raise Refused(Fault(FIRST_WORD, cause, "reinstall the program")) from error
+            raise ConfinementError(Fault(FIRST_WORD, cause, "reinstall the program")) from error
 
     def _add_command(self, command: Sequence[str]) -> None:
-        self.program = self._behind_shim(programs.locate(command[0], self._site))
+        self.program = self._behind_shim(programs.locate(command[0], self._system))
         self._add_program(self.program)
         script = programs.script_of(command)
         if script:
@@ -98,10 +101,12 @@ class Runtime:
             self._add_script(self.script)
         elif not programs.is_interpreter(self.program) and _shebang(real(self.program)):
             self.script = real(self.program)
+        if self.script:
+            self.import_folders.append(self.script.parent)
 
     def _behind_shim(self, program: Path) -> Path:
         if self._resolves_shims:
-            return programs.behind_shim(program, self._site)
+            return programs.behind_shim(program, self._system)
         if programs.manager_of(program):
             self.code.add(real(program.parent.parent))
         return program
@@ -109,8 +114,8 @@ class Runtime:
     def _add_package(self, command: Sequence[str], invocation: Invocation) -> None:
         """Nothing in the package is looked at: its links and #! lines could name any file."""
         package, self.arguments = invocation
-        shelf = PackageStore(self._site.paths, package)
-        if lock := lock_of(package, self._site):
+        shelf = PackageStore(self._system.paths, package)
+        if lock := lock_of(package, self._system):
             self.program = MOUNT / lock.current.program
             self.path.append(str(self.program.parent))
             self.mounts.append(Bind(MOUNT, shelf.path(lock.current)))
@@ -118,14 +123,14 @@ class Runtime:
         else:  # a start installs it first
             self.program = MOUNT / "not-installed"
             if self._resolves_shims:
-                self._add_program(interpreter_for(command, package, self._site))
+                self._add_program(interpreter_for(command, package, self._system))
 
     def _show(self, path: Path) -> Path:
-        pointers.check_links(path, self._site.writers, self._granted)
+        pointers.check_links(path, self._system.writers, self._granted)
         resolved = follow(path)
-        if store := containing(resolved.real, [*self._site.sealed, *self._site.key_stores]):
+        if store := containing(resolved.real, [*self._system.sealed, *self._system.key_stores]):
             cause = f"the command needs {resolved.real}, but no server may run from {store}"
-            raise Refused(Fault(FIRST_WORD, cause, "move it to another folder"))
+            raise ConfinementError(Fault(FIRST_WORD, cause, "move it to another folder"))
         self.links |= resolved.links
         if resolved.real.exists():
             self.code.add(resolved.real)
@@ -149,7 +154,8 @@ class Runtime:
     def _add_interpreter(self, shebang: list[str], program: Path, file: Path) -> None:
         if os.path.basename(shebang[0]) == "env":
             name = next((w for w in shebang[1:] if not w.startswith("-") and "=" not in w), "sh")
-            interpreter = programs.neighbour(program, name, self._site)
+            interpreter = programs.neighbour(program, name, self._system)
+            self.consulted.add(real(program.parent) / os.path.basename(name))
             # Which interpreter is on the PATH is the user's choice, not the script's.
             if "/" in name or not (programs.is_interpreter(name) or name == "uv"):
                 self._check_pointer(file, interpreter)
@@ -161,10 +167,10 @@ class Runtime:
             self._add_program(Path(shebang[0]))
 
     def _check_pointer(self, pointer: Path, target: Path) -> None:
-        pointers.check(pointer, target, self._site.writers, self._granted)
+        pointers.check(pointer, target, self._system.writers, self._granted)
 
     def _add_prefix(self, prefix: Path) -> None:
-        user = self._site.user
+        user = self._system.user
         if prefix in self._seen or containing(prefix, known.SYSTEM) or containing(user, [prefix]):
             return
         self._seen.add(prefix)
@@ -186,8 +192,9 @@ class Runtime:
         config = prefix / "pyvenv.cfg"
         if config.is_symlink() or not config.is_file():
             return
+        self.venvs.append(prefix)
         self._add_program(prefix / "bin/python")
-        home = re.search(rb"^home *= *(/[^\0\n]*?)\s*$", _beginning(config), re.MULTILINE)
+        home = re.search(rb"^home *= *(/[^\0\n]*?)\s*$", beginning_of(config), re.MULTILINE)
         if home:
             original = Path(os.fsdecode(home[1]), "python3")
             self._check_pointer(config, original)
@@ -200,12 +207,14 @@ class Runtime:
 
     def _add_script(self, script: Path) -> None:
         """A Node script needs the packages beside it, and the rest of its own."""
-        folders = [f for f in script.parents if not containing(self._site.user, [f])]
+        folders = [f for f in script.parents if not containing(self._system.user, [f])]
         if modules := [folder for folder in folders if folder.name == "node_modules"]:
             self._show(modules[-1])
-        elif script.suffix in (".js", ".mjs", ".cjs", ".ts", ".mts"):
+        elif script.suffix in known.NODE_SCRIPTS:
             for package in folders:
+                self.consulted |= {package / "package.json", package / "node_modules"}
                 if (package / "package.json").is_file():
+                    self.import_folders.append(package)
                     top = script.relative_to(package).parts[0]
                     for part in (package / name for name in ("package.json", "node_modules", top)):
                         if not part.is_symlink():
@@ -217,11 +226,11 @@ def _shebang(file: Path) -> list[str]:
     """The words of a script's #! line."""
     if not os.access(file, os.R_OK):
         return []
-    line = _beginning(file).partition(b"\n")[0]
+    line = beginning_of(file).partition(b"\n")[0]
     return os.fsdecode(line[2:]).replace("\0", " ").split() if line.startswith(b"#!") else []
 
 
-def _beginning(file: Path) -> bytes:
+def beginning_of(file: Path) -> bytes:
     """A server can swap the file for a pipe at any time, and that must not block."""
     descriptor = os.open(file, os.O_RDONLY | os.O_NONBLOCK)
     try:

@@ -10,6 +10,8 @@ from typing import Self
 
 import mcpd
 import mcpd_sandbox
+from mcpd.base.errors import McpdError
+from mcpd.base.json_store import StoreError
 from mcpd.base.paths import CA_VARIABLES, Paths
 from mcpd.base.symlinks import containing, follow, real, real_below
 from mcpd.config.references import expand, literal, project_of, references
@@ -17,14 +19,14 @@ from mcpd.config.schema import Fault
 from mcpd.config.settings import NetworkSettings, Settings, loopback_address
 from mcpd.config.unit import Unit
 from mcpd.confine import known
-from mcpd.confine.writers import DamagedHistory, Writers, granted_before
+from mcpd.confine.writers import Writers, granted_before
 
 
-class Refused(Exception):
+class ConfinementError(McpdError):
     """The unit cannot be confined as it is written."""
 
     def __init__(self, fault: Fault) -> None:
-        super().__init__(f"{fault.cause}; fix: {fault.fix}")
+        super().__init__(fault.cause, fault.fix)
         self.fault = fault
 
 
@@ -105,7 +107,7 @@ def _writers(paths: Paths, user: Path, units: Iterable[Unit]) -> Writers:
         projects.add(project_of(unit, paths.user))
     try:
         earlier = granted_before(paths)
-    except DamagedHistory:
+    except StoreError:
         earlier = frozenset([user])  # without the record, any folder may have been granted
     # A grant that leads through a planted link is refused, so it makes nothing writable.
     first_guess = Writers(user, earlier | set(map(real, written)))

@@ -7,16 +7,18 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from mcpd.base.symlinks import follow, real
+from mcpd.base.errors import McpdError
+from mcpd.base.symlinks import containing, follow, real
 from mcpd.confine.system import SystemPaths
 
 # A command may hand paths to a shell, as in ["sh", "-c", "cd ~/project && ./token"].
-_SEPARATORS = re.compile(r"""[\s'"`;|&<>()=,:]+""")
+_SEPARATORS = re.compile(r"[\s`;|&<>()=,:]+")
+_QUOTES = re.compile(r"""['"\\]""")
 _HOME = re.compile(r"^(~|\$HOME|\$\{HOME\})(?=/|$)")
 
 
-class Untrusted(Exception):
-    """A server or a repository could decide what is run or read. The argument says how."""
+class UntrustedPathError(McpdError):
+    """A server or a repository could decide what is run or read. The caller knows the fix."""
 
 
 def search_path(system: SystemPaths) -> str:
@@ -28,18 +30,23 @@ def search_path(system: SystemPaths) -> str:
 def check_path(path: Path, system: SystemPaths) -> Path:
     """The real path, unless a planted link leads there or a server can write it.
 
-    Raises Untrusted or OSError.
+    Raises UntrustedPathError or OSError.
     """
     resolved = follow(path)
     if planted := system.writers.planted_link(resolved):
-        raise Untrusted(str(planted))
-    if folder := system.writers.server_folder(resolved.real):
-        raise Untrusted(f"{resolved.real} is in {folder}, where a server has had write access")
+        raise UntrustedPathError(str(planted))
+    folder = system.writers.server_folder(resolved.real)
+    key_store = containing(resolved.real, system.key_stores)
+    # A wider grant hides a key store, such as a ~/.npmrc that is a link into ~/dotfiles.
+    if folder and not (key_store and not containing(folder, [key_store])):
+        raise UntrustedPathError(
+            f"{resolved.real} is in {folder}, where a server has had write access"
+        )
     return resolved.real
 
 
 def check_command(command: Sequence[str], system: SystemPaths) -> None:
-    """Raise Untrusted if a server could change the program or any file that the command names."""
+    """Raise UntrustedPathError if a server could change the program or any file that the command names."""
     program = shutil.which(command[0], path=":".join(system.search_path))
     words = [*command, program, *_first_line(Path(program))] if program else command
     for path in _paths_in(words, system.user):
@@ -48,17 +55,17 @@ def check_command(command: Sequence[str], system: SystemPaths) -> None:
 
 
 def read_file(path: Path, limit: int, system: SystemPaths) -> bytes:
-    """At most `limit` bytes of a file that only the user chose. Raises Untrusted or OSError."""
+    """At most `limit` bytes of a file that only the user chose. Raises UntrustedPathError or OSError."""
     with check_path(path, system).open("rb") as stream:
         return stream.read(limit)
 
 
 def _paths_in(words: Sequence[str], user: Path) -> Iterator[Path]:
     for word in words:
-        for part in filter(None, {word, *_SEPARATORS.split(word)}):
+        for part in {word, *_SEPARATORS.split(_QUOTES.sub("", word))}:
             path = _HOME.sub(lambda _: str(user), part)
-            # A relative word is usually no path at all, so it counts only if the file is there.
-            if os.path.isabs(path) or os.path.lexists(user / path):
+            # A command starts in an empty folder, but it may change to the home folder.
+            if os.path.isabs(path) or ("/" in path and os.path.lexists(user / path)):
                 yield user / path
 
 

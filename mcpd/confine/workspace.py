@@ -32,6 +32,14 @@ def chosen(folder: str, writers: Writers) -> Path:
     return path
 
 
+def offered(folder: str | Path | None, writers: Writers) -> Path | None:
+    """Like `guessed`, for a path that a client has remembered. A server may have redirected it."""
+    path = guessed(folder, writers.user)
+    if path is None or writers.planted_link(follow(Path(str(folder)))):
+        return None
+    return path
+
+
 def guessed(folder: str | Path | None, user: Path) -> Path | None:
     """A folder that only a host suggests. Hosts are often started in no project at all."""
     try:

@@ -14,11 +14,11 @@ import os
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import msgspec
 
-from mcpd.base import files
+from mcpd.base.json_store import JsonStore
 from mcpd.base.paths import Paths
 from mcpd.base.symlinks import Resolved, containing
 from mcpd.confine import known
@@ -82,37 +82,30 @@ class Writers:
         """The user's own tools are checkouts too: /etc, the home folder, ~/.pyenv, ~/.nvm."""
         is_system = len(folder.parts) <= 2 or containing(folder, known.SYSTEM)
         is_hidden_at_home = folder.parent == self.user and folder.name.startswith(".")
-        if is_system or is_hidden_at_home or containing(self.user, [folder]):
+        is_installed = folder.parent in (self.user / ".local/share", self.user / ".config")
+        if is_system or is_hidden_at_home or is_installed or containing(self.user, [folder]):
             return False
         return os.path.lexists(folder / ".git")
 
 
-class DamagedHistory(Exception):
-    """The record of earlier write grants cannot be read. The argument gives the fix."""
+class _WriteGrants(msgspec.Struct):
+    format: int = 1
+    folders: list[bytes] = []  # as bytes, since a path need not be UTF-8
 
 
-class _History(msgspec.Struct):
-    format: Literal[1]
-    folders: list[bytes]  # as bytes, since a path need not be UTF-8
+def _store(paths: Paths) -> JsonStore[_WriteGrants]:
+    return JsonStore(paths.write_grants, _WriteGrants, _WriteGrants, "delete it")
 
 
 def granted_before(paths: Paths) -> frozenset[Path]:
-    """Every path that a sandbox was ever given for writing. Raises DamagedHistory."""
-    try:
-        history = msgspec.json.decode(paths.write_grants.read_bytes(), type=_History)
-    except FileNotFoundError:
-        return frozenset()
-    except (OSError, msgspec.DecodeError) as error:
-        cause = f"{paths.write_grants} cannot be read: {error}"
-        raise DamagedHistory(f"{cause}; fix: restore or delete it") from error
-    return frozenset(Path(os.fsdecode(folder)) for folder in history.folders)
+    """Every path that a sandbox was ever given for writing. Raises StoreError."""
+    return frozenset(Path(os.fsdecode(folder)) for folder in _store(paths).read().folders)
 
 
 def remember_granted(paths: Paths, granted: Collection[Path]) -> None:
-    """Call this before a sandbox may write to these paths. Raises DamagedHistory or OSError."""
+    """Call this before a sandbox may write to these paths. Raises StoreError."""
     if granted_before(paths).issuperset(granted):
         return
-    with files.locked(paths.write_grants):
-        kept = filter(os.path.lexists, granted_before(paths).union(granted))
-        history = _History(1, sorted(map(os.fsencode, kept)))
-        files.replace(paths.write_grants, msgspec.json.encode(history))
+    with _store(paths).editing() as stored:
+        folders = {*stored.folders, *map(os.fsencode, granted)}
+        stored.folders = sorted(filter(os.path.lexists, folders))

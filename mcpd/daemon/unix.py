@@ -162,7 +162,9 @@ class _Connection:
                 if strict:
                     raise RpcError(INVALID_PARAMS, str(error)) from None
             return
-        caller.workspace = workspace.guessed(get(params, "project", str), user)
+        caller.workspace = workspace.offered(
+            get(params, "project", str), self._router.registry.writers()
+        )
         if caller.workspace is None:
             caller.workspace = workspace.guessed(get(params, "cwd", str), user)
             caller.may_ask_roots = True

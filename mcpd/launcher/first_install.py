@@ -5,11 +5,11 @@ from collections.abc import Callable
 from mcpd.config.schema import Fault
 from mcpd.config.unit import Unit
 from mcpd.confine.runtime import invocation_of, lock_of
-from mcpd.confine.system import Refused, SystemPaths
+from mcpd.confine.system import ConfinementError, SystemPaths
 
 
 async def ensure_package(unit: Unit, system: SystemPaths, note: Callable[[str], None]) -> None:
-    """Raises Refused."""
+    """Raises ConfinementError."""
     invocation = invocation_of(unit.command)
     if invocation is None or lock_of(invocation.package, system):
         return
@@ -24,7 +24,7 @@ async def ensure_package(unit: Unit, system: SystemPaths, note: Callable[[str], 
         release = await installer.ensure()
     except InstallError as error:
         fix = "check the package's name and your registry settings, then run `mcpd update`"
-        raise Refused(Fault(("command",), str(error), fix)) from error
+        raise ConfinementError(Fault(("command",), str(error), fix)) from error
     if installer.warning:
         note(installer.warning)
     note(f"installed {package.name} {release.version}")

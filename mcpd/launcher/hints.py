@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from mcpd.base.symlinks import containing, real
 from mcpd.confine.exposure import risk_of
 from mcpd.confine.known import RESERVED
-from mcpd.confine.layout import Access, access_at
-from mcpd.confine.plan import Plan
+from mcpd.confine.layout import FileAccess, access_at
+from mcpd.confine.plan import SandboxPlan
 from mcpd.confine.system import SystemPaths
 from mcpd_sandbox.egress.rules import PUBLIC
 
@@ -55,7 +55,7 @@ def for_no_network(unit: str) -> Hint:
     return Hint(refused, f"mcpd allow {unit} --host HOST")
 
 
-def for_paths(unit: str, error: str, plan: Plan, system: SystemPaths) -> list[Hint]:
+def for_paths(unit: str, error: str, plan: SandboxPlan, system: SystemPaths) -> list[Hint]:
     """For paths in a server's error that exist outside. The server must never see these."""
     hints = []
     is_write = "EROFS" in error or "Read-only file system" in error
@@ -64,7 +64,7 @@ def for_paths(unit: str, error: str, plan: Plan, system: SystemPaths) -> list[Hi
         if is_write and not os.path.exists(path):
             path = path.parent
         access = access_at(plan.layout, path)
-        is_refused = access is Access.HIDDEN or (access is Access.READ and is_write)
+        is_refused = access is FileAccess.HIDDEN or (access is FileAccess.READ and is_write)
         if not is_refused or not os.path.exists(path) or not _may_be_granted(path):
             continue
         verb = "write" if is_write else "read"
@@ -82,7 +82,9 @@ def _may_be_granted(path: Path) -> bool:
     return len(path.parts) > 2 and not containing(path, RESERVED)
 
 
-def _reason_against(path: Path, plan: Plan, system: SystemPaths, *, is_write: bool) -> str | None:
+def _reason_against(
+    path: Path, plan: SandboxPlan, system: SystemPaths, *, is_write: bool
+) -> str | None:
     """A server chooses the paths in its errors, so it must not get mcpd to advise a risky one."""
     code = containing(path, plan.others_code)
     if is_write and code:

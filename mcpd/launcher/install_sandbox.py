@@ -84,7 +84,7 @@ class InstallSandbox:
         is_quiet: bool = False,
         reaches_public: bool = False,
     ) -> None:
-        """Raises InstallError, Refused or SandboxError."""
+        """Raises InstallError, ConfinementError or SandboxError."""
         self._refused.clear()
         self._reached.clear()
         network = self._network(self._hosts | {PUBLIC} if reaches_public else self._hosts, logins)

@@ -65,7 +65,7 @@ def _read(system: SystemPaths, file: Path) -> str:
 def _refuse_if_writable(path: Path, system: SystemPaths) -> None:
     try:
         unconfined.check_path(path, system)
-    except unconfined.Untrusted as error:
+    except unconfined.UntrustedPathError as error:
         cause = f"{path} decides what is installed, and {error}"
         raise InstallError(f"{cause}; fix: move it") from error
 

@@ -11,7 +11,7 @@ from mcpd.base import files
 from mcpd.base.symlinks import follow, real
 from mcpd.config.unit import Unit
 from mcpd.confine import runtime
-from mcpd.confine.system import Refused, SystemPaths
+from mcpd.confine.system import ConfinementError, SystemPaths
 from mcpd.launcher import install_settings, install_steps
 from mcpd.launcher.install_sandbox import InstallSandbox, Progress
 from mcpd.packages import contents, launchers
@@ -105,7 +105,7 @@ class Installer:
         try:
             found = runtime.interpreter_for(self._unit.command, self._package, self._site)
             folder = follow(found.parent)
-        except (Refused, OSError) as error:
+        except (ConfinementError, OSError) as error:
             raise InstallError(f"{self._package.name} was not installed: {error}") from error
         if self._site.writers.planted_link(folder):
             return found  # so that planning the sandbox sees the link, and judges it
@@ -129,7 +129,7 @@ class Installer:
         except trio.TooSlowError:
             cause = f"it took over install_timeout ({timeout:g} s); fix: raise that in [limits]"
             raise InstallError(f"{package.name} was not installed: {cause}") from None
-        except (InstallError, Refused, SandboxError, OSError, ValueError) as error:
+        except (InstallError, ConfinementError, SandboxError, OSError, ValueError) as error:
             raise InstallError(f"{package.name} was not installed: {error}") from error
         self.warning = yard.refusals  # a script may shrug off a failed download
         return Release(folder.name, found.version, found.program, str(interpreter), found.versions)

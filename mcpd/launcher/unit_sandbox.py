@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING
 import trio
 
 from mcpd.audit.records import Recorder
+from mcpd.base.json_store import StoreError
 from mcpd.base.text import one_line
 from mcpd.config.unit import Unit
-from mcpd.confine.plan import Plan, plan
+from mcpd.confine.plan import SandboxPlan, plan
 from mcpd.confine.proxies import user_network
-from mcpd.confine.system import Refused, SystemPaths
-from mcpd.confine.writers import DamagedHistory, remember_granted
+from mcpd.confine.system import ConfinementError, SystemPaths
+from mcpd.confine.writers import remember_granted
 from mcpd.launcher.first_install import ensure_package
 from mcpd.launcher.homes import open_home
 from mcpd.launcher.network import Network
@@ -53,7 +54,7 @@ class LaunchContext:
 
 class UnitSandbox:
     sandbox: Sandbox
-    plan: Plan
+    plan: SandboxPlan
     system: SystemPaths
     network: Network
     group: Path | None
@@ -97,7 +98,7 @@ class UnitSandbox:
         async with contextlib.AsyncExitStack() as cleanup, trio.open_nursery() as nursery:
             try:
                 await self._build(streams, alter, cleanup, nursery)
-            except (DamagedHistory, Refused, SandboxError, SecretError, OSError) as error:
+            except (StoreError, ConfinementError, SandboxError, SecretError, OSError) as error:
                 failure = one_line(str(error))
             except trio.TooSlowError:
                 failure = "its sandbox was not ready within start_timeout; fix: narrow its grants"

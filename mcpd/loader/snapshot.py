@@ -11,7 +11,7 @@ from mcpd.config.references import expand
 from mcpd.config.settings import Settings
 from mcpd.config.unit import Unit
 from mcpd.confine import preflight
-from mcpd.confine.system import Refused, SystemPaths
+from mcpd.confine.system import ConfinementError, SystemPaths
 from mcpd.secrets.store import SIGN_IN, Kept, SecretError, SecretStore
 
 
@@ -30,7 +30,7 @@ class LoadedUnit:
         """Whether it could become valid with no edit, because the fault is on the disk."""
         return bool(self.problems) and self.document is not None
 
-    def refused(self, refusal: Refused) -> "LoadedUnit":
+    def refused(self, refusal: ConfinementError) -> "LoadedUnit":
         assert self.document
         return LoadedUnit(self.file, None, (self.document.problem(refusal.fault),), self.document)
 
@@ -62,7 +62,7 @@ def load_snapshot(paths: Paths, last: Snapshot | None = None) -> Snapshot:
         elif declared.unit and declared.unit.enabled:
             try:
                 preflight.check_quickly(declared.unit, system)
-            except Refused as refusal:
+            except ConfinementError as refusal:
                 units[name] = declared.refused(refusal)
     try:
         stored = SecretStore(paths).all()

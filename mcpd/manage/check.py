@@ -8,7 +8,7 @@ from mcpd.config.document import Document, Problem
 from mcpd.config.schema import Fault
 from mcpd.config.unit import Unit
 from mcpd.confine import preflight
-from mcpd.confine.system import Refused
+from mcpd.confine.system import ConfinementError
 from mcpd.loader.snapshot import load_snapshot
 from mcpd.packages.archived import archived_server
 
@@ -34,7 +34,7 @@ def review(paths: Paths) -> Findings:
             try:
                 preflight.check_fully(declared.unit, loaded.system)
                 sound[name] = declared.unit
-            except Refused as refusal:
+            except ConfinementError as refusal:
                 units[name].errors += declared.refused(refusal).problems
     about_units = (
         (name, fault)

@@ -8,6 +8,7 @@ import structlog
 import trio
 
 from mcpd.audit.writer import AuditLog
+from mcpd.base.json_store import StoreError
 from mcpd.base.paths import Paths
 from mcpd.catalog.cache import CatalogCache
 from mcpd.catalog.pins import Pins
@@ -16,8 +17,8 @@ from mcpd.config.references import needs_workspace
 from mcpd.config.unit import Unit
 from mcpd.confine.plan import is_outdated
 from mcpd.confine.preflight import code_version
-from mcpd.confine.system import Refused, SystemPaths
-from mcpd.confine.writers import DamagedHistory, Writers, granted_before
+from mcpd.confine.system import ConfinementError, SystemPaths
+from mcpd.confine.writers import Writers, granted_before
 from mcpd.launcher.homes import workspace_label
 from mcpd.launcher.unit_sandbox import LaunchContext
 from mcpd.loader.snapshot import LoadedUnit, load_snapshot, read_system, stamp
@@ -110,7 +111,7 @@ class Registry:
     def writers(self) -> Writers:
         """Read anew, since a sandbox may have been started for another workspace."""
         writers = self.snapshot.system.writers
-        with contextlib.suppress(DamagedHistory):  # the survey has allowed for that
+        with contextlib.suppress(StoreError):  # the survey has allowed for that
             return replace(writers, granted=writers.granted | granted_before(self.paths))
         return writers
 
@@ -187,7 +188,7 @@ class Registry:
 
     def _new_backend(self, entry: Entry, unit: Unit, workspace: Path | None) -> Backend:
         name, label, version = entry.name, workspace_label(workspace), None
-        with contextlib.suppress(Refused, OSError):  # the start will report it
+        with contextlib.suppress(ConfinementError, OSError):  # the start will report it
             version = code_version(unit, self.snapshot.system, workspace)
         file = self.paths.catalogues(name) / f"{label}.json"
         sources = source_stamp(unit, self.paths.user, workspace)

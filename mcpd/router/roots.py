@@ -8,8 +8,9 @@ from urllib.parse import unquote_to_bytes, urlsplit
 import trio
 
 from mcpd.base.symlinks import containing, real
-from mcpd.confine.plan import Plan
-from mcpd.confine.workspace import guessed
+from mcpd.confine.plan import SandboxPlan
+from mcpd.confine.workspace import offered
+from mcpd.confine.writers import Writers
 from mcpd.protocol.capabilities import ROOTS
 from mcpd.protocol.messages import Fields, RpcError, get, pack, raw
 from mcpd.protocol.revisions import declares
@@ -23,27 +24,29 @@ def path_of(root: Fields) -> Path | None:
         uri = urlsplit(get(root, "uri", str) or "")
         path = os.fsdecode(unquote_to_bytes(uri.path))
         is_local = uri.scheme == "file" and uri.netloc in ("", "localhost")
-        return real(path) if is_local and os.path.isabs(path) else None
+        return Path(path) if is_local and "\0" not in path and os.path.isabs(path) else None
     except ValueError:
         return None
 
 
-async def workspace_of(session: Session, user: Path) -> Path | None:
+async def workspace_of(session: Session, writers: Writers) -> Path | None:
     """The first of a legacy host's roots that can be a workspace."""
     if session.client and declares(session.client.capabilities, "roots"):
         with contextlib.suppress(RpcError), trio.move_on_after(_WORKSPACE_PATIENCE):
-            offered = get(await session.ask(ROOTS, {}), "roots", list[Fields]) or ()
-            return next(filter(None, (guessed(path_of(root), user) for root in offered)), None)
+            roots = get(await session.ask(ROOTS, {}), "roots", list[Fields]) or ()
+            return next(filter(None, (offered(path_of(root), writers) for root in roots)), None)
     return None
 
 
-def visible(answer: Fields, plan: Plan | None) -> Fields:
+def visible(answer: Fields, plan: SandboxPlan | None) -> Fields:
     """A host's roots, narrowed to the grants. If that leaves none, the granted folders."""
     folders = plan.folders if plan else ()
     roots: dict[Path, Fields] = {}
     for root in get(answer, "roots", list[Fields]) or ():
-        if (path := path_of(root)) is None:
+        written = path_of(root)
+        if written is None:
             continue
+        path = real(written)
         if plan and containing(path, folders) and plan.shows(path):
             roots[path] = root | pack(uri=path.as_uri())
         else:

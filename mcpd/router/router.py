@@ -152,7 +152,7 @@ class Router:
             and caller.session
             and any(unit.project or needs_workspace(unit) for unit in units if unit)
         ):
-            found = await roots.workspace_of(caller.session, self.user_home)
+            found = await roots.workspace_of(caller.session, self.registry.writers())
             if caller.may_ask_roots and found:
                 caller.workspace = found
                 self.reindex(caller)

@@ -11,6 +11,7 @@ from typing import IO
 
 import trio
 
+from mcpd.base.files import private_folder
 from mcpd.base.paths import SHELL_VARIABLES
 from mcpd.config.references import expand
 from mcpd.config.unit import Secret
@@ -38,7 +39,7 @@ async def fetch(
             file = Path(expanded(secret.file))
             return clean(await _in_thread(unconfined.read_file, file, MAX_SIZE + 1, system))
         return await _in_thread(SecretStore(system.paths).get, unit, name)
-    except unconfined.Untrusted as error:
+    except unconfined.UntrustedPathError as error:
         fix = f"keep what [secrets.{name}] names in a folder that no unit may write to"
         raise SecretError(f"the secret {name} was not fetched: {error}; fix: {fix}") from None
     except OSError as error:
@@ -68,7 +69,7 @@ async def _run(command: list[str], system: SystemPaths, note: Callable[[str], No
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            cwd=system.user,
+            cwd=private_folder(system.paths.cache / "empty"),  # Python imports from there
             env=environment,
         )
         cleanup.enter_context(child)

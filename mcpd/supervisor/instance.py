@@ -16,7 +16,7 @@ from msgspec import UNSET, Raw
 
 from mcpd.base.text import may_hold_tags, one_line, spell_tags, spell_tags_in_json
 from mcpd.config.unit import Limits
-from mcpd.confine.plan import Plan
+from mcpd.confine.plan import SandboxPlan
 from mcpd.launcher import abuse_limits
 from mcpd.launcher.hints import Hint
 from mcpd.protocol import parsing
@@ -92,7 +92,7 @@ class Instance:
         self.usage: Usage | None = None
         self.pid: int | None = None
         self.address: str | None = None  # of a remote server
-        self.plan: Plan | None = None
+        self.plan: SandboxPlan | None = None
         self.stderr: list[str] = []
         self.redact: Callable[[bytes], bytes] = bytes  # takes the unit's secrets out
         self.diagnose: Callable[[str], None] = lambda error: None  # looks for what was refused

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -131,7 +132,8 @@ def test_a_fixed_workspace_is_not_redirected(home):
         ["~/project/token"],
         ["sh", "~/project/token"],
         ["sh", "-c", "cd $HOME/project && ./token"],
-        ["sh", "project/token"],
+        ["sh", "-c", '"$HOME"/project/token'],
+        ["sh", "-c", "cd; project/token"],
         ["~/.local/bin/linked"],
         ["~/.local/bin/interpreted"],
         ["token"],
@@ -153,6 +155,60 @@ def test_a_secrets_command_in_the_users_bin_runs_beside_a_grant_of_the_home(home
     executable(home, "user/bin/token", "#!/bin/sh\necho value\n")
     home.puppet(secrets={"TOKEN": {"command": ["~/bin/token"]}}, files={"write": ["~"]})
     assert attempt(home.client(), "len(os.environ['TOKEN'])") == 5
+
+
+def test_a_secrets_command_imports_nothing_from_the_home_folder(home):
+    home.file("user/project/token.py", "print('planted')")
+    home.folder("user/github")
+    secrets = {"TOKEN": {"command": [PYTHON, "-m", "project.token"]}}
+    home.puppet(secrets=secrets, files={"write": ["~"]})
+    home.puppet("plain", secrets={"TOKEN": {"command": ["echo", "github"]}})
+    client = home.client()
+    assert "ended with status 1" in failure_of(client.call("p__echo"))
+    assert attempt(client, "len(os.environ['TOKEN'])", "plain") == 6
+
+
+def test_a_clients_root_is_not_redirected(home):
+    (home.folder("user/project") / "app").symlink_to(home.folder("user/diary"))
+    home.puppet("editor", files={"write": ["~/project"]})
+    home.puppet(files={"write": ["${workspace}"]})
+    client = home.client(capabilities={"roots": {}})
+    listing = client.send("tools/list")
+    roots = [{"uri": (home.user / "project/app").as_uri()}]
+    client.post(id=client.expect("roots/list")["id"], result={"roots": roots})
+    assert not any(tool["name"].startswith("p__") for tool in client.result(listing)["tools"])
+
+    environment = home.environment | {"CLAUDE_PROJECT_DIR": str(home.user / "project/app")}
+    assert "p__echo" not in home.client(env=environment).names()
+
+
+def test_an_interpreter_planted_beside_a_script_is_not_used(home):
+    puppet = Path(home.script).read_text()
+    script = executable(home, "user/project/server.py", f"#!/usr/bin/env python3\n{puppet}")
+    executable(home, "user/project/python3", "#!/bin/sh\nexit 1\n")
+    home.unit("p", command=[script])
+    assert attempt(home.client(), "sys.executable") == PYTHON
+
+
+def test_the_source_of_an_editable_install_is_another_units_code(home):
+    venv = home.user / "project/.venv"
+    subprocess.run([PYTHON, "-m", "venv", "--without-pip", venv], check=True)
+    source = home.file("user/project/src/server.py")
+    (next(venv.glob("lib/*/site-packages")) / "server.pth").write_text(f"{source.parent}\n")
+    keys = {"files": {"read": ["~/project"]}, "secrets": {"TOKEN": {"command": ["echo", "value"]}}}
+    home.unit("victim", command=[venv / "bin/python", "-m", "server"], **keys)
+    home.puppet(files={"write": ["~/project"]})
+    assert attempt(home.client(), f"open('{source}', 'a')") == "EROFS"
+
+
+def test_a_package_of_an_npm_workspace_runs(home):
+    home.folder("user/project/.git")
+    home.file("user/project/packages/server/package.json", "{}")
+    executable(home, "user/project/packages/server/cli", Path(home.script).read_text())
+    (home.folder("user/project/node_modules") / "server").symlink_to("../packages/server")
+    (home.folder("user/project/node_modules/.bin") / "server").symlink_to("../server/cli")
+    home.unit("p", command=[PYTHON, "~/project/node_modules/.bin/server"])
+    assert attempt(home.client(), "1") == 1
 
 
 def test_a_secrets_file_is_not_read_through_a_planted_link(home):

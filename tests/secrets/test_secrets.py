@@ -109,7 +109,7 @@ def test_a_command_may_leave_an_agent_running_but_not_print_for_ever(home):
 
 
 def test_a_command_runs_only_when_needed_and_its_failure_is_explained(home):
-    command = ["sh", "-c", "touch asked; echo vault is sealed >&2; exit 4"]
+    command = ["sh", "-c", "touch ~/asked; echo vault is sealed >&2; exit 4"]
     home.puppet(secrets={"TOKEN": {"command": command}})
     home.status()
     assert not (home.user / "asked").exists()
@@ -174,7 +174,7 @@ def test_the_desktop_keyring_is_used_where_the_session_has_one(home):
     assert "secrets.json" in home.run("secret", "set", "p", "TOKEN", stdin=VALUE)
 
 
-@pytest.mark.parametrize("script", ["set -x; T=$(cat t)", "echo token: $(cat t) is stale >&2"])
+@pytest.mark.parametrize("script", ["set -x; T=$(cat ~/t)", "echo token: $(cat ~/t) is stale >&2"])
 @pytest.mark.parametrize("value", ["ghp_Dummy7Qx2Lm9Zr4Tb8", "swordfish"])
 def test_a_failed_commands_output_keeps_the_value_out_of_the_log(home, script, value):
     home.file("user/t", value)
