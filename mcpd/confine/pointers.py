@@ -22,7 +22,10 @@ from mcpd.confine.writers import Writers
 
 
 def check_links(path: Path, writers: Writers, granted: Sequence[Path]) -> None:
-    """Raise ConfinementError if a link on the way to `path` leads too far. Raises OSError on a loop."""
+    """Raise ConfinementError if a link on the way to `path` leads too far.
+
+    Raises OSError on a loop.
+    """
     for link in follow(path).links:
         check(link, link, writers, granted)
 

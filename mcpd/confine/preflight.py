@@ -28,7 +28,10 @@ def _command(unit: Unit, system: SystemPaths, workspace: Path | None) -> list[st
 
 
 def code_version(unit: Unit, system: SystemPaths, workspace: Path | None) -> list[object]:
-    """Values that change when the program, script or package is replaced. Raises ConfinementError."""
+    """Values that change when the program, script or package is replaced.
+
+    Raises ConfinementError.
+    """
     command = _command(unit, system, workspace)
     if invocation := invocation_of(unit.command):
         if lock := lock_of(invocation.package, system):

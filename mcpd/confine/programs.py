@@ -40,7 +40,10 @@ def locate(word: str, system: SystemPaths) -> Path:
 
 
 def neighbour(program: Path, name: str, system: SystemPaths) -> Path:
-    """A version manager keeps commands next to the version that runs them. Raises ConfinementError."""
+    """A version manager keeps commands next to the version that runs them.
+
+    Raises ConfinementError.
+    """
     is_in_runtime = program.is_absolute() and program.parent.name in ("bin", "shims")
     if is_in_runtime and "/" not in name and os.path.isfile(program.with_name(name)):
         return program.with_name(name)
@@ -69,7 +72,10 @@ def manager_of(program: Path) -> str | None:
 
 
 def behind_shim(program: Path, system: SystemPaths) -> Path:
-    """A shim needs its whole version manager, so ask that for the real program. Raises ConfinementError."""
+    """A shim needs its whole version manager, so ask that for the real program.
+
+    Raises ConfinementError.
+    """
     manager = manager_of(program)
     if manager is None:
         return program

@@ -46,7 +46,7 @@ def check_path(path: Path, system: SystemPaths) -> Path:
 
 
 def check_command(command: Sequence[str], system: SystemPaths) -> None:
-    """Raise UntrustedPathError if a server could change the program or any file that the command names."""
+    """Raise UntrustedPathError if a server could change any file that the command names."""
     program = shutil.which(command[0], path=":".join(system.search_path))
     words = [*command, program, *_first_line(Path(program))] if program else command
     for path in _paths_in(words, system.user):
@@ -55,7 +55,10 @@ def check_command(command: Sequence[str], system: SystemPaths) -> None:
 
 
 def read_file(path: Path, limit: int, system: SystemPaths) -> bytes:
-    """At most `limit` bytes of a file that only the user chose. Raises UntrustedPathError or OSError."""
+    """At most `limit` bytes of a file that only the user chose.
+
+    Raises UntrustedPathError or OSError.
+    """
     with check_path(path, system).open("rb") as stream:
         return stream.read(limit)
 
