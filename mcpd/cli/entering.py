@@ -42,7 +42,7 @@ def _visit(
     import trio
 
     from mcpd.launcher.interactive import visit
-    from mcpd.launcher.unit_sandbox import NotEnclosed
+    from mcpd.launcher.launch import LaunchError
     from mcpd.systemd import scope
     from mcpd.systemd.manager import SystemdError
 
@@ -54,7 +54,7 @@ def _visit(
     folder = workspace_of(paths, name, unit, workspace)
     try:
         return trio.run(visit, paths, name, unit, folder, lambda text: say(text, err=True), work)
-    except NotEnclosed as error:
+    except LaunchError as error:
         raise Failure(f"{name} cannot start: {error}") from error
 
 

@@ -6,9 +6,12 @@ from mcpd.config.schema import Fault
 from mcpd.config.unit import Unit
 from mcpd.confine.runtime import invocation_of, lock_of
 from mcpd.confine.system import ConfinementError, SystemPaths
+from mcpd.launcher.launch import LaunchContext
 
 
-async def ensure_package(unit: Unit, system: SystemPaths, note: Callable[[str], None]) -> None:
+async def ensure_package(
+    unit: Unit, system: SystemPaths, context: LaunchContext, note: Callable[[str], None]
+) -> None:
     """Raises ConfinementError."""
     invocation = invocation_of(unit.command)
     if invocation is None or lock_of(invocation.package, system):
@@ -19,7 +22,7 @@ async def ensure_package(unit: Unit, system: SystemPaths, note: Callable[[str], 
 
     package = invocation.package
     note(f"installing {package.name}")
-    installer = Installer(unit, package, system, note)
+    installer = Installer(unit, package, system, note, context)
     try:
         release = await installer.ensure()
     except InstallError as error:

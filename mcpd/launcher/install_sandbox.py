@@ -1,4 +1,4 @@
-"""The sandbox in which a package manager works: a folder to fill, and a way to the registries."""
+"""The sandbox of a package manager. It has a folder to fill, and can reach the registries."""
 
 import collections
 import contextlib
@@ -15,65 +15,79 @@ import trio
 from mcpd.base.text import one_line
 from mcpd.config.references import literal
 from mcpd.config.unit import Files, Limits, Unit
-from mcpd.confine.plan import plan
+from mcpd.confine.plan import SandboxPlan, plan
 from mcpd.confine.proxies import user_network
 from mcpd.confine.system import SystemPaths
-from mcpd.launcher.abuse_limits import Meter
-from mcpd.launcher.network import Network
+from mcpd.launcher.launch import LaunchContext, LaunchRequest, RunningSandbox, run_sandbox
+from mcpd.launcher.network import SandboxNetwork
 from mcpd.packages import registries
 from mcpd.packages.launchers import Package
 from mcpd.packages.registries import InstallError, Registries
 from mcpd.packages.store import MOUNT
-from mcpd_sandbox import usage
 from mcpd_sandbox.egress.credentials import Credential
-from mcpd_sandbox.egress.namespace import Namespace
 from mcpd_sandbox.egress.rules import PUBLIC, HostRule
-from mcpd_sandbox.errors import SandboxError
-from mcpd_sandbox.launch import Sandbox, launch
 from mcpd_sandbox.mounts import Bind, File
 
-_INTERVAL = 0.5
+_ROUTINE_LINE = re.compile(r"npm (http|notice|warn deprecated)|.*complete log of this run|\s*$")
+_MAX_UNFINISHED_LINE = 4096
 
-_CHATTER = re.compile(r"npm (http|notice|warn deprecated)|.*complete log of this run|\s*$")
-
-Progress = Callable[[str], None]  # takes each line that the package manager prints
+Progress = Callable[[str], None]  # It is called with each line that the package manager prints.
 
 
 class InstallSandbox:
-    """Each command gets a sandbox of its own. They share `folder` and a home."""
+    """Runs the commands of one install. Each gets a new sandbox; they share `folder` and a home."""
 
-    registries: Registries
+    registries: Registries  # `use` sets this.
 
     def __init__(
-        self, unit: Unit, system: SystemPaths, folder: Path, home: Path, progress: Progress
+        self,
+        unit: Unit,
+        system: SystemPaths,
+        context: LaunchContext,
+        folder: Path,
+        home: Path,
+        progress: Progress,
     ) -> None:
         self.folder = folder
-        self.files: dict[Path, str] = {}  # made in each sandbox
-        # A package manager needs more than many a server is given.
+        self.files: dict[Path, str] = {}  # These are created in each sandbox.
+        # A unit may give its server less than a package manager needs.
+        default = Limits()
         self._limits = Limits(
-            memory=max(unit.limits.memory, Limits().memory),
-            tasks=max(unit.limits.tasks, Limits().tasks),
+            memory=max(unit.limits.memory, default.memory),
+            cpu=max(unit.limits.cpu, default.cpu),
+            tasks=max(unit.limits.tasks, default.tasks),
         )
-        self._site = system
+        self._system = system
+        self._context = context
         self._home = home
         self._progress = progress
-        self._hosts = set(unit.network.allow)  # the package's code will reach these anyway
+        self._hosts = set(unit.network.allow)  # The package's code will reach these anyway.
         self._refused: set[str] = set()
         self._reached: set[str] = set()
+        self._last_lines: collections.deque[str] = collections.deque(maxlen=8)
 
     def use(self, package: Package, chosen: Registries) -> None:
+        """Choose the registries, and allow their hosts."""
         self.registries = chosen
         self._hosts.update(registries.hosts(chosen, package))
 
     def allow_refused(self) -> bool:
-        """Allow the hosts that the last command was refused. Returns whether there were any."""
+        """Allow the hosts that the last command was refused. Return whether there were any."""
         new = self._refused - self._hosts
         self._hosts |= new
         return bool(new)
 
     def allow_reached(self) -> None:
-        """Keep open the hosts that the last command used."""
+        """Allow the hosts that the last command used."""
         self._hosts |= self._reached
+
+    @property
+    def refusals(self) -> str | None:
+        """Say which hosts the last command was refused, if any."""
+        if not self._refused:
+            return None
+        hosts = ", ".join(sorted(self._refused))
+        return f"The install was kept from {hosts}; if it needs that, allow it for the unit."
 
     async def run(
         self,
@@ -84,97 +98,105 @@ class InstallSandbox:
         is_quiet: bool = False,
         reaches_public: bool = False,
     ) -> None:
-        """Raises InstallError, ConfinementError or SandboxError."""
+        """Run one command to its end.
+
+        Raises InstallError if it fails, and LaunchError or ConfinementError if it cannot start.
+        """
         self._refused.clear()
         self._reached.clear()
-        network = self._network(self._hosts | {PUBLIC} if reaches_public else self._hosts, logins)
-        indexes = Files(read=tuple(literal(str(each)) for each in self.registries.folders))
-        program = Unit(command=(literal(command[0]),), files=indexes)
-        planning = functools.partial(
-            plan, program, self._site, None, self._home, trust_bundle=network.trust_bundle()
-        )
-        spec = (await trio.to_thread.run_sync(planning, abandon_on_cancel=True)).spec
-        made = (File(path, text.encode()) for path, text in self.files.items())
-        spec = dataclasses.replace(
-            spec,
-            command=[spec.command[0], *command[1:]],
-            environment={**spec.environment, **(variables or {})},
-            mounts=[*spec.mounts, Bind(MOUNT, self.folder, writable=True), *made],
-        )
-        last: collections.deque[str] = collections.deque(maxlen=8)
-        ours, theirs = os.pipe()
+        self._last_lines.clear()
+        network = self._network(logins, reaches_public=reaches_public)
+        planned = await self._plan(command, variables or {}, network)
+
         async with contextlib.AsyncExitStack() as cleanup:
-            output = await cleanup.enter_async_context(trio.lowlevel.FdStream(ours))
-            cleanup.callback(os.close, theirs)
-            cleanup.callback(os.close, nothing := os.open(os.devnull, os.O_RDONLY))
-            failure: Exception | None = None
-            async with trio.open_nursery() as nursery:
-
-                async def at_gate(pid: int) -> None:
-                    network.namespace = Namespace(pid, self._site.paths.cache)
-                    cleanup.callback(network.namespace.close)
-                    await network.start(nursery, last.append, watch=True)
-                    usage.limit_tasks(pid, 2 * self._limits.tasks)  # until the next look
-
-                nursery.start_soon(self._listen, output, last, is_quiet)
-                try:
-                    async with launch(spec, (nothing, theirs, theirs), None, at_gate) as sandbox:
-                        status = await self._watch(sandbox)
-                        network.look_for_refusals()
-                except (SandboxError, InstallError) as error:
-                    failure = error
-                await trio.sleep(0.01)  # for its last words
-                nursery.cancel_scope.cancel()
-        if failure:
-            raise failure
-        if status:
-            said = f"{os.path.basename(command[0])} said: {' | '.join(last)}"
+            reader, writer = os.pipe()
+            output = await cleanup.enter_async_context(trio.lowlevel.FdStream(reader))
+            cleanup.callback(os.close, writer)
+            no_input = os.open(os.devnull, os.O_RDONLY)
+            cleanup.callback(os.close, no_input)
+            request = LaunchRequest(
+                name="install",
+                plan=planned,
+                system=self._system,
+                limits=self._limits,
+                network=network,
+                streams=(no_input, writer, writer),
+            )
+            async with run_sandbox(self._context, request) as sandbox:
+                outcome = await self._wait(sandbox, output, is_quiet=is_quiet)
+                network.look_for_refusals()
+        if isinstance(outcome, str):
+            raise InstallError(outcome, "raise that in [limits]")
+        if outcome != 0:
+            said = f"{os.path.basename(command[0])} said: {' | '.join(self._last_lines)}"
             raise InstallError(f"{said}. {self.refusals}" if self.refusals else said)
 
-    @property
-    def refusals(self) -> str | None:
-        """What the last command was kept from, and the fix."""
-        if not self._refused:
-            return None
-        hosts = ", ".join(sorted(self._refused))
-        return f"The install was kept from {hosts}; if it needs that, allow it for the unit."
-
-    async def _watch(self, sandbox: Sandbox) -> int:
-        """Its exit status. Raises InstallError if it uses too much."""
-        meter = Meter(self._limits)
-        gauge = usage.Gauge(sandbox.init.pid, None, self._limits.memory, is_limited=False)
-        with contextlib.closing(gauge):
-            while True:
-                with trio.move_on_after(_INTERVAL):
-                    return await sandbox.wait()
-                used = await trio.to_thread.run_sync(gauge.read)
-                if fault := meter.judge(used, trio.current_time(), has_work=True):
-                    raise InstallError(f"{fault}; fix: raise that in [limits]")
-
-    def _network(self, hosts: set[str], logins: Sequence[Credential]) -> Network:
-        chosen, user = self.registries, user_network(self._site.network)
-        if chosen.ca_file:
-            named = user_network(
-                msgspec.structs.replace(self._site.network, ca_file=chosen.ca_file)
-            )
-            user = user._replace(authorities=user.authorities + named.authorities)
-        return Network(
-            list(map(HostRule.parse, hosts)),
-            user._replace(proxy=user.proxy or chosen.proxy),
+    def _network(self, logins: Sequence[Credential], *, reaches_public: bool) -> SandboxNetwork:
+        hosts = set(self._hosts)
+        if reaches_public:
+            hosts.add(PUBLIC)
+        settings = self._system.network
+        user = user_network(settings)
+        authorities = user.authorities
+        if self.registries.ca_file:
+            with_ca_file = msgspec.structs.replace(settings, ca_file=self.registries.ca_file)
+            authorities += user_network(with_ca_file).authorities
+        return SandboxNetwork(
+            [HostRule.parse(host) for host in hosts],
+            user._replace(proxy=user.proxy or self.registries.proxy, authorities=authorities),
             logins,
-            lambda: self._site.http_ports,
-            lambda refusal: self._refused.add(str(refusal.target)),
-            lambda target: self._reached.add(str(target)),
+            closed_ports=lambda: {*self._system.http_ports, *self._context.closed_ports()},
+            on_refusal=lambda refusal: self._refused.add(str(refusal.target)),
+            on_connection=lambda target: self._reached.add(str(target)),
+            note=self._last_lines.append,
+            needs_gateway=True,
         )
 
-    async def _listen(
-        self, output: trio.lowlevel.FdStream, last: collections.deque[str], is_quiet: bool
-    ) -> None:
+    async def _plan(
+        self, command: Sequence[str], variables: Mapping[str, str], network: SandboxNetwork
+    ) -> SandboxPlan:
+        """Plan the sandbox of a unit that has only this program, and add the install's parts."""
+        indexes = Files(read=tuple(literal(str(each)) for each in self.registries.folders))
+        unit = Unit(command=(literal(command[0]),), files=indexes)
+        make_plan = functools.partial(
+            plan, unit, self._system, None, self._home, trust_bundle=network.trust_bundle()
+        )
+        planned = await trio.to_thread.run_sync(make_plan, abandon_on_cancel=True)
+        files = [File(path, text.encode()) for path, text in self.files.items()]
+        spec = dataclasses.replace(
+            planned.spec,
+            command=[planned.spec.command[0], *command[1:]],
+            environment={**planned.spec.environment, **variables},
+            mounts=[*planned.spec.mounts, Bind(MOUNT, self.folder, writable=True), *files],
+        )
+        return dataclasses.replace(planned, spec=spec)
+
+    async def _wait(
+        self, sandbox: RunningSandbox, output: trio.lowlevel.FdStream, *, is_quiet: bool
+    ) -> int | str:
+        """Return the command's exit status, or else say which limit it exceeded."""
+        outcome: int | str = 0
+
+        async def watch_limits() -> None:
+            nonlocal outcome
+            outcome = await sandbox.watch_limits()
+            nursery.cancel_scope.cancel()
+
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(watch_limits)
+            nursery.start_soon(self._read_output, output, is_quiet)
+            outcome = await sandbox.wait()
+            await trio.sleep(0.01)  # Its last lines may still be in the pipe.
+            nursery.cancel_scope.cancel()
+        return sandbox.killed_for_memory() or outcome
+
+    async def _read_output(self, output: trio.lowlevel.FdStream, is_quiet: bool) -> None:
         unfinished = b""
         async for chunk in output:
-            *lines, unfinished = (unfinished[-4096:] + chunk).split(b"\n")
-            for line in (one_line(each.decode(errors="replace"), 300) for each in lines):
+            *lines, unfinished = (unfinished[-_MAX_UNFINISHED_LINE:] + chunk).split(b"\n")
+            for raw in lines:
+                line = one_line(raw.decode(errors="replace"), 300)
                 if not is_quiet:
                     self._progress(line)
-                if not _CHATTER.match(line):
-                    last.append(line)
+                if not _ROUTINE_LINE.match(line):
+                    self._last_lines.append(line)

@@ -14,6 +14,7 @@ from mcpd.confine import runtime
 from mcpd.confine.system import ConfinementError, SystemPaths
 from mcpd.launcher import install_settings, install_steps
 from mcpd.launcher.install_sandbox import InstallSandbox, Progress
+from mcpd.launcher.launch import LaunchContext, LaunchError, command_context
 from mcpd.packages import contents, launchers
 from mcpd.packages.contents import Contents, NpmLock
 from mcpd.packages.launchers import Package
@@ -26,12 +27,18 @@ class Installer:
     """For one unit that has a package. Methods raise InstallError."""
 
     def __init__(
-        self, unit: Unit, package: Package, system: SystemPaths, progress: Progress
+        self,
+        unit: Unit,
+        package: Package,
+        system: SystemPaths,
+        progress: Progress,
+        context: LaunchContext | None = None,
     ) -> None:
         self._unit = unit
         self._package = package
         self._site = system
         self._progress = progress
+        self._context = context
         self._shelf = PackageStore(system.paths, package)
         self.warning: str | None = None  # about an install that succeeded
 
@@ -122,17 +129,30 @@ class Installer:
         interpreter = self._interpreter()
         folder, home = self._shelf.new_folder(), self._shelf.new_folder()
         try:
-            with trio.fail_after(timeout):
-                yard = InstallSandbox(self._unit, self._site, folder, home, self._progress)
+            async with self._open_context() as context:
+                yard = InstallSandbox(self._unit, self._site, context, folder, home, self._progress)
                 steps = self._with_npm if package.manager == "npm" else self._with_uv
-                found = await steps(yard, interpreter, like)
+                with trio.fail_after(timeout):
+                    found = await steps(yard, interpreter, like)
         except trio.TooSlowError:
             cause = f"it took over install_timeout ({timeout:g} s); fix: raise that in [limits]"
             raise InstallError(f"{package.name} was not installed: {cause}") from None
-        except (InstallError, ConfinementError, SandboxError, OSError, ValueError) as error:
+        except (
+            InstallError,
+            LaunchError,
+            ConfinementError,
+            SandboxError,
+            OSError,
+            ValueError,
+        ) as error:
             raise InstallError(f"{package.name} was not installed: {error}") from error
         self.warning = yard.refusals  # a script may shrug off a failed download
         return Release(folder.name, found.version, found.program, str(interpreter), found.versions)
+
+    def _open_context(self) -> contextlib.AbstractAsyncContextManager[LaunchContext]:
+        if self._context:
+            return contextlib.nullcontext(self._context)
+        return command_context(self._site)
 
     async def _with_npm(self, yard: InstallSandbox, node: Path, like: Release | None) -> Contents:
         package, command = self._package, self._unit.command

@@ -18,13 +18,13 @@ from mcpd.base.paths import Paths
 from mcpd.config.references import literal
 from mcpd.config.unit import Unit
 from mcpd.launcher import hints
-from mcpd.launcher.unit_sandbox import LaunchContext, NotEnclosed, UnitSandbox
+from mcpd.launcher.launch import LaunchContext, LaunchError, command_context
+from mcpd.launcher.unit_sandbox import UnitSandbox
 from mcpd.loader.snapshot import load_snapshot
 from mcpd.protocol.framing import LineSplitter
 from mcpd.protocol.messages import Message, encode_lines, pack
 from mcpd.protocol.revisions import LAST_LEGACY, MCPD, envelope
 from mcpd.transports.reactor import Wire
-from mcpd_sandbox.cgroups import open_cgroups
 from mcpd_sandbox.egress.inbound import forward
 from mcpd_sandbox.mounts import File
 from mcpd_sandbox.spec import Spec
@@ -43,7 +43,7 @@ async def visit(
     say: Say,
     work: Callable[[InteractiveSandbox], Awaitable[int]],
 ) -> int:
-    """Raises NotEnclosed."""
+    """Raises LaunchError."""
     system = load_snapshot(paths).system
     with (
         trio.open_signal_receiver(signal.SIGHUP, signal.SIGTERM) as ends,
@@ -55,8 +55,7 @@ async def visit(
             scope.cancel()
 
         trio.lowlevel.spawn_system_task(tidy_up_when_told)
-        async with open_cgroups(f"mcpd-visit-{os.getpid()}") as cgroups:
-            launch_context = LaunchContext(lambda: system, cgroups, lambda: system.http_ports)
+        async with command_context(system) as launch_context:
             return await work(InteractiveSandbox(name, unit, workspace, launch_context, say))
     return 1
 
@@ -92,7 +91,7 @@ class InteractiveSandbox:
         unit_sandbox = self._enclosure(self._unit)
         async with unit_sandbox.running(
             (0, 1, 2), lambda spec: dataclasses.replace(spec, command=command)
-        ):
+        ) as sandbox:
             # The sandbox has a session of its own, so the terminal's Ctrl-C arrives here.
             with trio.open_signal_receiver(signal.SIGINT) as interrupts:
                 async with trio.open_nursery() as nursery:
@@ -100,12 +99,12 @@ class InteractiveSandbox:
                     async def pass_on() -> None:
                         async for number in interrupts:
                             with contextlib.suppress(ProcessLookupError):
-                                os.killpg(os.getpgid(unit_sandbox.sandbox.program.pid), number)
+                                os.killpg(os.getpgid(sandbox.pid), number)
 
                     nursery.start_soon(pass_on)
-                    status = await unit_sandbox.sandbox.wait()
+                    status = await sandbox.wait()
                     nursery.cancel_scope.cancel()
-            unit_sandbox.network.look_for_refusals()
+            sandbox.request.network.look_for_refusals()
         return status
 
     async def login(self, port: int, arguments: Sequence[str], tool: str | None) -> int:
@@ -117,7 +116,7 @@ class InteractiveSandbox:
         try:
             listeners = await trio.open_tcp_listeners(port, host="localhost")
         except OSError as error:
-            raise NotEnclosed(f"cannot listen on port {port}: {error.strerror}") from None
+            raise LaunchError(f"cannot listen on port {port}: {error.strerror}") from None
         (stdin, theirs_in), (output, theirs_out) = socket.socketpair(), os.pipe()
         os.set_blocking(output, False)
         stdin.sendall(_opening(self._unit, tool))
@@ -130,7 +129,9 @@ class InteractiveSandbox:
                 for url in _URL.findall(line.replace(b"\\u0026", b"&").replace(b"\\/", b"/")):
                     self._say_once(f"Open in your browser: {url.decode(errors='replace')}")
 
-        async with unit_sandbox.running((theirs_in.fileno(), theirs_out, theirs_out), _with_opener):
+        async with unit_sandbox.running(
+            (theirs_in.fileno(), theirs_out, theirs_out), _with_opener
+        ) as sandbox:
             self._say(
                 f"Forwarding port {port} to {self._name}. Press Ctrl-C when you have signed in."
             )
@@ -139,12 +140,12 @@ class InteractiveSandbox:
 
                     async def until_exit() -> None:
                         nonlocal status
-                        status = await unit_sandbox.sandbox.wait()
+                        status = await sandbox.wait()
                         wire.read()
                         await trio.sleep(0.1)  # its last page is still on its way to the browser
                         nursery.cancel_scope.cancel()
 
-                    nursery.start_soon(forward, listeners, unit_sandbox.network.namespace, port)
+                    nursery.start_soon(forward, listeners, sandbox.request.network.namespace, port)
                     nursery.start_soon(until_exit)
                     await anext(interrupts)
                     nursery.cancel_scope.cancel()

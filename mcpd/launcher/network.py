@@ -1,4 +1,4 @@
-"""One sandbox's network, which is set up only once it has some use."""
+"""The network of one sandbox. Its gateway starts only when the sandbox has a use for it."""
 
 from __future__ import annotations
 
@@ -17,28 +17,39 @@ if TYPE_CHECKING:
     from mcpd_sandbox.egress.gateway import BlockedAttempt, Gateway
 
 
-class Network:
-    """It imports its libraries late, since a daemon without networked units needs none."""
+class SandboxNetwork:
+    """Keeps a sandbox's gateway in step with its host rules.
+
+    Only a gateway can name the host that was refused. With `needs_gateway`, one runs even if
+    there are no rules. Libraries are imported late, since many daemons never need them.
+    """
+
+    namespace: Namespace  # `start` sets this.
 
     def __init__(
         self,
         rules: Sequence[HostRule],
         user: UserNetwork,
         credentials: Sequence[Credential],
+        *,
         closed_ports: Callable[[], Collection[int]],
         on_refusal: Callable[[BlockedAttempt], None],
-        on_passage: Callable[[Target], None] = lambda target: None,
+        on_connection: Callable[[Target], None],
+        note: Callable[[str], None],
+        needs_gateway: bool = False,
     ) -> None:
-        self.namespace: Namespace
         self._rules = rules
         self._user = user
         self._credentials = credentials
         self._closed_ports = closed_ports
-        self._reporters = on_refusal, on_passage
+        self._on_refusal = on_refusal
+        self._on_connection = on_connection
+        self._note = note
+        self._needs_gateway = needs_gateway
         self._gateway: Gateway | None = None
-        self._applied: Sequence[HostRule] = []
-        self._dead_ends = 0
-        self._wanted = trio.Event()
+        self._applied_rules: Sequence[HostRule] = []
+        self._unrouted_attempts = 0
+        self._update_wanted = trio.Event()
         self._authority = None
         if credentials:
             from mcpd_sandbox.egress.tls import CertificateAuthority
@@ -46,29 +57,51 @@ class Network:
             self._authority = CertificateAuthority(user.authorities)
 
     def trust_bundle(self) -> str | None:
-        """The certificates for the server to trust, if the system's alone will not do."""
-        added = self._user.authorities + (self._authority.certificate if self._authority else "")
-        return system_authorities() + added if added else None
+        """Return the certificates that the program must trust, or None if the system's suffice."""
+        added = self._user.authorities
+        if self._authority:
+            added += self._authority.certificate
+        if not added:
+            return None
+        return system_authorities() + added
 
-    async def start(
-        self, nursery: trio.Nursery, note: Callable[[str], None], *, watch: bool = False
-    ) -> None:
-        """Put the rules in force, and keep them so in `nursery`. Raises SandboxError.
-
-        With `watch`, what is refused gets named even if there are no rules.
-        """
-        if self._rules or watch:
+    async def start(self, namespace: Namespace, nursery: trio.Nursery) -> None:
+        """Apply the rules now, and later changes in `nursery`. Raises SandboxError."""
+        self.namespace = namespace
+        if self._rules or self._needs_gateway:
             await self._apply(nursery)
-        nursery.start_soon(self._apply_changes, nursery, note)
+        nursery.start_soon(self._apply_changes, nursery)
 
-    async def _apply_changes(self, nursery: trio.Nursery, note: Callable[[str], None]) -> None:
+    def allow(self, rules: Sequence[HostRule]) -> None:
+        """Replace the rules. They are in force once `is_settled` is true."""
+        if rules != self._rules:
+            self._rules = rules
+            self._update_wanted.set()
+
+    @property
+    def is_settled(self) -> bool:
+        return self._applied_rules == self._rules
+
+    def look_for_refusals(self) -> bool:
+        """Report pending refusals. Return True if the program tried to connect with no gateway."""
+        if self._gateway:
+            self._gateway.catch_up()
+            return False
+        before = self._unrouted_attempts
+        self._unrouted_attempts = self.namespace.dead_ends()
+        has_tried = self._unrouted_attempts > before
+        if has_tried:
+            self._update_wanted.set()  # A gateway will name the host of the next attempt.
+        return has_tried
+
+    async def _apply_changes(self, nursery: trio.Nursery) -> None:
         while True:
-            await self._wanted.wait()
-            self._wanted = trio.Event()
+            await self._update_wanted.wait()
+            self._update_wanted = trio.Event()
             try:
                 await self._apply(nursery)
             except SandboxError as error:
-                note(str(error))
+                self._note(str(error))
 
     async def _apply(self, nursery: trio.Nursery) -> None:
         from mcpd_sandbox.egress.gateway import Gateway
@@ -79,30 +112,16 @@ class Network:
             if self._gateway:
                 await self._gateway.allow(rules)
                 return
-            outside = Outside(*self._user, self._closed_ports)
             gateway = Gateway(
-                self.namespace, rules, outside, self._credentials, self._authority, *self._reporters
+                self.namespace,
+                rules,
+                Outside(*self._user, self._closed_ports),
+                self._credentials,
+                self._authority,
+                self._on_refusal,
+                self._on_connection,
             )
             await nursery.start(gateway.run)
             self._gateway = gateway
         finally:
-            self._applied = rules
-
-    def allow(self, rules: Sequence[HostRule]) -> None:
-        if rules != self._rules:
-            self._rules = rules
-            self._wanted.set()
-
-    @property
-    def is_settled(self) -> bool:
-        return self._applied == self._rules
-
-    def look_for_refusals(self) -> bool:
-        """Report any that are pending. True if it tried the network while nothing was watching."""
-        if self._gateway:
-            self._gateway.catch_up()
-            return False
-        before, self._dead_ends = self._dead_ends, self.namespace.dead_ends()
-        if self._dead_ends > before:
-            self._wanted.set()  # so that the next attempt can be named
-        return self._dead_ends > before
+            self._applied_rules = rules

@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from mcpd.base.errors import McpdError
 from mcpd.packages.launchers import Package
 
 # Gives the text of a file of settings, which is empty if there is none. Raises InstallError.
 Reader = Callable[[Path], str]
 
 
-class InstallError(Exception):
+class InstallError(McpdError):
     """Nothing was installed. The argument gives the cause and the fix."""
 
 

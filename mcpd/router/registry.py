@@ -20,7 +20,7 @@ from mcpd.confine.preflight import code_version
 from mcpd.confine.system import ConfinementError, SystemPaths
 from mcpd.confine.writers import Writers, granted_before
 from mcpd.launcher.homes import workspace_label
-from mcpd.launcher.unit_sandbox import LaunchContext
+from mcpd.launcher.launch import LaunchContext
 from mcpd.loader.snapshot import LoadedUnit, load_snapshot, read_system, stamp
 from mcpd.loader.watched_sources import source_stamp
 from mcpd.router.backend import Backend, OnChange

@@ -13,13 +13,15 @@ import trio
 
 from mcpd.config.unit import Unit
 from mcpd.launcher import abuse_limits, hints
-from mcpd.launcher.unit_sandbox import LaunchContext, NotEnclosed, UnitSandbox
+from mcpd.launcher.launch import LaunchContext, LaunchError, RunningSandbox
+from mcpd.launcher.unit_sandbox import UnitSandbox
+from mcpd.policy.redaction import Redactor
 from mcpd.protocol.framing import LineSplitter
 from mcpd.supervisor.instance import FailureKind, Instance
 from mcpd.supervisor.unit_log import StreamLog
 from mcpd.transports.reactor import Wire
 from mcpd_sandbox.egress.rules import HostRule
-from mcpd_sandbox.usage import Usage, oom_kills
+from mcpd_sandbox.usage import Usage
 
 if TYPE_CHECKING:
     from mcpd_sandbox.egress.gateway import BlockedAttempt
@@ -39,7 +41,7 @@ class Sandboxed:
         self.workspace = workspace
         self.launch_context = launch_context
         self._reach: Sequence[HostRule] = unit.reach()
-        self._running: set[UnitSandbox] = set()
+        self._running: dict[Instance, RunningSandbox] = {}
 
     async def __call__(self, instance: Instance) -> None:
         """Run the process until it ends or `instance` is closed. Either way, both are over."""
@@ -60,7 +62,7 @@ class Sandboxed:
             instance.unit_log.record,
         )
         instance.redact = unit_sandbox.redactor
-        instance.diagnose = lambda error: self._diagnose(instance, unit_sandbox, error)
+        instance.diagnose = lambda error: self._diagnose(instance, error)
         try:
             with contextlib.closing(_Pipes()) as pipes:
                 async with trio.open_nursery() as nursery:
@@ -71,32 +73,35 @@ class Sandboxed:
         except OSError as error:
             instance.close(FailureKind.SETUP, f"its pipes cannot be made: {error.strerror}")
         finally:
-            self._running.discard(unit_sandbox)
+            self._running.pop(instance, None)
 
     async def _run(self, instance: Instance, unit_sandbox: UnitSandbox, pipes: _Pipes) -> None:
         try:
-            async with unit_sandbox.running(pipes.theirs):
+            async with unit_sandbox.running(pipes.theirs) as sandbox:
                 pipes.release(*pipes.theirs)
-                self._running.add(unit_sandbox)
-                unit_sandbox.network.allow(self._reach)  # it may have changed meanwhile
-                await _Relay(instance, unit_sandbox, pipes).run()
-        except NotEnclosed as error:
+                self._running[instance] = sandbox
+                sandbox.request.network.allow(self._reach)  # it may have changed meanwhile
+                await _Relay(instance, sandbox, unit_sandbox.redactor, pipes).run()
+        except LaunchError as error:
             instance.close(FailureKind.SETUP, str(error))
 
-    def _diagnose(self, instance: Instance, unit_sandbox: UnitSandbox, error: str) -> None:
-        if unit_sandbox in self._running:
-            if unit_sandbox.network.look_for_refusals():
+    def _diagnose(self, instance: Instance, error: str) -> None:
+        sandbox = self._running.get(instance)
+        if sandbox:
+            if sandbox.request.network.look_for_refusals():
                 instance.on_refused(hints.for_no_network(self.name))
-            for hint in hints.for_paths(self.name, error, unit_sandbox.plan, unit_sandbox.system):
+            for hint in hints.for_paths(
+                self.name, error, sandbox.request.plan, sandbox.request.system
+            ):
                 instance.unit_log.hint(hint)
 
     def allow(self, reach: Sequence[HostRule]) -> None:
         self._reach = reach
-        for unit_sandbox in self._running:
-            unit_sandbox.network.allow(reach)
+        for sandbox in self._running.values():
+            sandbox.request.network.allow(reach)
 
     async def settled(self) -> None:
-        while not all(unit_sandbox.network.is_settled for unit_sandbox in self._running):
+        while not all(sandbox.request.network.is_settled for sandbox in self._running.values()):
             await trio.sleep(0.01)
 
 
@@ -120,15 +125,16 @@ class _Pipes:
 
 
 class _Relay:
-    def __init__(self, instance: Instance, unit_sandbox: UnitSandbox, pipes: _Pipes) -> None:
+    def __init__(
+        self, instance: Instance, sandbox: RunningSandbox, redactor: Redactor, pipes: _Pipes
+    ) -> None:
         self._instance = instance
-        self._enclosure = unit_sandbox
-        self._sandbox = unit_sandbox.sandbox
-        self._redact = unit_sandbox.redactor
+        self._sandbox = sandbox
+        self._redact = redactor
         self._pipes = pipes
         self._lines = LineSplitter(instance.limits.message)
         self._log = StreamLog(
-            instance.unit_log, f"stderr[{instance.serial}]", instance.stderr, unit_sandbox.redactor
+            instance.unit_log, f"stderr[{instance.serial}]", instance.stderr, redactor
         )
         self._stdin = Wire(pipes.stdin, on_overflow=self._on_deaf)
         self._stdout = Wire(pipes.stdout, self._on_stdout)
@@ -138,8 +144,8 @@ class _Relay:
 
     async def run(self) -> None:
         instance = self._instance
-        instance.pid = self._sandbox.program.pid
-        instance.plan = self._enclosure.plan
+        instance.pid = self._sandbox.pid
+        instance.plan = self._sandbox.request.plan
         instance.outbox = self._stdin
         instance.connected.set()
         with self._stdout, self._stderr:
@@ -187,7 +193,7 @@ class _Relay:
             instance.usage = usage
 
         instance.close(
-            FailureKind.SERVER, await self._enclosure.watch(has_work, keep), is_urgent=True
+            FailureKind.SERVER, await self._sandbox.watch_limits(has_work, keep), is_urgent=True
         )
 
     async def _watch_exit(self) -> None:
@@ -195,10 +201,8 @@ class _Relay:
         self._exited.set()
         self._drain()
         self._instance.diagnose("\n".join(self._instance.stderr))
-        limits, was_oom = self._instance.limits, oom_kills(self._enclosure.group)
-        self._instance.close(
-            FailureKind.SERVER, abuse_limits.out_of_memory(limits) if was_oom else _describe(status)
-        )
+        reason = self._sandbox.killed_for_memory() or _describe(status)
+        self._instance.close(FailureKind.SERVER, reason)
 
     def _drain(self) -> None:
         """Take its last words. Bounded, because a child of the server may still be writing."""
@@ -216,7 +220,7 @@ class _Relay:
             return
         with trio.move_on_after(0 if ending and ending.blame is FailureKind.SERVER else GRACE):
             await self._exited.wait()
-        self._sandbox.program.signal(signal.SIGTERM)
+        self._sandbox.signal(signal.SIGTERM)
         with trio.move_on_after(GRACE):
             await self._exited.wait()
         if not self._exited.is_set():

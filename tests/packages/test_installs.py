@@ -12,9 +12,11 @@ from mcpd.base.paths import Paths
 from mcpd.config.unit import Unit
 from mcpd.launcher import install_sandbox
 from mcpd.launcher.installer import Installer
+from mcpd.launcher.launch import LaunchContext
 from mcpd.loader.snapshot import load_snapshot
 from mcpd.packages import launchers
 from mcpd.packages.registries import InstallError, Registries
+from mcpd_sandbox.cgroups import Cgroups
 from tests.support import PYTHON
 from tests.support.registry import Registry
 
@@ -131,13 +133,13 @@ def test_uvx_follows_pips_index_and_its_login_to_another_host_of_files(home, reg
 
 def test_public_addresses_are_closed_once_install_scripts_run(home, registry, monkeypatch):
     registry.npm("server", "1.0.0", scripts={"postinstall": "true"})
-    steps, network = [], install_sandbox.Network
+    steps, network = [], install_sandbox.SandboxNetwork
 
-    def recorded(rules, *rest):
+    def recorded(rules, *rest, **options):
         steps.append({rule.host for rule in rules})
-        return network(rules, *rest)
+        return network(rules, *rest, **options)
 
-    monkeypatch.setattr(install_sandbox, "Network", recorded)
+    monkeypatch.setattr(install_sandbox, "SandboxNetwork", recorded)
     monkeypatch.setattr(os, "environ", home.environment)
     unit = Unit(command=("npx", "server"))
     system = load_snapshot(Paths.find(str(home.mcpd))).system
@@ -176,7 +178,12 @@ def test_an_index_that_no_setting_names_is_learnt_from_its_refusal(home, monkeyp
     system = load_snapshot(Paths.find(str(home.mcpd))).system
     unit = Unit(command=("uvx", "server"))
     empty = install_sandbox.InstallSandbox(
-        unit, system, home.folder("release"), home.folder("own"), print
+        unit,
+        system,
+        LaunchContext(lambda: system, Cgroups(None)),
+        home.folder("release"),
+        home.folder("own"),
+        print,
     )
     empty.use(launchers.parse(unit.command).package, Registries())
 

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from mcpd.config.unit import Limits
-from mcpd.launcher.abuse_limits import Meter
+from mcpd.launcher.watchdog import LimitChecker
 from mcpd_sandbox.usage import Usage
 from tests.support import ERAS, eventually, failure_of, value_of
 
@@ -120,10 +120,10 @@ def test_a_busy_server_is_not_hung_nor_one_that_drops_a_call(home, server):
 
 
 def test_cpu_use_counts_as_spinning_only_with_no_call_open():
-    meter = Meter(Limits(spin_timeout=10))
+    meter = LimitChecker(Limits(spin_timeout=10))
     for second in range(100):
-        assert meter.judge(Usage(0, 1, second), second, has_work=second % 9 == 0) is None
-    assert any(meter.judge(Usage(0, 1, s), s, has_work=False) for s in range(100, 111))
+        assert meter.check(Usage(0, 1, second), second, has_work=second % 9 == 0) is None
+    assert any(meter.check(Usage(0, 1, s), s, has_work=False) for s in range(100, 111))
 
 
 def test_the_pages_of_a_mapped_file_are_not_held_against_it(home):

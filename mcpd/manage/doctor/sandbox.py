@@ -11,7 +11,8 @@ import trio
 from mcpd.base.text import one_line
 from mcpd.config.unit import NetworkAccess, Unit
 from mcpd.confine.system import SystemPaths
-from mcpd.launcher.unit_sandbox import LaunchContext, NotEnclosed, UnitSandbox
+from mcpd.launcher.launch import LaunchContext, LaunchError
+from mcpd.launcher.unit_sandbox import UnitSandbox
 from mcpd.manage.doctor.verdict import Verdict
 from mcpd_sandbox.cgroups import Cgroups
 
@@ -28,7 +29,7 @@ _SEEK_DENIAL = (
 async def check_sandbox(system: SystemPaths) -> Verdict:
     try:
         await _expect_greeting(system, NetworkAccess(), "/bin/sh", "-c", f"echo {_GREETING}")
-    except NotEnclosed as error:
+    except LaunchError as error:
         return Verdict.of_error(error)
     return Verdict("ok", "a program ran in a sandbox")
 
@@ -48,14 +49,14 @@ async def check_network(system: SystemPaths) -> Verdict:
         nursery.start_soon(greet)
         try:
             await _expect_greeting(system, NetworkAccess((f"localhost:{port}",)), *client)
-        except NotEnclosed as error:
+        except LaunchError as error:
             verdict = Verdict("failure", Verdict.of_error(error).detail, _SEEK_DENIAL)
         nursery.cancel_scope.cancel()
     return verdict
 
 
 async def _expect_greeting(system: SystemPaths, network: NetworkAccess, *command: str) -> None:
-    """Raises NotEnclosed unless the command runs, and prints the greeting."""
+    """Raises LaunchError unless the command runs, and prints the greeting."""
     unit = Unit(tuple(word.replace("${", "$${") for word in command), network=network)
     with tempfile.TemporaryDirectory() as state, tempfile.TemporaryFile() as output:
         scratch = replace(system, paths=replace(system.paths, state=Path(state)))  # for its home
@@ -63,13 +64,13 @@ async def _expect_greeting(system: SystemPaths, network: NetworkAccess, *command
         unit_sandbox = UnitSandbox(
             "doctor", unit, unit.reach(), None, launch_context, _ignore, _ignore
         )
-        async with unit_sandbox.running((output.fileno(),) * 3):
+        async with unit_sandbox.running((output.fileno(),) * 3) as sandbox:
             with trio.move_on_after(_PATIENCE):
-                await unit_sandbox.sandbox.wait()
+                await sandbox.wait()
         output.seek(0)
         last_line = output.read().decode(errors="replace").strip().rpartition("\n")[2]
     if last_line != _GREETING:
-        raise NotEnclosed(
+        raise LaunchError(
             f"{command[0]} failed in the sandbox: {one_line(last_line) or 'no output'}"
         )
 

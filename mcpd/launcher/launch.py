@@ -1,0 +1,163 @@
+"""The one place where mcpd starts a sandbox. Servers, installs and shells all come through here.
+
+A caller decides what the sandbox holds, and says so in a `LaunchRequest`. `run_sandbox` then
+adds what every sandbox gets: a cgroup, a task limit, a network, and a watchdog to ask.
+
+1. Every launch stops at the gate: the sandbox exists, and its program has not yet run. Whatever
+   needs the sandbox's namespaces is set up there. If that fails, the program never runs.
+2. `run_sandbox` owns the cgroup, the network's tasks and the processes. When its block ends, it
+   cancels the tasks, kills the processes and removes the cgroup, in that order.
+3. The caller owns the three streams and the home folder, and closes them after the block.
+"""
+
+import contextlib
+import math
+import os
+from collections.abc import AsyncIterator, Callable, Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import trio
+
+from mcpd.base.errors import McpdError
+from mcpd.base.text import one_line
+from mcpd.config.unit import Limits
+from mcpd.confine.plan import SandboxPlan
+from mcpd.confine.system import SystemPaths
+from mcpd.launcher.network import SandboxNetwork
+from mcpd.launcher.watchdog import Watchdog, out_of_memory
+from mcpd.policy.redaction import AllSecrets
+from mcpd_sandbox.cgroups import Budget, Cgroups, open_cgroups
+from mcpd_sandbox.egress.namespace import Namespace
+from mcpd_sandbox.errors import SandboxError
+from mcpd_sandbox.launch import Sandbox, launch
+from mcpd_sandbox.usage import Gauge, Usage, limit_tasks, oom_kills
+
+Streams = tuple[int, int, int]  # the descriptors of stdin, stdout and stderr
+
+
+class LaunchError(McpdError):
+    """The sandbox could not be built, so nothing was run."""
+
+    @classmethod
+    def from_error(cls, error: Exception) -> "LaunchError":
+        if isinstance(error, trio.TooSlowError):
+            return cls("its sandbox was not ready within start_timeout", "narrow its grants")
+        if isinstance(error, McpdError | SandboxError):
+            return cls(one_line(error.cause), one_line(error.fix))
+        return cls(one_line(str(error)))
+
+
+@dataclass(frozen=True)
+class LaunchContext:
+    """What all the sandboxes of one daemon, or of one command, share."""
+
+    read_system: Callable[[], SystemPaths]
+    cgroups: Cgroups
+    closed_ports: Callable[[], Collection[int]] = tuple  # No sandbox may reach these.
+    watchdog: Watchdog = field(default_factory=Watchdog)
+    secrets: AllSecrets = field(default_factory=AllSecrets)
+
+
+@contextlib.asynccontextmanager
+async def command_context(system: SystemPaths) -> AsyncIterator[LaunchContext]:
+    """Open a context for a command that runs sandboxes without the daemon."""
+    async with open_cgroups(f"mcpd-command-{os.getpid()}") as cgroups:
+        yield LaunchContext(lambda: system, cgroups, lambda: system.http_ports)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LaunchRequest:
+    """Everything in which one sandbox differs from another."""
+
+    name: str  # The name of the cgroup starts with this.
+    plan: SandboxPlan
+    system: SystemPaths
+    limits: Limits
+    network: SandboxNetwork
+    streams: Streams
+    deadline: float = math.inf  # The program must have started by then, on trio's clock.
+    at_gate: Callable[[int], None] = lambda pid: None
+
+
+@dataclass(frozen=True)
+class RunningSandbox:
+    """A sandbox whose program has started. It is valid inside the block of `run_sandbox`."""
+
+    request: LaunchRequest
+    nursery: trio.Nursery  # Its tasks are cancelled when the block ends.
+    _context: LaunchContext
+    _processes: Sandbox
+    _cgroup: Path | None
+
+    @property
+    def pid(self) -> int:
+        return self._processes.program.pid
+
+    def signal(self, number: int) -> None:
+        self._processes.program.signal(number)
+
+    async def wait(self) -> int:
+        """Return the program's exit status, or 128 plus the signal that ended it."""
+        return await self._processes.wait()
+
+    async def watch_limits(
+        self,
+        has_work: Callable[[], bool] = lambda: True,
+        on_reading: Callable[[Usage], None] = lambda usage: None,
+    ) -> str:
+        """Wait until the sandbox exceeds a limit, and say which. The caller then ends it."""
+        limits = self.request.limits
+        is_limited = self._context.cgroups.enforces_limits
+        gauge = Gauge(self._processes.init.pid, self._cgroup, limits.memory, is_limited=is_limited)
+        with contextlib.closing(gauge):
+            return await self._context.watchdog.watch(gauge, limits, has_work, on_reading)
+
+    def killed_for_memory(self) -> str | None:
+        """Say so if the kernel has killed the sandbox at its memory limit."""
+        if oom_kills(self._cgroup):
+            return out_of_memory(self.request.limits)
+        return None
+
+
+@contextlib.asynccontextmanager
+async def run_sandbox(
+    context: LaunchContext, request: LaunchRequest
+) -> AsyncIterator[RunningSandbox]:
+    """Run the request's program until the block ends. Raises LaunchError."""
+    failure = None
+    async with contextlib.AsyncExitStack() as cleanup, trio.open_nursery() as nursery:
+        try:
+            running = await _start(context, request, cleanup, nursery)
+        except (McpdError, SandboxError, OSError, trio.TooSlowError) as error:
+            failure = error  # The nursery would wrap it in an exception group.
+        else:
+            yield running
+        nursery.cancel_scope.cancel()
+    if failure:
+        raise LaunchError.from_error(failure) from failure
+
+
+async def _start(
+    context: LaunchContext,
+    request: LaunchRequest,
+    cleanup: contextlib.AsyncExitStack,
+    nursery: trio.Nursery,
+) -> RunningSandbox:
+    limits = request.limits
+
+    async def at_gate(pid: int) -> None:
+        namespace = Namespace(pid, request.system.paths.cache)
+        cleanup.callback(namespace.close)
+        if not context.cgroups.enforces_limits:
+            # This bounds a fork bomb until the watchdog's next reading.
+            limit_tasks(pid, 2 * limits.tasks)
+        request.at_gate(pid)
+        await request.network.start(namespace, nursery)
+
+    budget = Budget(limits.memory, limits.cpu, limits.tasks)
+    cgroup = await cleanup.enter_async_context(context.cgroups.group(request.name, budget))
+    with trio.fail_at(request.deadline):
+        launching = launch(request.plan.spec, request.streams, cgroup, at_gate)
+        processes = await cleanup.enter_async_context(launching)
+    return RunningSandbox(request, nursery, context, processes, cgroup)
