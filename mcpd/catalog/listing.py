@@ -11,7 +11,7 @@ from mcpd.protocol.capabilities import EVERYTHING
 from mcpd.protocol.messages import METHOD_NOT_FOUND, Fields, encode, error_text, get, pack, raw
 from mcpd.protocol.revisions import ServerInfo
 from mcpd.supervisor.instance import Instance
-from mcpd.supervisor.pending import NoReply
+from mcpd.supervisor.pending import NoReplyError
 
 MAX_PAGES = 2000
 MAX_ITEMS = 50_000
@@ -99,19 +99,19 @@ class Fetched(NamedTuple):
 
 
 def greeting_of(instance: Instance) -> ServerInfo:
-    """Raises NoReply if it is nested too deeply to be pinned."""
+    """Raises NoReplyError if it is nested too deeply to be pinned."""
     try:
-        _check_depth(encode(instance.greeting))
+        _check_depth(encode(instance.server_info))
     except RecursionError:
-        raise NoReply("its serverInfo or its capabilities are nested too deeply") from None
-    return instance.greeting
+        raise NoReplyError("its serverInfo or its capabilities are nested too deeply") from None
+    return instance.server_info
 
 
 async def fetch(instance: Instance, kind: Kind) -> Fetched:
-    """Read every page of one list. Raises NoReply."""
+    """Read every page of one list. Raises NoReplyError."""
     items: Items = {}
     lifetime = math.inf
-    if not instance.greeting.offers(kind.capability):
+    if not instance.server_info.offers(kind.capability):
         return Fetched(items, lifetime)
     cursors: set[str] = set()
     params: Fields = {}
@@ -120,7 +120,7 @@ async def fetch(instance: Instance, kind: Kind) -> Fetched:
         if reply.result is None:
             if get(reply.error, "code", int) == METHOD_NOT_FOUND:
                 return Fetched(items, lifetime)
-            raise NoReply(f"it refused {kind.method}: {error_text(reply.error)}")
+            raise NoReplyError(f"it refused {kind.method}: {error_text(reply.error)}")
         entries = get(reply.result, kind.field, list[Raw]) or []
         if len(items) + len(entries) > MAX_ITEMS:
             break
@@ -137,7 +137,7 @@ async def fetch(instance: Instance, kind: Kind) -> Fetched:
             return Fetched(items, lifetime)
         cursors.add(cursor)
         params = pack(cursor=cursor)
-    raise NoReply(f"its {kind.method} is over {MAX_PAGES:,} pages or {MAX_ITEMS:,} items long")
+    raise NoReplyError(f"its {kind.method} is over {MAX_PAGES:,} pages or {MAX_ITEMS:,} items long")
 
 
 def _checked(kind: Kind, entry: Raw) -> Fields:

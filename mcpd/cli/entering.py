@@ -43,6 +43,7 @@ def _visit(
 
     from mcpd.launcher.interactive import visit
     from mcpd.launcher.launch import LaunchError
+    from mcpd.loader.snapshot import load_snapshot
     from mcpd.systemd import scope
     from mcpd.systemd.manager import SystemdError
 
@@ -53,7 +54,8 @@ def _visit(
         scope.enter()
     folder = workspace_of(paths, name, unit, workspace)
     try:
-        return trio.run(visit, paths, name, unit, folder, lambda text: say(text, err=True), work)
+        system = load_snapshot(paths).system
+        return trio.run(visit, system, name, unit, folder, lambda text: say(text, err=True), work)
     except LaunchError as error:
         raise Failure(f"{name} cannot start: {error}") from error
 

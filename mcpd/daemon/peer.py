@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 import structlog
 import trio
 
-from mcpd.transports.reactor import Wire
+from mcpd.reactor import BufferedDescriptor
 
 THROTTLE_AT = 32 << 20  # unread bytes, past which the host's requests are not read
 
@@ -17,7 +17,7 @@ log = structlog.get_logger()
 class Peer:
     def __init__(self, connection: socket.socket, handle: Callable[[bytes], None]) -> None:
         self.connection = connection
-        self.wire = Wire(
+        self.wire = BufferedDescriptor(
             connection.fileno(), handle, throttle_at=THROTTLE_AT, on_overflow=self._drop
         )
         self._scope = trio.CancelScope()

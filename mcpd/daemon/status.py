@@ -98,16 +98,16 @@ def _describe_instances(entry: Entry) -> list[Json]:
     return [
         {
             "pid": run.instance.pid,
-            "revision": run.instance.greeting.revision if run.ready else None,
+            "revision": run.instance.server_info.revision if run.ready else None,
             "shared": not run.private,
             "hosts": len(run.users),
-            "calls": run.attendant.calls,
+            "calls": run.handler.calls,
             "memory": run.instance.usage and run.instance.usage.memory,
             "workspace": backend.workspace and str(backend.workspace),
         }
         for backend in (*entry.backends.values(), *entry.retiring)
         for run in backend.service.runs
-        if (run.instance.pid or not backend.unit.command) and not run.instance.ending
+        if (run.instance.pid or not backend.unit.command) and not run.instance.exit_reason
     ]
 
 
@@ -125,7 +125,7 @@ def _describe_tally(statistics: CallStatistics) -> Json:
 
 def _state(backend: Backend) -> tuple[str, str | None]:
     service, failure = backend.service, backend.service.last_failure
-    live = [run for run in service.runs if not run.instance.ending]
+    live = [run for run in service.runs if not run.instance.exit_reason]
     match service.state:
         case machine.Quarantined(reason):
             return "quarantined", reason
@@ -135,8 +135,8 @@ def _state(backend: Backend) -> tuple[str, str | None]:
             return "backoff", f"{reason}; next start in {until - trio.current_time():.1f} s"
     if live:
         return "running" if any(run.ready for run in live) else "starting", None
-    if failure and failure.blame is FailureKind.SETUP:
+    if failure and failure.kind is FailureKind.SETUP:
         return "invalid", failure.cause
-    if failure and failure.blame is FailureKind.SIGN_IN:
+    if failure and failure.kind is FailureKind.SIGN_IN:
         return "signed-out", failure.cause
     return "idle", failure and f"last failure: {failure.cause}"

@@ -14,17 +14,16 @@ from pathlib import Path
 import msgspec
 import trio
 
-from mcpd.base.paths import Paths
 from mcpd.config.references import literal
 from mcpd.config.unit import Unit
+from mcpd.confine.system import SystemPaths
 from mcpd.launcher import hints
 from mcpd.launcher.launch import LaunchContext, LaunchError, command_context
 from mcpd.launcher.unit_sandbox import UnitSandbox
-from mcpd.loader.snapshot import load_snapshot
 from mcpd.protocol.framing import LineSplitter
 from mcpd.protocol.messages import Message, encode_lines, pack
 from mcpd.protocol.revisions import LAST_LEGACY, MCPD, envelope
-from mcpd.transports.reactor import Wire
+from mcpd.reactor import BufferedDescriptor
 from mcpd_sandbox.egress.inbound import forward
 from mcpd_sandbox.mounts import File
 from mcpd_sandbox.spec import Spec
@@ -36,7 +35,7 @@ _OPENER = File(Path("/mcpd/bin/xdg-open"), b'#!/bin/sh\necho "$1" >/proc/2/fd/2\
 
 
 async def visit(
-    paths: Paths,
+    system: SystemPaths,
     name: str,
     unit: Unit,
     workspace: Path | None,
@@ -44,7 +43,6 @@ async def visit(
     work: Callable[[InteractiveSandbox], Awaitable[int]],
 ) -> int:
     """Raises LaunchError."""
-    system = load_snapshot(paths).system
     with (
         trio.open_signal_receiver(signal.SIGHUP, signal.SIGTERM) as ends,
         trio.CancelScope() as scope,
@@ -135,7 +133,10 @@ class InteractiveSandbox:
             self._say(
                 f"Forwarding port {port} to {self._name}. Press Ctrl-C when you have signed in."
             )
-            with Wire(output, show) as wire, trio.open_signal_receiver(signal.SIGINT) as interrupts:
+            with (
+                BufferedDescriptor(output, show) as wire,
+                trio.open_signal_receiver(signal.SIGINT) as interrupts,
+            ):
                 async with trio.open_nursery() as nursery:
 
                     async def until_exit() -> None:

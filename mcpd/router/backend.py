@@ -25,8 +25,9 @@ from mcpd.router.screen import Screen
 from mcpd.router.upstream import Upstream
 from mcpd.supervisor import machine, sharing
 from mcpd.supervisor.instance import FailureKind, Instance
-from mcpd.supervisor.service import Service, Transport, Unavailable
+from mcpd.supervisor.service import Service, UnavailableError
 from mcpd.supervisor.sharing import NEUTRAL, Handshake
+from mcpd.transports.interface import ServerTransport
 
 if TYPE_CHECKING:
     from mcpd.router.entry import Entry
@@ -51,7 +52,7 @@ class Backend:
         unit: Unit,
         workspace: Path | None,
         catalogue: CatalogCache,
-        transport: Transport,
+        transport: ServerTransport,
         background: Background,
         on_change: OnChange,
     ) -> None:
@@ -116,7 +117,7 @@ class Backend:
         if upstream := self.service.serving.get(caller):
             return upstream
         run = self.service.joinable(self._terms(caller))
-        return run.attendant if run and run.ready else None
+        return run.handler if run and run.ready else None
 
     def listing_for(self, caller: Caller) -> Listing | None:
         """What this host may see."""
@@ -147,8 +148,8 @@ class Backend:
                 try:
                     async with nullcontext() if self.problem else self._background.first_starts:
                         await service.acquire(visitor, NEUTRAL)
-                except Unavailable as error:
-                    blame = service.last_failure and service.last_failure.blame
+                except UnavailableError as error:
+                    blame = service.last_failure and service.last_failure.kind
                     code = Code.NEEDS_SIGN_IN if blame is FailureKind.SIGN_IN else Code.START_FAILED
                     self.problem = Obstacle(code, str(error))
                     attempt.set()
@@ -161,9 +162,9 @@ class Backend:
             attempt.set()
 
     async def acquire(self, caller: Caller) -> Upstream:
-        """Raises Unavailable."""
+        """Raises UnavailableError."""
         if caller.gone:
-            raise Unavailable("its host has gone.")
+            raise UnavailableError("its host has gone.")
         # A client may outlast any number of edits.
         for old in [each for each in caller.backends if each.retired.is_set()]:
             caller.backends.remove(old)
@@ -174,7 +175,7 @@ class Backend:
     def ready_for(self, caller: Caller) -> Upstream | None:
         """The client's instance, if a call can go to it now without passing an earlier one."""
         upstream = self.service.serving.get(caller)
-        if upstream is None or upstream.instance.ending or caller in self._waiting:
+        if upstream is None or upstream.instance.exit_reason or caller in self._waiting:
             return None
         return upstream
 
@@ -190,7 +191,7 @@ class Backend:
         failure = None
         try:
             await self.acquire(caller)
-        except Unavailable as error:
+        except UnavailableError as error:
             failure = not_sent(self.name, str(error))
         is_replaced = caller.index is not None and self not in caller.index.listings
         for call in self._waiting.pop(caller):
@@ -211,7 +212,7 @@ class Backend:
         """Stop, after the calls that are open now. No view leads here any more."""
         runs = self.service.runs
         with trio.move_on_after(self.unit.limits.call_timeout):
-            while self._waiting or any(run.attendant.open_calls() for run in runs):
+            while self._waiting or any(run.handler.open_calls() for run in runs):
                 await trio.sleep(0.05)
         self.service.signal(machine.Signal.STOP)
         await self.service.settled()

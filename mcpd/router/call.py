@@ -230,7 +230,7 @@ class Call(PendingRequest):
 
     def _on_error(self, upstream: Upstream, error: Fields) -> None:
         request = self.request
-        host, server = request.client.revision, upstream.instance.greeting.revision
+        host, server = request.client.revision, upstream.instance.server_info.revision
         if get(error, "code", int) == URL_ELICITATION_REQUIRED and host != LAST_LEGACY:
             pages = get(get(error, "data", Fields), "elicitations", list[Fields])
             if pages and request.method in INTERACTIVE:

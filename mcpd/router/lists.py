@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import trio
 
 from mcpd.catalog.listing import KINDS, TOOLS, Fetched, Kind, Listing, fetch, greeting_of
-from mcpd.supervisor.pending import NoReply
+from mcpd.supervisor.pending import NoReplyError
 
 if TYPE_CHECKING:
     from mcpd.router.upstream import Upstream
@@ -25,7 +25,7 @@ class _Age(NamedTuple):
 
 class LiveLists:
     def __init__(self, upstream: Upstream) -> None:
-        self.listing = Listing(upstream.instance.greeting, {})
+        self.listing = Listing(upstream.instance.server_info, {})
         self._upstream = upstream
         self._ages: dict[Kind, _Age] = {}
         self._stale: set[Kind] = set()
@@ -33,7 +33,7 @@ class LiveLists:
         self._refreshing: dict[Kind, trio.Event] = {}
 
     async def load(self, earlier: Listing | None) -> None:
-        """Read every list for the first time. Raises NoReply if the tools cannot be read."""
+        """Read every list for the first time. Raises NoReplyError if the tools cannot be read."""
         greeting = greeting_of(self._upstream.instance)
         self.listing = Listing(greeting, earlier.lists if earlier else {})
         self._stale.clear()
@@ -94,9 +94,9 @@ class LiveLists:
         try:
             with trio.fail_after(_PATIENCE):
                 self._store(kind, await fetch(instance, kind))
-        except (NoReply, trio.TooSlowError) as error:
+        except (NoReplyError, trio.TooSlowError) as error:
             self._store(kind, Fetched(self.listing.items(kind), 0))
-            if not instance.ending:
+            if not instance.exit_reason:
                 instance.note(f"keeping its last {kind.method}: {str(error) or 'it took too long'}")
 
     def _store(self, kind: Kind, fetched: Fetched) -> None:

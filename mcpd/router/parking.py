@@ -23,7 +23,7 @@ from mcpd.protocol.messages import (
     pack,
 )
 from mcpd.router.session import Request, Session
-from mcpd.supervisor.pending import Exchange, NoReply
+from mcpd.supervisor.pending import AwaitedRequest, NoReplyError
 
 if TYPE_CHECKING:
     from mcpd.router.call import Call
@@ -40,19 +40,19 @@ class SuspendedCall:
         self._call = call
         self._subject = subject_of(call.request.method, call.request.params)
         self._keys = itertools.count(1)
-        self._questions: dict[str, tuple[Fields, Exchange]] = {}
+        self._questions: dict[str, tuple[Fields, AwaitedRequest]] = {}
         self._outcome: Message | None = None
         self._timer = trio.CancelScope()
 
     async def ask(self, method: str, params: Fields) -> Fields:
         """Raises RpcError."""
         key = f"question-{next(self._keys)}"
-        self._questions[key] = pack(method=method, params=params), (exchange := Exchange())
+        self._questions[key] = pack(method=method, params=params), (exchange := AwaitedRequest())
         try:
             if self.state is None:
                 self._park()
             return (await exchange.reply()).result or {}
-        except NoReply as error:
+        except NoReplyError as error:
             raise RpcError(INTERNAL_ERROR, str(error)) from None
         finally:
             self._questions.pop(key, None)

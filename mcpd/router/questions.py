@@ -32,7 +32,7 @@ async def ask(
             answer = await _deliver(upstream, caller, call, method, params)
         return roots.visible(answer, upstream.instance.plan)
     answer = await _deliver(upstream, caller, call, method, params)
-    downgrade_answer(method, answer, upstream.instance.greeting.revision)
+    downgrade_answer(method, answer, upstream.instance.server_info.revision)
     return answer
 
 

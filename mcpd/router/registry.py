@@ -29,9 +29,9 @@ from mcpd.router.entry import Entry
 from mcpd.secrets.provision import learn_stored
 from mcpd.supervisor.machine import Signal
 from mcpd.supervisor.quarantine import EVERYWHERE, Quarantines
-from mcpd.supervisor.service import Transport
 from mcpd.supervisor.unit_log import UnitLog
-from mcpd.transports.stdio import Sandboxed
+from mcpd.transports.interface import ServerTransport
+from mcpd.transports.stdio import StdioTransport
 from mcpd_sandbox.cgroups import Cgroups
 
 _SOURCE_POLL = 0.5
@@ -206,14 +206,14 @@ class Registry:
         backend.predecessors = [each for each in entry.retiring if each.workspace == workspace]
         backend.service.on_quarantine = lambda state: entry.quarantines.add(label, state)
         if quarantine := entry.quarantines.find(label):
-            backend.service.state = quarantine
+            backend.service.restore_quarantine(quarantine)
         elif entry.stopped:
             backend.service.signal(Signal.STOP)
         return backend
 
-    def _transport(self, name: str, unit: Unit, workspace: Path | None) -> Transport:
+    def _transport(self, name: str, unit: Unit, workspace: Path | None) -> ServerTransport:
         if unit.url is None:
-            return Sandboxed(name, unit, workspace, self._grounds)
+            return StdioTransport(name, unit, workspace, self._grounds)
         from mcpd.transports.remote.transport import RemoteTransport  # an HTTP client takes 5 MB
 
         return RemoteTransport(name, unit, workspace, self._survey_site, self._grounds.secrets)

@@ -75,7 +75,7 @@ async def look_again(entry: Entry) -> None:
     for backend in list(entry.backends.values()):
         if (attempt := backend.cataloguing()) is not None:
             await attempt.wait()
-        upstreams = [run.attendant for run in backend.service.runs if run.ready]
+        upstreams = [run.handler for run in backend.service.runs if run.ready]
         events = [each.lists.refresh(kind) for each in upstreams for kind in PINNED.values()]
         with trio.move_on_after(_REFRESH_PATIENCE):
             for refreshed in events:

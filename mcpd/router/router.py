@@ -19,7 +19,7 @@ from mcpd.router.caller import Caller, View
 from mcpd.router.entry import Entry
 from mcpd.router.index import Index
 from mcpd.router.registry import Registry
-from mcpd.supervisor.service import Unavailable
+from mcpd.supervisor.service import UnavailableError
 from mcpd_sandbox.cgroups import Cgroups
 
 _REFRESH_PATIENCE = 1  # after this, a busy server's last list is served
@@ -178,5 +178,5 @@ class Router:
 async def _rejoin(backend: Backend, caller: Caller) -> None:
     try:
         await backend.acquire(caller)
-    except Unavailable:
+    except UnavailableError:
         return  # the service keeps the wish, and meets it when it can

@@ -42,14 +42,14 @@ class Screen:
         return [d for listing in self._listings() for d in self.shown(listing).held.values()]
 
     def _listings(self) -> list[Listing]:
-        live = [run.attendant.lists.listing for run in self._backend.service.runs if run.ready]
+        live = [run.handler.lists.listing for run in self._backend.service.runs if run.ready]
         return self._backend.catalogue.variants + live
 
     def reconsider(self) -> None:
         """More has been approved, or pins have been turned on or off."""
         self._screened.clear()
         for run in self._backend.service.runs:
-            run.attendant.note_held()
+            run.handler.note_held()
 
     async def _retry_saving(self) -> None:
         while self._pins.is_unsaved:

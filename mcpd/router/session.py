@@ -28,7 +28,7 @@ from mcpd.protocol.messages import (
 from mcpd.protocol.revisions import ClientInfo
 from mcpd.protocol.translate import stamp_result
 from mcpd.router.caller import Caller, Watch
-from mcpd.supervisor.pending import Exchange, NoReply
+from mcpd.supervisor.pending import AwaitedRequest, NoReplyError
 
 MAX_OPEN = 16384
 
@@ -50,7 +50,7 @@ class Session:
         self.client: ClientInfo | None = None  # set by a legacy handshake
         self.watch = Watch(self.notify, {"tools", "prompts", "resources"})
         self.open: dict[Id, Request] = {}
-        self._asked: dict[object, Exchange] = {}
+        self._asked: dict[object, AwaitedRequest] = {}
         self._closed = False
 
     def notify(self, method: str, params: Fields) -> None:
@@ -61,13 +61,13 @@ class Session:
         channel = about.channel if about else self.channel
         # Random, so that an answer meant for a daemon that has since restarted matches nothing.
         ident = "mcpd-" + secrets.token_hex(8)
-        self._asked[ident] = exchange = Exchange()
+        self._asked[ident] = exchange = AwaitedRequest()
         if self._closed:
             exchange.on_failure("the host has gone")
         channel.send(Message(ident, method, params))
         try:
             reply = await exchange.reply()
-        except NoReply as error:
+        except NoReplyError as error:
             raise RpcError(INTERNAL_ERROR, str(error)) from None
         finally:
             if self._asked.pop(ident, None):

@@ -11,7 +11,7 @@ from mcpd.protocol.capabilities import WITH_TASKS
 from mcpd.protocol.messages import Fields, Json, Message, get, pack, raw
 from mcpd.protocol.revisions import SUBSCRIPTION_KEY, envelope
 from mcpd.router import names
-from mcpd.supervisor.pending import NoReply, PendingRequest
+from mcpd.supervisor.pending import NoReplyError, PendingRequest
 
 if TYPE_CHECKING:
     from mcpd.router.upstream import Upstream
@@ -36,14 +36,14 @@ class Subscriptions:
     async def sync(self) -> dict[str, Fields]:
         """Returns the server's error for each URI that it refused."""
         async with self._lock:
-            with contextlib.suppress(NoReply), trio.move_on_after(_PATIENCE):
+            with contextlib.suppress(NoReplyError), trio.move_on_after(_PATIENCE):
                 if not self._instance.is_modern:
                     return await self._subscribe(self._wanted_uris())
                 await self._listen(self._wanted_filter())
         return {}
 
     def _wanted_uris(self) -> set[str]:
-        if not self._instance.greeting.offers("resources", "subscribe"):
+        if not self._instance.server_info.offers("resources", "subscribe"):
             return set()
         name, wanted = self._upstream.backend.name, set()
         for caller in self._upstream.callers:
@@ -56,7 +56,7 @@ class Subscriptions:
         return wanted
 
     def _wanted_filter(self) -> Json:
-        offers = self._instance.greeting.offers
+        offers = self._instance.server_info.offers
         wanted: Json = {key: offers(name, "listChanged") for key, name in LISTS.items()}
         wanted["resourceSubscriptions"] = sorted(self._wanted_uris())
         wanted["taskIds"] = [
@@ -107,7 +107,7 @@ class Subscriptions:
 
     def on_cancelled(self, upstream_id: object) -> None:
         if isinstance(upstream_id, int) and (stream := self._streams.get(upstream_id)):
-            self._instance.waiters.pop(upstream_id, None)
+            self._instance.forget(upstream_id)
             self.on_closed(stream)
 
     def on_closed(self, stream: _Stream) -> None:

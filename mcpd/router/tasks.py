@@ -12,7 +12,7 @@ from mcpd.protocol.capabilities import WITH_TASKS
 from mcpd.protocol.messages import INVALID_PARAMS, Fields, RpcError, get, pack, raw, require
 from mcpd.protocol.revisions import RELATED_TASK_KEY
 from mcpd.router.caller import Caller
-from mcpd.supervisor.pending import NoReply
+from mcpd.supervisor.pending import NoReplyError
 
 if TYPE_CHECKING:
     from mcpd.router.upstream import Upstream
@@ -40,7 +40,7 @@ class Task:
 
     async def state(self) -> Fields | None:
         """The task as its server describes it now, or None if that no longer knows it."""
-        with contextlib.suppress(NoReply):
+        with contextlib.suppress(NoReplyError):
             reply = await self.upstream.instance.ask(
                 "tasks/get", pack(taskId=self.own_id), WITH_TASKS
             )

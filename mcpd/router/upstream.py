@@ -18,7 +18,7 @@ from mcpd.router.caller import Caller
 from mcpd.router.lists import LiveLists
 from mcpd.router.session import Request
 from mcpd.router.subscriptions import Subscriptions
-from mcpd.supervisor.service import Run
+from mcpd.supervisor.service import SupervisedInstance
 
 if TYPE_CHECKING:
     from mcpd.router.backend import Backend
@@ -27,7 +27,7 @@ MAX_QUESTIONS = 256
 
 
 class Upstream:
-    def __init__(self, backend: Backend, run: Run[Caller, Upstream]) -> None:
+    def __init__(self, backend: Backend, run: SupervisedInstance[Caller, Upstream]) -> None:
         self.backend = backend
         self.instance = run.instance
         self.nonce = secrets.token_hex(4)  # tells its task ids from every other instance's
@@ -54,17 +54,17 @@ class Upstream:
         return self._run.ready
 
     def open_calls(self) -> list[Call]:
-        return [waiter for waiter in self.instance.waiters.values() if isinstance(waiter, Call)]
+        return [waiter for waiter in self.instance.open_requests if isinstance(waiter, Call)]
 
     def has_work(self) -> bool:
         return bool(self.tasks or self._questions or self.open_calls()) or not self.is_ready
 
     async def prepare(self) -> None:
-        catalogue, terms = self.backend.catalogue, self._run.terms
-        self.has_resources = self.instance.greeting.offers("resources")
+        catalogue, terms = self.backend.catalogue, self._run.handshake
+        self.has_resources = self.instance.server_info.offers("resources")
         await self.subscriptions.sync()
         await self.lists.load(catalogue.listing(terms))
-        if not self.instance.ending:
+        if not self.instance.exit_reason:
             speaks = self.backend.service.speaks
             self.backend.screen.shown(self.lists.listing)  # a catalogue counts as proof of pins
             self.lists.listing = catalogue.record(
@@ -101,7 +101,7 @@ class Upstream:
         caller = request.session.caller
         if caller is not self._sole_caller:
             self.note_heard_from(caller)
-            calls = (each for each in self.instance.waiters.values() if isinstance(each, Call))
+            calls = (each for each in self.instance.open_requests if isinstance(each, Call))
             other = next(calls, None)
             self._is_mixed = other is not None and (
                 self._is_mixed or other.request.caller is not caller
@@ -121,7 +121,7 @@ class Upstream:
         """A legacy server has one level for all, so it gets the lowest and mcpd filters."""
         lowest = min(map(LOG_LEVELS.index, filter(None, self._levels_heard)), default=math.inf)
         self._levels_heard.add(level)
-        has_level = self.instance.greeting.offers("logging") and not self.instance.is_modern
+        has_level = self.instance.server_info.offers("logging") and not self.instance.is_modern
         if has_level and level and LOG_LEVELS.index(level) < lowest:
             self.instance.begin("logging/setLevel", pack(level=level))
 

@@ -27,7 +27,7 @@ from mcpd.router.index import Route
 from mcpd.router.router import Router
 from mcpd.router.session import Request
 from mcpd.router.subscriptions import LISTS
-from mcpd.supervisor.service import Unavailable
+from mcpd.supervisor.service import UnavailableError
 
 MAX_SUBSCRIPTIONS = 4096  # for each session or stream
 
@@ -51,7 +51,7 @@ def subscribe(router: Router, request: Request) -> None:
     async def answer(route: Route) -> None:
         try:
             refused = await _sync(route.backend, request.caller)
-        except Unavailable as error:
+        except UnavailableError as error:
             request.fail(not_sent(route.backend.name, str(error)))
         else:
             if route.name not in refused:
@@ -109,7 +109,7 @@ def listen(router: Router, request: Request) -> None:
                 watch.resources[found[0].backend.name, found[0].name] = spelled
                 backends.add(found[0].backend)
         for backend in backends:
-            with contextlib.suppress(Unavailable):  # it is subscribed when it does start
+            with contextlib.suppress(UnavailableError):  # it is subscribed when it does start
                 await _sync(backend, caller)
         chosen = {"resourceSubscriptions": [*watch.resources.values()], "taskIds": [*watch.tasks]}
         accepted = granted | {key: value for key, value in chosen.items() if value}

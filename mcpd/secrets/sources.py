@@ -17,8 +17,8 @@ from mcpd.config.references import expand
 from mcpd.config.unit import Secret
 from mcpd.confine import unconfined
 from mcpd.confine.system import SystemPaths
+from mcpd.reactor import BufferedDescriptor
 from mcpd.secrets.store import MAX_SIZE, PATIENCE, SecretError, SecretStore, clean
-from mcpd.transports.reactor import Wire
 from mcpd_sandbox.spawn import Process
 
 _PLAIN_WORD = re.compile(r"""[('"`]?[A-Za-z][a-z']{0,13}[)'"`]?[.,:;!?]?""")
@@ -75,7 +75,7 @@ async def _run(command: list[str], system: SystemPaths, note: Callable[[str], No
         cleanup.enter_context(child)
         cleanup.callback(child.kill)
 
-        def collect(stream: IO[bytes] | None, into: bytearray) -> Wire:
+        def collect(stream: IO[bytes] | None, into: bytearray) -> BufferedDescriptor:
             def take(chunk: bytes) -> None:
                 into.extend(chunk[: MAX_SIZE + 1 - len(into)])
                 if len(output) > MAX_SIZE:
@@ -83,7 +83,7 @@ async def _run(command: list[str], system: SystemPaths, note: Callable[[str], No
 
             assert stream
             os.set_blocking(stream.fileno(), False)
-            return cleanup.enter_context(Wire(stream.fileno(), take))
+            return cleanup.enter_context(BufferedDescriptor(stream.fileno(), take))
 
         wires = collect(child.stdout, output), collect(child.stderr, errors)
         # Its end counts, not that of its output: it may leave an agent running.

@@ -19,7 +19,7 @@ _PROBE_TIMEOUT = 10
 _AFTER_PING = 0.5  # a server that has answered the ping has read the probe as well
 
 
-class Declined(Exception):
+class HandshakeError(Exception):
     """The server would not be opened this way."""
 
     def __init__(self, cause: str, code: int | None = None) -> None:
@@ -28,7 +28,7 @@ class Declined(Exception):
 
 
 async def greet(instance: Instance, era: Era, capabilities: Json, *, fall_back: bool) -> ServerInfo:
-    """`capabilities` are for a legacy opening. Raises Declined or NoReply."""
+    """`capabilities` are for a legacy opening. Raises HandshakeError or NoReplyError."""
     if not fall_back:
         return await (
             _discover(instance) if era is Era.MODERN else _initialize(instance, capabilities)
@@ -36,16 +36,16 @@ async def greet(instance: Instance, era: Era, capabilities: Json, *, fall_back: 
     if era is Era.MODERN:
         try:
             return await _probe(instance)
-        except Declined as declined:
+        except HandshakeError as declined:
             if declined.code == UNSUPPORTED_VERSION:
                 raise
     try:
         return await _initialize(instance, capabilities)
-    except Declined as declined:
+    except HandshakeError as declined:
         # Even after a probe: a slow starter misses its timeout, yet is locked to its era by it.
         try:
             return await _probe(instance)
-        except Declined:
+        except HandshakeError:
             raise declined from None
 
 
@@ -68,10 +68,10 @@ async def _probe(instance: Instance) -> ServerInfo:
                 nursery.cancel_scope.cancel()
     finally:
         # Forgotten, not cancelled: a notification before initialize is fatal to some servers.
-        instance.waiters.pop(discovery.upstream_id, None)
-        instance.waiters.pop(ping.upstream_id, None)
+        instance.forget(discovery.upstream_id)
+        instance.forget(ping.upstream_id)
     if not discovery.done.is_set():
-        raise Declined("it did not answer server/discover")
+        raise HandshakeError("it did not answer server/discover")
     return _discovered(await discovery.reply())
 
 
@@ -84,9 +84,9 @@ def _discovered(reply: Message) -> ServerInfo:
         supported = get(get(reply.error, "data", Fields), "supported", list[str]) or []
         # A server that offers a legacy revision instead is worth an initialize.
         code = None if set(supported) & set(LEGACY) else get(reply.error, "code", int)
-        raise Declined(f"it refused server/discover: {error_text(reply.error)}", code)
+        raise HandshakeError(f"it refused server/discover: {error_text(reply.error)}", code)
     if MODERN not in (get(reply.result, "supportedVersions", list[str]) or ()):
-        raise Declined(f"it does not offer revision {MODERN}")
+        raise HandshakeError(f"it does not offer revision {MODERN}")
     info = get(get(reply.result, "_meta", Fields), SERVER_KEY, Json)
     return _greeting(MODERN, reply.result, info)
 
@@ -97,10 +97,10 @@ async def _initialize(instance: Instance, capabilities: Json) -> ServerInfo:
     with instance.holding([exchange]):  # start_timeout governs here, not call_timeout
         reply = await exchange.reply()
     if reply.result is None:
-        raise Declined(f"it refused initialize: {error_text(reply.error)}")
+        raise HandshakeError(f"it refused initialize: {error_text(reply.error)}")
     revision = get(reply.result, "protocolVersion", str)
     if revision is None or revision not in LEGACY:
-        raise Declined(f"it speaks revision {revision}, which mcpd does not")
+        raise HandshakeError(f"it speaks revision {revision}, which mcpd does not")
     instance.send(Message(method="notifications/initialized"))
     return _greeting(revision, reply.result, get(reply.result, "serverInfo", Json))
 

@@ -17,13 +17,13 @@ from msgspec import UNSET, Raw
 from mcpd.base.text import may_hold_tags, one_line, spell_tags, spell_tags_in_json
 from mcpd.config.unit import Limits
 from mcpd.confine.plan import SandboxPlan
-from mcpd.launcher import abuse_limits
 from mcpd.launcher.hints import Hint
 from mcpd.protocol import parsing
 from mcpd.protocol.framing import Oversized
 from mcpd.protocol.messages import Fields, Json, Message, RpcError, encode_lines, get, pack, raw
 from mcpd.protocol.revisions import MODERN, OLDEST, ServerInfo, envelope
-from mcpd.supervisor.pending import Exchange, PendingRequest
+from mcpd.supervisor import abuse_limits
+from mcpd.supervisor.pending import AwaitedRequest, PendingRequest
 from mcpd.supervisor.unit_log import UnitLog
 from mcpd_sandbox.usage import Usage
 
@@ -46,13 +46,13 @@ class FailureKind(enum.Enum):
 
 
 class ExitReason(NamedTuple):
-    blame: FailureKind
+    kind: FailureKind
     cause: str
     stderr: tuple[str, ...]  # its last lines, which may be for one host's eyes only
     is_urgent: bool = False  # it gets no time to tidy up
 
 
-class Listener(Protocol):
+class MessageHandler(Protocol):
     """Takes what a server sends of its own accord."""
 
     def on_request(self, request: Message) -> None: ...
@@ -72,17 +72,18 @@ class Instance:
         self.serial = next(_serials)
         self.limits = limits
         self.unit_log = unit_log
-        self.listener: Listener
-        self.greeting = ServerInfo(OLDEST, {})
+        self.listener: MessageHandler
+        self.server_info = ServerInfo(OLDEST, {})
         self.is_modern = False
         self.is_ready = False
-        self.waiters: dict[Any, PendingRequest] = {}  # by ticket; a reply may name any id
+        self._pending: dict[Any, PendingRequest] = {}  # by ticket; a reply may name any id
+        self.open_requests = self._pending.values()  # This view is live and read-only.
         self.last_upstream_id = 0  # the first is 1: the TypeScript SDK cannot cancel request 0
-        self.ending: ExitReason | None = None
+        self.exit_reason: ExitReason | None = None
         self.connected = trio.Event()
         self.closed = trio.Event()
-        self.doubted_since: float | None = None  # a request was given up, and nothing came since
-        self.doubts = trio.lowlevel.ParkingLot()
+        self.silent_since: float | None = None  # a request was given up, and nothing came since
+        self._silence_watchers = trio.lowlevel.ParkingLot()
         self._unprompted = abuse_limits.unprompted_lines()
         self._strays = abuse_limits.stray_replies()
         self._refusals = collections.deque[tuple[float, Hint]](maxlen=_MAX_REFUSALS)
@@ -98,7 +99,7 @@ class Instance:
         self.diagnose: Callable[[str], None] = lambda error: None  # looks for what was refused
 
     @property
-    def blame_for_silence(self) -> FailureKind:
+    def silence_kind(self) -> FailureKind:
         """A remote server's cannot be told from the network's."""
         return FailureKind.OUTAGE if self.address else FailureKind.SERVER
 
@@ -131,39 +132,70 @@ class Instance:
             params = params | {"_meta": raw(meta)}
         waiter.holds = 0
         waiter.since = waiter.last_sign = self._now()
-        if self.ending:
-            waiter.on_failure(self.ending.cause)
+        if self.exit_reason:
+            waiter.on_failure(self.exit_reason.cause)
         else:
-            self.waiters[upstream_id] = waiter
+            self._pending[upstream_id] = waiter
             self.outbox.send(encode_lines((Message(upstream_id, method, params),)))
         return upstream_id
 
     def cancel(self, upstream_id: int, reason: str | None) -> None:
-        if waiter := self.waiters.pop(upstream_id, None):
+        if waiter := self._pending.pop(upstream_id, None):
             params = pack(requestId=upstream_id, reason=reason)
             self.send(Message(method="notifications/cancelled", params=params))
-            if not waiter.holds and self.doubted_since is None:
-                self.doubted_since = waiter.last_sign
-                self.doubts.unpark_all()
+            if not waiter.holds and self.silent_since is None:
+                self.silent_since = waiter.last_sign
+                self._silence_watchers.unpark_all()
 
-    def begin(self, method: str, params: Fields, capabilities: Json | None = None) -> "Exchange":
+    def find_pending(self, upstream_id: object) -> PendingRequest | None:
+        return self._pending.get(upstream_id)
+
+    def forget(self, upstream_id: object) -> PendingRequest | None:
+        """Remove a request without telling the server. The caller now owes it its answer."""
+        return self._pending.pop(upstream_id, None)
+
+    def fail_overdue(self) -> float:
+        """Cancel and fail each request that has timed out. Return when the next one is due."""
+        timeout = self.limits.call_timeout
+        now = self._now()
+        next_due = now + timeout
+        for upstream_id, pending in list(self._pending.items()):
+            if pending.holds:
+                continue
+            due = pending.last_sign + timeout
+            if due > now:
+                next_due = min(next_due, due)
+            elif upstream_id in self._pending:  # An earlier failure may have cancelled it.
+                self.cancel(upstream_id, "timed out")
+                pending.on_failure(f"it did not answer within call_timeout ({timeout:g} s)")
+        return next_due
+
+    async def wait_for_silence(self) -> float:
+        """Wait until a request is given up with nothing heard since. Return `silent_since`."""
+        while self.silent_since is None:
+            await self._silence_watchers.park()
+        return self.silent_since
+
+    def begin(
+        self, method: str, params: Fields, capabilities: Json | None = None
+    ) -> AwaitedRequest:
         """Send a request of mcpd's own. It has the modern envelope if `capabilities` are given."""
-        exchange = Exchange()
+        exchange = AwaitedRequest()
         meta = None if capabilities is None else envelope(capabilities)
         exchange.upstream_id = self.request(method, params, meta, exchange)
         return exchange
 
     async def ask(self, method: str, params: Fields, capabilities: Json) -> Message:
-        """`begin` in the server's era, and wait for the reply. Raises NoReply."""
+        """`begin` in the server's era, and wait for the reply. Raises NoReplyError."""
         exchange = self.begin(method, params, capabilities if self.is_modern else None)
         try:
             return await exchange.reply()
         finally:
             self.cancel(exchange.upstream_id, None)
 
-    def greeted(self, greeting: ServerInfo) -> None:
-        self.greeting = greeting
-        self.is_modern = greeting.revision == MODERN
+    def set_server_info(self, server_info: ServerInfo) -> None:
+        self.server_info = server_info
+        self.is_modern = server_info.revision == MODERN
 
     @contextlib.contextmanager
     def holding(self, waiters: Iterable[PendingRequest]) -> Iterator[None]:
@@ -179,7 +211,7 @@ class Instance:
                 waiter.last_sign = trio.current_time()
 
     def receive(self, lines: Iterable[bytes]) -> None:
-        self.doubted_since = None
+        self.silent_since = None
         other: list[bytes] = []
         for line in lines:
             if line.find(b'"jsonrpc"') < 0:  # a banner or a log line, even if it has an "id"
@@ -195,7 +227,7 @@ class Instance:
                 self._spell_tags(message)
             if message.method is not None:
                 self._on_unprompted(message.method, message)
-            elif waiter := self.waiters.pop(message.id, None):
+            elif waiter := self._pending.pop(message.id, None):
                 waiter.on_reply(message)
             else:
                 self._on_unawaited_reply(message.id)
@@ -203,7 +235,9 @@ class Instance:
             self._on_other_lines(other)
 
     def _spell_tags(self, message: Message) -> None:
-        is_own = message.method is None and isinstance(self.waiters.get(message.id), Exchange)
+        is_own = message.method is None and isinstance(
+            self._pending.get(message.id), AwaitedRequest
+        )
         for fields in filter(None, (message.params, message.result, message.error)):
             spelled = {
                 spell_tags(key): value
@@ -225,7 +259,7 @@ class Instance:
         if (
             is_reply
             and not isinstance(line, Oversized)
-            and (waiter := self.waiters.pop(error.ident, None))
+            and (waiter := self._pending.pop(error.ident, None))
         ):
             waiter.on_failure(f"it sent an {error}")
         return False
@@ -243,7 +277,7 @@ class Instance:
             self.close(
                 FailureKind.SERVER, "it flooded its output with unprompted lines", is_urgent=True
             )
-        return self.ending is None
+        return self.exit_reason is None
 
     def _on_unawaited_reply(self, ident: object) -> None:
         if not self._is_within_allowance(1):
@@ -260,7 +294,7 @@ class Instance:
     def _on_unprompted(self, method: str, message: Message) -> None:
         params = message.params or {}
         token = get(params, "progressToken", int) if method == "notifications/progress" else None
-        waiter = self.waiters.get(token)
+        waiter = self._pending.get(token)
         if not self._is_within_allowance(_COST_OF_PROGRESS if waiter else 1):
             return
         if waiter:
@@ -278,10 +312,10 @@ class Instance:
         cause = f"it sent a line over its message limit ({self.limits.message:,} bytes)"
         self.close(FailureKind.SERVER, cause)
 
-    def close(self, blame: FailureKind, cause: str, *, is_urgent: bool = False) -> None:
+    def close(self, kind: FailureKind, cause: str, *, is_urgent: bool = False) -> None:
         """Fail every open request at once, and have the transport end. The first cause stands."""
-        if self.ending is None:
-            self.ending = ExitReason(blame, cause, tuple(self.stderr), is_urgent)
+        if self.exit_reason is None:
+            self.exit_reason = ExitReason(kind, cause, tuple(self.stderr), is_urgent)
             self.closed.set()
-            while self.waiters:
-                self.waiters.pop(next(iter(self.waiters))).on_failure(cause)
+            while self._pending:
+                self._pending.pop(next(iter(self._pending))).on_failure(cause)

@@ -2,10 +2,10 @@
 
 |             | Crashed                | Tick         | Stop    | Start | Release |
 |-------------|------------------------|--------------|---------|-------|---------|
-| Ready       | Backoff or Quarantined | -            | Stopped | -     | -       |
-| Backoff     | Backoff or Quarantined | Ready if due | Stopped | Ready | Ready   |
-| Stopped     | -                      | -            | -       | Ready | -       |
-| Quarantined | -                      | -            | -       | -     | Ready   |
+| Startable       | Backoff or Quarantined | -            | Stopped | -     | -       |
+| Backoff     | Backoff or Quarantined | Startable if due | Stopped | Startable | Startable   |
+| Stopped     | -                      | -            | -       | Startable | -       |
+| Quarantined | -                      | -            | -       | -     | Startable   |
 
 Lost, a remote server's outage, is like Crashed but never ends in quarantine.
 The user can also put it straight into a Quarantined state, from any other.
@@ -21,7 +21,7 @@ _MAX_DOUBLINGS = 64
 
 
 @dataclass(frozen=True)
-class Ready:
+class Startable:
     crashes: tuple[float, ...] = ()
     outages: tuple[float, ...] = ()
 
@@ -47,7 +47,7 @@ class Quarantined:
     stderr: tuple[str, ...] = ()
 
 
-State = Ready | Backoff | Stopped | Quarantined
+State = Startable | Backoff | Stopped | Quarantined
 
 
 @dataclass(frozen=True)
@@ -75,21 +75,21 @@ Event = Crashed | Lost | Quarantined | Signal
 
 def step(policy: Restart, state: State, event: Event, now: float) -> State:
     match state, event:
-        case Ready(crashes) | Backoff(crashes), Crashed() as crash:
+        case Startable(crashes) | Backoff(crashes), Crashed() as crash:
             return _after_crash(policy, crashes, crash, now)
-        case Ready(crashes, outages) | Backoff(crashes, outages=outages), Lost(reason, chance):
+        case Startable(crashes, outages) | Backoff(crashes, outages=outages), Lost(reason, chance):
             outages = _recent(policy, outages, now)[-_MAX_DOUBLINGS:]
             return Backoff(crashes, now + _delay(policy, len(outages), chance), reason, outages)
-        case Ready() | Backoff() | Stopped(), Quarantined() as quarantine:
+        case Startable() | Backoff() | Stopped(), Quarantined() as quarantine:
             return quarantine
         case Backoff(crashes, until, outages=outages), Signal.TICK if now >= until:
-            return Ready(crashes, outages)
-        case Ready() | Backoff(), Signal.STOP:
+            return Startable(crashes, outages)
+        case Startable() | Backoff(), Signal.STOP:
             return Stopped()
         case Backoff(crashes, outages=outages), Signal.START:
-            return Ready(crashes, outages)
+            return Startable(crashes, outages)
         case (Stopped(), Signal.START) | (Backoff() | Quarantined(), Signal.RELEASE):
-            return Ready()
+            return Startable()
     return state
 
 

@@ -5,7 +5,7 @@ import trio
 from mcpd.protocol.messages import Fields, Message
 
 
-class NoReply(Exception):
+class NoReplyError(Exception):
     """A request will never be answered. The argument says why."""
 
 
@@ -36,7 +36,7 @@ class PendingRequest:
         pass
 
 
-class Exchange(PendingRequest):
+class AwaitedRequest(PendingRequest):
     """A request that a task waits for."""
 
     def __init__(self) -> None:
@@ -55,5 +55,5 @@ class Exchange(PendingRequest):
     async def reply(self) -> Message:
         await self.done.wait()
         if isinstance(self._outcome, str):
-            raise NoReply(self._outcome)
+            raise NoReplyError(self._outcome)
         return self._outcome

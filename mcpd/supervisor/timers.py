@@ -1,6 +1,4 @@
-"""The two clocks on an instance: for its calls, and for its silence."""
-
-import math
+"""The two timers of an instance: one for overdue requests, and one for a server that has hung."""
 
 import trio
 
@@ -8,42 +6,36 @@ from mcpd.supervisor.instance import Instance
 
 
 async def enforce_deadlines(instance: Instance) -> None:
-    """One timer serves all requests: they share a timeout, so no new one can be due sooner."""
-    timeout = instance.limits.call_timeout
-    cause = f"it did not answer within call_timeout ({timeout:g} s)"
+    """One timer serves all requests. They share a timeout, so a new one is never due sooner."""
     while True:
-        now = trio.current_time()
-        wake = now + timeout
-        for upstream_id, waiter in list(instance.waiters.items()):
-            deadline = math.inf if waiter.holds else waiter.last_sign + timeout
-            if deadline > now:
-                wake = min(wake, deadline)
-            elif upstream_id in instance.waiters:
-                instance.cancel(upstream_id, "timed out")
-                waiter.on_failure(cause)
-        await trio.sleep_until(wake)
+        await trio.sleep_until(instance.fail_overdue())
 
 
 async def watch_for_hangs(instance: Instance) -> None:
-    """A busy server may answer nothing, not even a ping, so it gets a whole call_timeout."""
-    timeout = instance.limits.call_timeout
+    """When a request is given up, check that the server still answers, and close it if not.
+
+    A busy server may not even answer a ping, so it may be silent for a whole call_timeout.
+    """
+    limits = instance.limits
     while True:
-        while (since := instance.doubted_since) is None:
-            await instance.doubts.park()
-        check = (
-            instance.begin("server/discover", {}, {})
-            if instance.is_modern
-            else instance.begin("ping", {})
-        )
-        check.holds = 1
-        patience = min(timeout, instance.limits.start_timeout)
-        with trio.move_on_at(max(since + timeout, trio.current_time() + patience)):
+        silent_since = await instance.wait_for_silence()
+        if instance.is_modern:
+            check = instance.begin("server/discover", {}, {})
+        else:
+            check = instance.begin("ping", {})
+        check.holds = 1  # This function times the check itself.
+        earliest = trio.current_time() + min(limits.call_timeout, limits.start_timeout)
+        with trio.move_on_at(max(earliest, silent_since + limits.call_timeout)):
             await check.done.wait()
-        instance.waiters.pop(check.upstream_id, None)
-        is_asking = any(each.holds and each.may_ask for each in instance.waiters.values())
-        if instance.doubted_since == since and not is_asking:
-            how = "stopped reading its input" if instance.outbox.backlog else "hung"
-            silence = f"nothing came from it for {trio.current_time() - since:.0f} s"
-            cause = f"it {how}: {silence}, not even an answer to a check"
-            instance.close(instance.blame_for_silence, cause)
-        instance.doubted_since = None
+        instance.forget(check.upstream_id)
+
+        is_asking_user = any(each.holds and each.may_ask for each in instance.open_requests)
+        if instance.silent_since == silent_since and not is_asking_user:
+            instance.close(instance.silence_kind, _describe_hang(instance, silent_since))
+        instance.silent_since = None
+
+
+def _describe_hang(instance: Instance, silent_since: float) -> str:
+    fault = "stopped reading its input" if instance.outbox.backlog else "hung"
+    seconds = trio.current_time() - silent_since
+    return f"it {fault}: nothing came from it for {seconds:.0f} s, not even an answer to a check"

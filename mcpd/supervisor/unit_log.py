@@ -12,9 +12,9 @@ from mcpd.audit.writer import AuditLog
 from mcpd.base.files import open_private, private_folder
 from mcpd.base.paths import previous_log
 from mcpd.base.text import inert, one_line
-from mcpd.launcher import abuse_limits
 from mcpd.launcher.hints import Hint
 from mcpd.policy.redaction import Redactor
+from mcpd.supervisor import abuse_limits
 
 MAX_SIZE = 2 << 20  # the file before it is kept too
 _TAIL = 8

@@ -12,14 +12,15 @@ from typing import TYPE_CHECKING
 import trio
 
 from mcpd.config.unit import Unit
-from mcpd.launcher import abuse_limits, hints
+from mcpd.launcher import hints
 from mcpd.launcher.launch import LaunchContext, LaunchError, RunningSandbox
 from mcpd.launcher.unit_sandbox import UnitSandbox
 from mcpd.policy.redaction import Redactor
 from mcpd.protocol.framing import LineSplitter
+from mcpd.reactor import BufferedDescriptor
+from mcpd.supervisor import abuse_limits
 from mcpd.supervisor.instance import FailureKind, Instance
 from mcpd.supervisor.unit_log import StreamLog
-from mcpd.transports.reactor import Wire
 from mcpd_sandbox.egress.rules import HostRule
 from mcpd_sandbox.usage import Usage
 
@@ -30,7 +31,7 @@ _COST_OF_A_LINE = 40  # what the log puts before each
 GRACE = 2  # seconds after closing stdin, and again after SIGTERM
 
 
-class Sandboxed:
+class StdioTransport:
     """The transport of a unit that has a command."""
 
     def __init__(
@@ -136,9 +137,9 @@ class _Relay:
         self._log = StreamLog(
             instance.unit_log, f"stderr[{instance.serial}]", instance.stderr, redactor
         )
-        self._stdin = Wire(pipes.stdin, on_overflow=self._on_deaf)
-        self._stdout = Wire(pipes.stdout, self._on_stdout)
-        self._stderr = Wire(pipes.stderr, self._on_stderr)
+        self._stdin = BufferedDescriptor(pipes.stdin, on_overflow=self._on_deaf)
+        self._stdout = BufferedDescriptor(pipes.stdout, self._on_stdout)
+        self._stderr = BufferedDescriptor(pipes.stderr, self._on_stderr)
         self._stderr_allowance = abuse_limits.stderr_bytes()
         self._exited = trio.Event()
 
@@ -215,10 +216,12 @@ class _Relay:
     async def _stop(self) -> None:
         """Ask twice. Leaving the sandbox's block then kills whatever is left."""
         self._pipes.release(self._pipes.stdin)
-        ending = self._instance.ending
-        if ending and ending.is_urgent:
+        exit_reason = self._instance.exit_reason
+        if exit_reason and exit_reason.is_urgent:
             return
-        with trio.move_on_after(0 if ending and ending.blame is FailureKind.SERVER else GRACE):
+        with trio.move_on_after(
+            0 if exit_reason and exit_reason.kind is FailureKind.SERVER else GRACE
+        ):
             await self._exited.wait()
         self._sandbox.signal(signal.SIGTERM)
         with trio.move_on_after(GRACE):

@@ -14,7 +14,7 @@ from mcpd.daemon.http.connection import Connection
 from mcpd.protocol.messages import Message, encode, pack
 from mcpd.supervisor import timers
 from mcpd.supervisor.instance import Instance
-from mcpd.supervisor.service import Unavailable
+from mcpd.supervisor.service import UnavailableError
 from mcpd.supervisor.sharing import NEUTRAL
 from mcpd.supervisor.unit_log import UnitLog
 from tests.support.services import supervised
@@ -29,7 +29,7 @@ async def test_a_unit_has_256_instances_and_no_more(tmp_path, nursery, autojump_
     for client in range(256):
         await service.acquire(client, NEUTRAL)
     for client in range(256, 1000):
-        with pytest.raises(Unavailable, match="256 instances"):
+        with pytest.raises(UnavailableError, match="256 instances"):
             await service.acquire(client, NEUTRAL)
     assert len(started) == 256
 

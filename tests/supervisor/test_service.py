@@ -8,7 +8,7 @@ import pytest
 import trio
 
 from mcpd.supervisor.machine import Quarantined, Signal, Stopped
-from mcpd.supervisor.service import LINGER, Unavailable
+from mcpd.supervisor.service import LINGER, UnavailableError
 from mcpd.supervisor.sharing import NEUTRAL
 from tests.support.services import POLICY, supervised
 
@@ -32,7 +32,7 @@ async def test_any_history_keeps_the_promises(tmp_path, nursery, autojump_clock,
         was_down, starts = isinstance(service.state, Quarantined | Stopped), len(spans)
         action, client = chance.choice(["call", "call", "leave", *Signal]), chance.randrange(3)
         if action == "call":
-            with trio.fail_after(POLICY.max_delay + 1), contextlib.suppress(Unavailable):
+            with trio.fail_after(POLICY.max_delay + 1), contextlib.suppress(UnavailableError):
                 await service.acquire(client, NEUTRAL)
         elif action == "leave":
             service.leave(client)

@@ -15,7 +15,7 @@ from mcpd.supervisor.unit_log import UnitLog
 POLICY = Restart(burst=3, window=600, delay=1, max_delay=30)
 
 
-class Attendant:
+class InstanceHandler:
     async def prepare(self):
         pass
 
@@ -42,4 +42,4 @@ def supervised(tmp_path, nursery, lifetime):
 
     unit = Unit(("server",), share="all", protocol="legacy", restart=POLICY)
     unit_log = UnitLog(tmp_path / "log", AuditLog(tmp_path, "unit", nursery.start_soon))
-    return Service("p", unit, unit_log, transport, lambda run: Attendant(), nursery), spans
+    return Service("p", unit, unit_log, transport, lambda run: InstanceHandler(), nursery), spans

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable
 import httpx2
 import trio
 
-from mcpd.launcher.abuse_limits import Allowance
+from mcpd.base.token_bucket import TokenBucket
 from mcpd.transports.remote.errors import FloodedError, ReplyTooLargeError
 from mcpd.transports.remote.http_client import Body
 
@@ -50,8 +50,8 @@ class Events:
         self._take = take
         self._until_message = self._allowance()
 
-    def _allowance(self) -> Allowance:
-        return Allowance(burst=2 * self._limit + _FILLER, rate=_FILLER_RATE)
+    def _allowance(self) -> TokenBucket:
+        return TokenBucket(burst=2 * self._limit + _FILLER, rate=_FILLER_RATE)
 
     @property
     def headers(self) -> dict[str, str]:

@@ -71,7 +71,7 @@ class HttpSender:
             self._nursery.start_soon(self._finish_opening, message, data, self._initialized)
         elif message.method is not None and message.id is not UNSET:
             self._posts[message.id] = trio.CancelScope()
-            if (waiter := instance.waiters.get(message.id)) and waiter.may_ask:
+            if (waiter := instance.find_pending(message.id)) and waiter.may_ask:
                 self._unsent[message.id] = None
             self._nursery.start_soon(self._ask, message, data)
         elif self._notices.statistics().tasks_waiting < _MAX_UNSENT_NOTICES:
@@ -120,7 +120,7 @@ class HttpSender:
                 await self.link.confirm_session()
             except SessionExpiredError as error:
                 self._on_error(error)
-            if self._instance.ending is None:  # or else another instance may have it by now
+            if self._instance.exit_reason is None:  # or else another instance may have it by now
                 del self._unsent[request.id]
                 await self._exchange(request, data)
 
@@ -131,7 +131,7 @@ class HttpSender:
             if request.method == "tools/list" and instance.is_modern:
                 message = self._mirrors.learn(message)
             self._receive(message)
-            if request.id not in instance.waiters and post.deadline == math.inf:
+            if not instance.find_pending(request.id) and post.deadline == math.inf:
                 post.relative_deadline = _LINGER
 
         refusal = await self.link.post(request, data, take)
@@ -139,7 +139,7 @@ class HttpSender:
             refusal = await self.link.post(request, data, take)
         if refusal:
             take(refusal.reply)
-        elif not self.link.postbox and request.id in instance.waiters:
+        elif not self.link.postbox and instance.find_pending(request.id) is not None:
             raise ExchangeError("its response ended without an answer")
 
     async def _listen_as_oldest(self, task_status: trio.TaskStatus[bool]) -> None:
@@ -153,7 +153,7 @@ class HttpSender:
     async def _subscribe(self, request: Message, data: bytes) -> None:
         """Proxies cut quiet streams. Listening changes nothing, so it is safe to ask again."""
         pacing = Pacing()
-        while request.id in self._instance.waiters:
+        while self._instance.find_pending(request.id) is not None:
             try:
                 if refusal := await self.link.post(request, data, self._receive):
                     self._receive(refusal.reply)
@@ -172,15 +172,15 @@ class HttpSender:
         """It ends the request. It ends the instance only if that costs no other host's call."""
         instance = self._instance
         cause = one_line(instance.redact(str(error).encode(errors="replace")).decode())
-        waiter = instance.waiters.pop(upstream_id, None)
-        is_idle = not any(each.may_ask for each in instance.waiters.values())
+        waiter = instance.forget(upstream_id)
+        is_idle = not any(each.may_ask for each in instance.open_requests)
         match error:
             case ReplyTooLargeError():
                 instance.refuse_oversized()
             case FloodedError():
                 instance.close(FailureKind.SERVER, cause)
             case SessionExpiredError():
-                unsent = [instance.waiters.pop(each, None) for each in self._unsent]
+                unsent = [instance.forget(each) for each in self._unsent]
                 instance.close(FailureKind.OUTAGE, cause)
                 for each in filter(None, unsent):
                     each.on_returned(cause)
@@ -195,4 +195,4 @@ class HttpSender:
         if waiter and isinstance(error, UnreachableError | DeniedError):
             waiter.on_unsent(cause)
         elif waiter:
-            waiter.on_failure(instance.ending.cause if instance.ending else cause)
+            waiter.on_failure(instance.exit_reason.cause if instance.exit_reason else cause)

@@ -67,7 +67,7 @@ class HttpSession:
         if method == "initialize":
             return {}
         session = {"mcp-session-id": self._session} if self._session else {}
-        return {"mcp-protocol-version": self._instance.greeting.revision, **session}
+        return {"mcp-protocol-version": self._instance.server_info.revision, **session}
 
     def _events(self, take: Take) -> Events:
         def on_event(event: httpx2.ServerSentEvent) -> None:
@@ -127,7 +127,7 @@ class HttpSession:
 
     def _can_resume(self, message: Message, events: Events) -> bool:
         """Resuming asks for the rest of an answer, and does not repeat the request."""
-        is_open = message.method is not None and message.id in self._instance.waiters
+        is_open = message.method is not None and self._instance.find_pending(message.id) is not None
         return is_open and bool(events.last_id) and not self._instance.is_modern
 
     async def _refusal(self, request: Message, response: httpx2.Response) -> HttpRefusal:

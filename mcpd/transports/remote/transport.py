@@ -80,7 +80,7 @@ class RemoteTransport:
                 provision.keep_fresh(nursery, system)
                 await courier.run()
                 nursery.cancel_scope.cancel()
-            if instance.ending and instance.ending.blame is not FailureKind.OUTAGE:
+            if instance.exit_reason and instance.exit_reason.kind is not FailureKind.OUTAGE:
                 with trio.move_on_after(_FAREWELL), contextlib.suppress(RemoteError):
                     await courier.link.end_session()
 

@@ -11,13 +11,13 @@ hoard = []
 
 def tamper(marker, change):
     """Have the daemon send `change(line)` in place of each line that holds `marker`."""
-    from mcpd.transports.reactor import Wire
+    from mcpd.reactor import BufferedDescriptor
 
-    def send(wire, data, send=Wire.send):
+    def send(wire, data, send=BufferedDescriptor.send):
         is_line = data[:1] == b"{" and data[-1:] == b"\n"  # neither HTTP nor a piece of one
         send(wire, change(data) if is_line and marker in data else data)
 
-    Wire.send = send
+    BufferedDescriptor.send = send
 
 
 def replay():

@@ -10,7 +10,7 @@ import httpx2
 import trio
 
 from mcpd.config.unit import Restart
-from mcpd.supervisor.machine import Lost, Ready, Signal, step
+from mcpd.supervisor.machine import Lost, Signal, Startable, step
 from mcpd.transports.remote.events import Events
 from mcpd.transports.remote.session import QUIET
 from tests.support import MODERN, PREFIX, eventually, failure_of, text_of, value_of
@@ -77,7 +77,7 @@ def test_no_failure_replays_a_call_or_ends_in_quarantine(home, mock):
 
 
 def test_outages_back_off_for_ever():
-    policy, state, tries = Restart(burst=0, window=60, delay=1, max_delay=5), Ready(), [0]
+    policy, state, tries = Restart(burst=0, window=60, delay=1, max_delay=5), Startable(), [0]
     for _ in range(6):
         state = step(policy, state, Lost("it is offline"), tries[-1])
         tries.append(state.until)

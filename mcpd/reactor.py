@@ -25,7 +25,7 @@ _RALLY = 16  # single messages back and forth, after which the next is worth pol
 _SPIN = 0.0002
 
 
-class Wire:
+class BufferedDescriptor:
     """One descriptor, which the caller owns. Leave the `with` block before closing it.
 
     Sending never blocks or fails: what the peer cannot take yet is queued, and once it has gone,
@@ -53,7 +53,7 @@ class Wire:
         self._error: Exception | None = None
         self._reactor = _Reactor.current()
 
-    def __enter__(self) -> "Wire":
+    def __enter__(self) -> "BufferedDescriptor":
         self._watch()
         return self
 
@@ -155,10 +155,10 @@ class _Reactor:
     _running = trio.lowlevel.RunVar["_Reactor | None"]("reactor", None)
 
     def __init__(self) -> None:
-        self.unflushed: list[Wire] | None = None  # a list while handlers run
+        self.unflushed: list[BufferedDescriptor] | None = None  # a list while handlers run
         self._epoll = select.epoll()
-        self._wires: dict[int, Wire] = {}
-        self._last_written: Wire | None = None
+        self._wires: dict[int, BufferedDescriptor] = {}
+        self._last_written: BufferedDescriptor | None = None
         self._rally = 0
 
     @classmethod
@@ -169,7 +169,7 @@ class _Reactor:
             trio.lowlevel.spawn_system_task(reactor._run)
         return reactor
 
-    def watch(self, descriptor: int, wire: Wire, events: int) -> None:
+    def watch(self, descriptor: int, wire: BufferedDescriptor, events: int) -> None:
         if self._wires.pop(descriptor, None):
             self._epoll.unregister(descriptor)
         if events:
@@ -196,7 +196,7 @@ class _Reactor:
             ready = ready or self._epoll.poll(_LULL, _MAX_EVENTS)
 
     def _handle(self, ready: list[tuple[int, int]]) -> None:
-        unflushed: list[Wire] = []
+        unflushed: list[BufferedDescriptor] = []
         self.unflushed = unflushed
         for descriptor, events in ready:
             if wire := self._wires.get(descriptor):
