@@ -10,6 +10,9 @@ class Code(enum.StrEnum):
     DAEMON_STUCK = "daemon-stuck"  # it takes connections, and answers none
     DAMAGED = "damaged"  # a stored file
     NEWER_FORMAT = "newer-format"  # a stored file
+    BAD_CONFIG = "bad-config"  # a unit or the settings
+    PROGRAM_NOT_FOUND = "program-not-found"  # the one in a unit's command
+    CANNOT_LISTEN = "cannot-listen"  # on the HTTP port
     UNKNOWN_TOOL = "unknown-tool"
     # Why a unit has nothing in a client's lists:
     STILL_STARTING = "still-starting"

@@ -14,6 +14,7 @@ import msgspec
 import structlog
 
 from mcpd.base import files
+from mcpd.base.errors import Code, McpdError
 from mcpd.base.paths import Paths
 from mcpd.base.text import one_line
 from mcpd.catalog import cache, definitions
@@ -81,15 +82,17 @@ class Pins:
         return f"free some space for {self._file.parent}, or make it writable"
 
     @property
-    def problem(self) -> str | None:
-        """The cause and the consequence, then the fix on a line of its own."""
+    def problem(self) -> McpdError | None:
+        """What is wrong with the stored pins, if anything is."""
         if self._save_error:
             effect = "are held" if self._unmarked else "will be held if the daemon stops"
             cause = f"its pins cannot be saved ({self._save_error}), so its definitions {effect}"
-            return f"{cause}\nfix: {self.how_to_save}"
+            return McpdError(cause, self.how_to_save)
         if self._loss:
             fix = f"restore that file and run `mcpd shutdown`, or run `mcpd approve {self._unit}`"
-            return f"{self._file} {self._loss}, so all is held\nfix: {fix} after a review"
+            return McpdError(
+                f"{self._file} {self._loss}, so all is held", f"{fix} after a review", Code.DAMAGED
+            )
         return None
 
     def screen(self, listing: Listing, workspace: Path | None) -> Listing:

@@ -1,23 +1,26 @@
 """start, stop, restart, quarantine, release and reload."""
 
+from typing import Literal
+
 import click
 
 from mcpd.base.paths import Paths
 from mcpd.cli.common import Failure, say, with_paths
-from mcpd.connect import shim
-from mcpd.manage.daemon_client import control
+from mcpd.manage import daemon_control
 
 
-def _command(verb: str, summary: str) -> click.Command:
+def _command(
+    verb: Literal["start", "stop", "restart", "release", "quarantine"], summary: str
+) -> click.Command:
     @click.command(verb, help=summary)
     @click.argument("unit")
     @with_paths
     def command(paths: Paths, unit: str) -> None:
-        after = control(paths, verb, unit=unit, cwd=shim.whereabouts(None)["cwd"])
-        if verb in ("start", "restart") and not after["instances"]:
-            evidence = "".join(f"\n  | {line}" for line in after["stderr"])
-            raise Failure(f"{unit} did not start: {after['reason']}{evidence}")
-        say(f"{unit} is {after['state']}.")
+        if verb == "start" or verb == "restart":
+            after = daemon_control.start_unit(paths, unit, restart=verb == "restart")
+        else:
+            after = daemon_control.change_unit(paths, verb, unit)
+        say(f"{unit} is {after.state}.")
 
     return command
 
@@ -33,13 +36,13 @@ quarantine = _command("quarantine", "Kill a unit, and keep it down until it is r
 @with_paths
 def reload(paths: Paths) -> None:
     """Read the units and settings again. Saving a file does this too."""
-    report = control(paths, "reload")
-    problems = [*report["daemon"]["problems"]]
-    problems += [
-        u["broken_edit"] or u["reason"]
-        for u in report["units"]
-        if u["broken_edit"] or u["state"] == "invalid"
-    ]
+    report = daemon_control.reload(paths)
+    problems = list(report.daemon.problems)
+    for unit in report.units:
+        if unit.broken_edit:
+            problems.append(unit.broken_edit)
+        elif unit.state == "invalid" and unit.reason:
+            problems.append(unit.reason)
     if problems:
         raise Failure("reloaded all but these:\n" + "\n".join(problems))
     say("Reloaded.")

@@ -12,7 +12,7 @@ from mcpd.base.errors import Code, McpdError
 from mcpd.base.paths import Paths
 from mcpd.cli import screen
 from mcpd.cli.common import Failure, json_option, say_json, with_paths
-from mcpd.manage.daemon_client import control
+from mcpd.manage import daemon_control
 
 if TYPE_CHECKING:
     from mcpd.manage.doctor.verdict import Verdict
@@ -59,7 +59,7 @@ def _examine(paths: Paths) -> Iterator[tuple[str, Verdict]]:
 
     reports = []
     try:
-        status = control(paths, "status")
+        status = daemon_control.status(paths)
     except (Failure, OSError) as error:
         fix = f"make sure that {paths.run} is a folder of yours, and read `mcpd logs`"
         if isinstance(error, McpdError) and error.code is Code.DAEMON_STUCK:
@@ -67,13 +67,13 @@ def _examine(paths: Paths) -> Iterator[tuple[str, Verdict]]:
         else:
             yield "socket", Verdict.of_error(error, fix=fix)
     else:
-        yield "socket", daemon.check_socket(paths, status["daemon"])
-        if not loaded.settings_problems:  # which are reported with the units
-            for problem in status["daemon"]["problems"]:
-                yield "http", Verdict.of_error(problem, fix=f"change [http] in {paths.settings}")
-        yield "service", daemon.check_service(paths, status["daemon"]["pid"])
-        yield "limits", limits.judge(status["daemon"]["limits"], limits.Machine.read())
-        reports = status["units"]
+        yield "socket", daemon.check_socket(paths, status.daemon)
+        for cause in status.daemon.causes:
+            if cause.code == Code.CANNOT_LISTEN:  # the others are reported with the units
+                yield "http", Verdict("failure", cause.cause, cause.fix)
+        yield "service", daemon.check_service(paths, status.daemon.pid)
+        yield "limits", limits.judge(status.daemon.limits, limits.Machine.read())
+        reports = list(status.units)
 
     yield from (("units", each) for each in units.check_units(review(paths), reports))
     yield from (("secrets", each) for each in trio.run(units.check_secrets, loaded))

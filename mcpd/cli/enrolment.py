@@ -32,7 +32,8 @@ from mcpd.confine.workspace import guessed
 from mcpd.launcher.homes import workspace_label
 from mcpd.launcher.installer import Installer
 from mcpd.loader.snapshot import load_snapshot
-from mcpd.manage.daemon_client import control, control_if_running, mcp_request
+from mcpd.manage import daemon_control
+from mcpd.manage.daemon_client import control_if_running, mcp_request
 from mcpd.manage.drafting.draft import Draft, Questions
 from mcpd.packages.archived import archived_server
 from mcpd.packages.launchers import Package
@@ -150,8 +151,8 @@ def enrol(paths: Paths, name: str, draft: Draft, workspace: Path | None) -> list
         undo.callback(file.unlink)
         tools = trial(paths, name, workspace)
         undo.pop_all()
-    [status] = control(paths, "status", unit=name)["units"]
-    if status["held"] or status["flagged"] or status.get("pins_problem"):
+    [status] = daemon_control.status(paths, name).units
+    if status.held or status.flagged or status.pins_problem:
         reviewing.review_unit(paths, name)
     return tools
 

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mcpd.base import address
 from mcpd.base.paths import Paths
 from mcpd.cli import common
 from mcpd.cli.common import Failure, say, with_paths
+from mcpd.manage import daemon_control
 from mcpd.manage.daemon_client import control
 
 if TYPE_CHECKING:
@@ -89,8 +89,7 @@ def own_login(
     if common.unit_named(paths, unit).home == "instance":
         raise Failure(f'{unit} would forget the sign-in; remove home = "instance" from its unit')
     status = _visit(paths, unit, workspace, lambda visit: visit.login(port, arguments, tool))
-    if connection := address.connect(paths.home):
-        connection.close()
-        if control(paths, "status", unit=unit)["units"][0]["instances"]:
-            control(paths, "restart", unit=unit, cwd=os.path.abspath(workspace or "."))
+    report = daemon_control.status_if_running(paths, unit)
+    if report and report.units[0].instances:
+        control(paths, "restart", unit=unit, cwd=os.path.abspath(workspace or "."))
     return status

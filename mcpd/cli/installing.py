@@ -5,8 +5,8 @@ import click
 from mcpd.base.paths import Paths
 from mcpd.cli.common import Failure, say, with_paths
 from mcpd.cli.importing import offer_undo
-from mcpd.cli.running import stop_daemon
 from mcpd.daemon import instance_lock
+from mcpd.manage import daemon_control
 from mcpd.systemd import service
 from mcpd.systemd.manager import SystemdError
 
@@ -21,7 +21,7 @@ def install(paths: Paths) -> None:
     try:
         service.install(paths)
         instance_lock.prepare(paths)
-        stop_daemon(paths)
+        daemon_control.shut_down(paths)
         service.start(afresh=True)
     except SystemdError as error:
         raise Failure(str(error)) from error

@@ -9,13 +9,13 @@ import sys
 import termios
 import time
 import tty
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from mcpd.base.errors import McpdError
 from mcpd.base.paths import Paths
 from mcpd.cli import attention, figures, overview, screen
-from mcpd.cli.common import Json
-from mcpd.manage.daemon_client import control_if_running
+from mcpd.manage import daemon_control
+from mcpd.protocol.control import StatusReply, UnitStatus
 
 _WINDOW = 60  # seconds
 _HEADERS = ("UNIT", "STATE", "MEMORY", "CALLS", "ERRORS", "RATE", "P50", "P99")
@@ -25,51 +25,60 @@ _TOP_LEFT, _CLEAR_LINE, _CLEAR_BELOW = "\x1b[H", "\x1b[2K", "\x1b[J"
 _NO_WRAP, _WRAP = "\x1b[?7l", "\x1b[?7h"
 
 
-def frame(report: Json, earlier: Json | None) -> list[str]:
-    """Rates and latencies are since `earlier`, or else since the daemon started."""
-    daemon = report["daemon"]
-    seconds = max(
-        0.001, daemon["time"] - (earlier["daemon"]["time"] if earlier else daemon["since"])
-    )
-    before = {unit["name"]: unit for unit in earlier["units"]} if earlier else {}
-    busy = [(unit, *_recent(unit, before.get(unit["name"]))) for unit in report["units"]]
-    busy.sort(key=lambda each: (-each[1], not each[0]["instances"]))
-    rows = [
-        [
-            *(unit["name"], overview.state(unit), overview.memory(unit)),
-            *(figures.count(unit["calls"]), overview.mishaps(unit["errors"])),
-            figures.rate(calls, seconds) if calls else "-",
-            *(figures.quantile(unit["latency"]["bounds"], counts, share) for share in (0.5, 0.99)),
-        ]
-        for unit, calls, counts in busy
-    ]
-    lines = [overview.headline(daemon), f"Rate and latency over the last {figures.age(seconds)}"]
+def frame(report: StatusReply, earlier: StatusReply | None) -> list[str]:
+    """Return one screen. Its rates cover the time since `earlier`, or since the daemon started."""
+    start = earlier.daemon.time if earlier else report.daemon.since
+    seconds = max(0.001, report.daemon.time - start)
+    before = {unit.name: unit for unit in earlier.units} if earlier else {}
+    recent = {unit.name: _recent_counts(unit, before.get(unit.name)) for unit in report.units}
+
+    def activity(unit: UnitStatus) -> tuple[int, bool]:
+        return sum(recent[unit.name]), bool(unit.instances)
+
+    units = sorted(report.units, key=activity, reverse=True)
+    rows = [_row(unit, recent[unit.name], seconds) for unit in units]
+    lines = [overview.headline(report.daemon)]
+    lines.append(f"Rate and latency over the last {figures.age(seconds)}")
     if attention.has_trouble(report):
         lines.append(f"{screen.paint('!', 'red')} Something needs attention; see `mcpd status`")
     return [*lines, "", *screen.table(_HEADERS, rows, numeric=_HEADERS[2:])]
 
 
-def _recent(unit: Json, earlier: Json | None) -> tuple[int, list[int]]:
-    counts = unit["latency"]["counts"]
-    if earlier is None or earlier["calls"] > unit["calls"]:  # then it was removed and added again
-        return unit["calls"], counts
-    gained = [now - then for now, then in zip(counts, earlier["latency"]["counts"], strict=True)]
-    return unit["calls"] - earlier["calls"], gained
+def _recent_counts(unit: UnitStatus, earlier: UnitStatus | None) -> Sequence[int]:
+    """Return how many calls each latency bucket has gained since `earlier`."""
+    if earlier is None or earlier.calls > unit.calls:  # the unit is new, or was added again
+        return unit.latency.counts
+    pairs = zip(unit.latency.counts, earlier.latency.counts, strict=True)
+    return [now - then for now, then in pairs]
+
+
+def _row(unit: UnitStatus, recent_counts: Sequence[int], seconds: float) -> list[object]:
+    recent_calls = sum(recent_counts)
+    return [
+        unit.name,
+        overview.state_cell(unit),
+        overview.memory_cell(unit),
+        figures.count(unit.calls),
+        overview.failures_cell(unit.errors),
+        figures.rate(recent_calls, seconds) if recent_calls else "-",
+        figures.quantile(unit.latency.bounds, recent_counts, 0.5),
+        figures.quantile(unit.latency.bounds, recent_counts, 0.99),
+    ]
 
 
 def watch(paths: Paths, interval: float) -> None:
     """Redraw until q is pressed. A daemon that stops meanwhile is not started again."""
-    reports = collections.deque[Json](maxlen=max(1, round(_WINDOW / interval)))
+    reports = collections.deque[StatusReply](maxlen=max(1, round(_WINDOW / interval)))
     with _whole_screen():
         while True:
             try:
-                report = control_if_running(paths, "status")
+                report = daemon_control.status_if_running(paths)
             except (McpdError, ConnectionError):
                 report = None
             if report is None:
                 _draw(["The daemon is not running, or does not answer. Press q to leave."])
             else:
-                if reports and reports[0]["daemon"]["since"] != report["daemon"]["since"]:
+                if reports and reports[0].daemon.since != report.daemon.since:
                     reports.clear()
                 _draw(frame(report, reports[0] if reports else None))
                 reports.append(report)

@@ -1,17 +1,13 @@
 """serve, connect and shutdown."""
 
-import contextlib
-import os
-import select
-
 import click
 
 from mcpd.base.paths import Paths
 from mcpd.cli import common
-from mcpd.cli.common import Failure, say, with_paths
+from mcpd.cli.common import say, with_paths
 from mcpd.connect import shim
 from mcpd.daemon import start
-from mcpd.manage.daemon_client import control_if_running
+from mcpd.manage import daemon_control
 
 
 @click.command()
@@ -41,16 +37,8 @@ def connect(unit: str | None, profile: str | None, workspace: str | None, home: 
 @with_paths
 def shutdown(paths: Paths) -> None:
     """Stop the daemon and every server, until a host needs them."""
-    say("The daemon has stopped." if stop_daemon(paths) else "The daemon is not running.")
-
-
-def stop_daemon(paths: Paths) -> bool:
-    """Whether there was one. It has ended by the time this returns."""
-    answer = control_if_running(paths, "shutdown")
-    if answer is None:
-        return False
-    pid = answer["daemon"]["pid"]
-    with contextlib.suppress(ProcessLookupError):
-        if not select.select([os.pidfd_open(pid)], [], [], 30)[0]:
-            raise Failure(f"the daemon (pid {pid}) is still stopping; see `mcpd logs`")
-    return True
+    say(
+        "The daemon has stopped."
+        if daemon_control.shut_down(paths)
+        else "The daemon is not running."
+    )

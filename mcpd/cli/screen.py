@@ -56,10 +56,14 @@ def _tint(line: str, colour: str | None) -> str:
     return click.style(line, bold=True) if colour == "bold" else click.style(line, fg=colour)
 
 
-def hanging(lead: str, text: str, colour: str | None = None, most: int | None = None) -> list[str]:
-    """`text` after `lead`. A terminal gets it wrapped under itself, in at `most` so many lines."""
+def hanging(
+    lead: str, text: str, colour: str | None = None, max_lines: int | None = None
+) -> list[str]:
+    """Put `text` after `lead`. On a terminal it is wrapped, and its lines are aligned."""
     indent = len(click.unstyle(lead))
-    first, *rest = (paint(line, colour) for line in _wrap(one_line(text), indent, most=most))
+    first, *rest = (
+        paint(line, colour) for line in _wrap(one_line(text), indent, max_lines=max_lines)
+    )
     return [lead + first, *(" " * indent + line for line in rest)]
 
 
@@ -73,13 +77,13 @@ def folded(line: str, colour: str | None = None, onward: str = "    ") -> list[s
     return [_tint(part, colour) for part in parts]
 
 
-def _wrap(line: str, indent: int, onward: str = "", most: int | None = None) -> list[str]:
+def _wrap(line: str, indent: int, onward: str = "", max_lines: int | None = None) -> list[str]:
     if not is_terminal():
         return [line]
     filled = _filled(line)
     room = max(_NARROWEST, width() - indent - (filled != line))  # a break may part the two halves
     wrapper = textwrap.TextWrapper(
-        room, subsequent_indent=onward, max_lines=most, placeholder="…", break_on_hyphens=False
+        room, subsequent_indent=onward, max_lines=max_lines, placeholder="…", break_on_hyphens=False
     )
     return [each.replace(_FILLER, "") for each in wrapper.wrap(filled)] or [""]
 

@@ -1,12 +1,13 @@
 """status and top."""
 
 import click
+import msgspec
 
 from mcpd.base.paths import Paths
 from mcpd.cli import attention, live, overview, screen
 from mcpd.cli.common import json_option, say_json, with_paths
 from mcpd.cli.importing import unconfined
-from mcpd.manage.daemon_client import control
+from mcpd.manage import daemon_control
 
 
 @click.command()
@@ -20,15 +21,15 @@ def status(paths: Paths, unit: str | None, check: bool, as_json: bool) -> None:
     MEMORY is a unit's largest instance against the limit of each. The counts begin when the
     daemon starts.
     """
-    report = control(paths, "status", unit=unit)
-    if not unit:
-        report["outside"] = unconfined(paths)
-    if as_json:
-        say_json(report)
+    report = daemon_control.status(paths, unit)
+    if unit and as_json:
+        say_json(msgspec.to_builtins(report))
     elif unit:
-        screen.show(overview.one_unit(report["units"][0]))
+        screen.show(overview.one_unit(report.units[0]))
+    elif as_json:
+        say_json(msgspec.to_builtins(report) | {"outside": unconfined(paths)})
     else:
-        screen.show(overview.all_units(report, paths))
+        screen.show(overview.all_units(report, unconfined(paths), paths))
     if check and attention.has_trouble(report):
         raise SystemExit(3)
 
@@ -50,7 +51,7 @@ def top(paths: Paths, interval: float) -> None:
     the last minute's calls were answered. Without a terminal, it prints the figures since the
     daemon started, once.
     """
-    report = control(paths, "status")
+    report = daemon_control.status(paths)
     if screen.is_terminal():
         live.watch(paths, interval)
     else:

@@ -9,7 +9,7 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import AoT, Table
 
-from mcpd.base.errors import McpdError
+from mcpd.base.errors import Code, McpdError
 from mcpd.base.text import one_line
 from mcpd.config import schema
 from mcpd.config.values import Key, Section
@@ -27,6 +27,7 @@ class Problem:
     line: int
     cause: str
     fix: str
+    code: Code = Code.BAD_CONFIG
 
     def __str__(self) -> str:
         return f"{one_line(f'{self.file}:{self.line}: {self.cause}')}\n  fix: {one_line(self.fix)}"
@@ -64,7 +65,7 @@ class Document:
             raise ConfigError(*map(self.problem, faults[:MAX_PROBLEMS]))
 
     def problem(self, fault: schema.Fault) -> Problem:
-        return Problem(self.file, self._line(fault.key), fault.cause, fault.fix)
+        return Problem(self.file, self._line(fault.key), fault.cause, fault.fix, fault.code)
 
     def _read(self) -> str:
         try:

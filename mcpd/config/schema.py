@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args, get_o
 
 import msgspec
 
+from mcpd.base.errors import Code
 from mcpd.config.values import Key, Section
 
 _TOML_TERMS = {"str": "text", "int": "a whole number", "bool": "true or false", "float": "a number"}
@@ -20,6 +21,7 @@ class Fault(NamedTuple):
     key: Key
     cause: str
     fix: str
+    code: Code = Code.BAD_CONFIG
 
 
 def convert(value: object, kind: type[T]) -> T:

@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
+from mcpd.base.errors import Code
 from mcpd.base.symlinks import real
 from mcpd.config.schema import Fault
 from mcpd.confine import unconfined
@@ -36,7 +37,9 @@ def locate(word: str, system: SystemPaths) -> Path:
     fix = "give its full path, or add its folder to `path` in mcpd.toml"
     if " " in word:
         fix = 'give each argument on its own: command = ["program", "argument"]'
-    raise ConfinementError(Fault(FIRST_WORD, f'the program "{word}" was not found', fix))
+    raise ConfinementError(
+        Fault(FIRST_WORD, f'the program "{word}" was not found', fix, Code.PROGRAM_NOT_FOUND)
+    )
 
 
 def neighbour(program: Path, name: str, system: SystemPaths) -> Path:

@@ -1,15 +1,19 @@
-"""Requests from the `mcpd` command."""
+"""Carries out the control requests of the `mcpd` command. mcpd.protocol.control has the replies."""
 
 from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
+import msgspec
+
+from mcpd.base.errors import McpdError
 from mcpd.catalog.pins import Audience
 from mcpd.config.settings import Http
 from mcpd.confine import workspace
 from mcpd.daemon import reviews, status
 from mcpd.loader import edit_watcher
 from mcpd.loader.snapshot import sources
+from mcpd.protocol.control import DaemonStatus, ErrorReport, ShutdownReply, StatusReply
 from mcpd.protocol.messages import (
     METHOD_NOT_FOUND,
     UNAVAILABLE,
@@ -49,21 +53,31 @@ class Control:
         self._http.apply(self.router.registry.snapshot.settings.http)
 
     async def perform(self, method: str, params: Fields) -> Json:
-        """Raises RpcError."""
+        """Return the result of a request. Raises RpcError, with an ErrorReport as its data."""
+        try:
+            reply = await self._reply(method, params)
+        except McpdError as error:
+            number = error.number if isinstance(error, RpcError) else UNAVAILABLE
+            raise RpcError(number, error.cause, ErrorReport.of(error), fix=error.fix) from error
+        return msgspec.structs.asdict(reply) if reply else {}
+
+    async def _reply(self, method: str, params: Fields) -> msgspec.Struct | None:
         match method.removeprefix("mcpd/"):
             case "ping":
-                return {}
+                return None
             case "status":
                 return self._status(get(params, "unit", str))
             case "shutdown":
                 self._shut_down()
-                return {"daemon": status.describe_daemon(self.router)}
+                return ShutdownReply(self._daemon_status())
             case "renew":
                 self.router.registry.renew(self._entry(require(params, "unit")))
-                return {}
+                return None
             case "review":
-                unit, audience = get(params, "unit", str), get(params, "audience", Audience)
-                named, folder = self._entry(unit) if unit else None, self._workspace(params)
+                unit = get(params, "unit", str)
+                named = self._entry(unit) if unit else None
+                folder = self._workspace(params)
+                audience = get(params, "audience", Audience)
                 return await reviews.show(self.router.registry, named, folder, audience)
             case "approve":
                 entry = self._entry(require(params, "unit"))
@@ -79,7 +93,9 @@ class Control:
                 entry.unit_log.record("state", "ordered", f"mcpd {verb}")
                 await self._change(entry, verb, params)
                 return status.describe_units(self.router, [entry])[0]
-        raise RpcError(METHOD_NOT_FOUND, f"this daemon does not know {method}; run `mcpd shutdown`")
+        raise RpcError(
+            METHOD_NOT_FOUND, f"this daemon does not know {method}", fix="run `mcpd shutdown`"
+        )
 
     def _entry(self, name: str) -> Entry:
         self.router.check(View(unit=name))
@@ -88,21 +104,19 @@ class Control:
     def _workspace(self, params: Fields) -> Path | None:
         return workspace.guessed(get(params, "cwd", str), self.router.user_home)
 
-    def _status(self, name: str | None) -> Json:
-        registry = self.router.registry
-        entries = [self._entry(name)] if name else registry.entries.values()
-        problems = [*map(str, registry.snapshot.settings_problems), self._http.problem]
-        daemon = {"http": self._http.url, "problems": list(filter(None, problems))}
-        return {
-            "daemon": status.describe_daemon(self.router) | daemon,
-            "units": status.describe_units(self.router, entries),
-        }
+    def _daemon_status(self) -> DaemonStatus:
+        return status.describe_daemon(self.router, self._http.url, self._http.problem)
+
+    def _status(self, name: str | None) -> StatusReply:
+        entries = [self._entry(name)] if name else self.router.registry.entries.values()
+        return StatusReply(self._daemon_status(), status.describe_units(self.router, entries))
 
     async def _change(self, entry: Entry, verb: str, params: Fields) -> None:
         if verb in ("start", "restart"):
             self._start(entry, params, restart=verb == "restart")
         elif verb == "quarantine":
-            entry.quarantines.add(EVERYWHERE, by_hand := Quarantined("the user said so"))
+            by_hand = Quarantined("the user said so")
+            entry.quarantines.add(EVERYWHERE, by_hand)
             for backend in [*entry.backends.values(), *entry.retiring]:
                 backend.service.quarantine(by_hand)
         else:
@@ -121,10 +135,11 @@ class Control:
         here = self.router.registry.backend(entry, folder)
         obstacle = entry.obstacle(folder)
         if obstacle and not entry.backends:
-            raise RpcError(UNAVAILABLE, f"{entry.name} cannot start: {obstacle.text}")
+            raise McpdError(f"{entry.name} cannot start: {obstacle.text}", code=obstacle.code)
         if here and isinstance(here.service.state, Quarantined):
-            text = f"{entry.name} is quarantined; run `mcpd release {entry.name}` first"
-            raise RpcError(UNAVAILABLE, text)
+            raise McpdError(
+                f"{entry.name} is quarantined", f"run `mcpd release {entry.name}` first"
+            )
         entry.stopped = False
         for backend in entry.backends.values():
             if restart:

@@ -5,9 +5,18 @@ from typing import get_args
 
 import trio
 
+from mcpd.base.errors import McpdError
 from mcpd.catalog.pins import Audience
 from mcpd.policy.pins import Definition
-from mcpd.protocol.messages import INVALID_PARAMS, UNAVAILABLE, Fields, Json, RpcError, get
+from mcpd.protocol.control import (
+    ApprovalReply,
+    DefinitionId,
+    ErrorReport,
+    ReviewItem,
+    ReviewReply,
+    UnitReview,
+)
+from mcpd.protocol.messages import Fields, get
 from mcpd.router import review
 from mcpd.router.entry import Entry
 from mcpd.router.registry import Registry
@@ -15,14 +24,18 @@ from mcpd.router.registry import Registry
 
 async def show(
     registry: Registry, named: Entry | None, workspace: Path | None, audience: Audience | None
-) -> Json:
-    """What awaits the user. With an `audience`, it becomes what `approve` accepts from them."""
+) -> ReviewReply:
+    """Return what waits for review in the `named` unit, or else in every unit that has pins.
+
+    If there is an `audience`, a later `approve` from that audience accepts exactly these items.
+    """
     entries = [named] if named else [e for e in registry.entries.values() if not e.pins.is_new]
     async with trio.open_nursery() as nursery:
         for entry in entries:
             registry.backend(entry, workspace)
             nursery.start_soon(review.look_again, entry)
-    owners, units = review.tool_owners(registry.entries.values()), []
+    owners = review.tool_owners(registry.entries.values())
+    units = []
     for entry in entries:
         items = review.pending(entry, owners)
         try:
@@ -30,51 +43,78 @@ async def show(
                 entry.pins.show(audience, [item.definition for item in items])
         except OSError as error:
             raise _unsaved(entry, error) from None
-        unseen = (b.problem for b in entry.backends.values() if not b.catalogue)
-        obstacle = entry.obstacle(workspace) if named and not entry.backends else None
-        obstacle = obstacle or next(unseen, None)
-        problem = review.problem(entry) or (obstacle and obstacle.text)
-        described = [_describe(entry, item) for item in items]
-        units.append({"name": entry.name, "problem": problem, "items": described})
-    return {"units": units}
+        unit = UnitReview(entry.name, None, [_describe(entry, item) for item in items])
+        problem = review.problem(entry) or _why_unlisted(entry, workspace, is_named=bool(named))
+        if problem:
+            unit.problem = str(problem)
+            unit.error = ErrorReport.of(problem)
+        units.append(unit)
+    return ReviewReply(units)
 
 
-def _describe(entry: Entry, item: review.Item) -> Json:
+def _why_unlisted(entry: Entry, workspace: Path | None, *, is_named: bool) -> McpdError | None:
+    obstacles = [backend.problem for backend in entry.backends.values() if not backend.catalogue]
+    if is_named and not entry.backends:
+        obstacles.append(entry.obstacle(workspace))
+    for obstacle in obstacles:
+        if obstacle:
+            return McpdError(obstacle.text, code=obstacle.code)
+    return None
+
+
+def _describe(entry: Entry, item: review.Item) -> ReviewItem:
     definition = item.definition
     earlier = entry.pins.approved.latest(definition.key) if item.state != "flagged" else None
-    return _name(definition) | {
-        "state": item.state,
-        "findings": item.findings,
-        "approved": earlier and earlier.body,
-        "offered": definition.body,
-    }
+    return ReviewItem(
+        kind=definition.kind,
+        name=definition.name,
+        digest=definition.digest,
+        state=item.state,
+        findings=item.findings,
+        approved=earlier.body if earlier else None,
+        offered=definition.body,
+    )
 
 
-def _name(definition: Definition) -> Json:
-    return {"kind": definition.kind, "name": definition.name, "digest": definition.digest}
-
-
-def approve(registry: Registry, entry: Entry, params: Fields) -> Json:
-    """Accept what has the given digests, or else what the last review showed to these audiences."""
-    names, audiences = (get(params, key, list[str]) or [] for key in ("names", "audiences"))
-    if digests := get(params, "digests", set[str]):
-        pending = review.pending(entry, review.tool_owners(registry.entries.values()))
-        shown = [item.definition for item in pending if item.definition.digest in digests]
-    else:
-        reviews = (entry.pins.shown.get(who) for who in get_args(Audience) if who in audiences)
-        shown = next(filter(None, reviews), [])
-    accepted = [each for each in shown if not names or (each.name or each.kind) in names]
-    if shown and (unknown := set(names) - {each.name or each.kind for each in accepted}):
+def approve(registry: Registry, entry: Entry, params: Fields) -> ApprovalReply:
+    """Approve the definitions that the user has seen, or only those of them with given names."""
+    seen = _seen(registry, entry, params)
+    names = get(params, "names", set[str]) or set()
+    unknown = names - {_typed_name(each) for each in seen}
+    if seen and unknown:
         cause = f"the last review of {entry.name} did not show {', '.join(sorted(unknown))}"
-        raise RpcError(INVALID_PARAMS, f"{cause}; run `mcpd review {entry.name}`")
+        raise McpdError(cause, f"run `mcpd review {entry.name}`")
+    accepted = [each for each in seen if not names or _typed_name(each) in names]
     try:
         if accepted:
             review.approve(entry, accepted)
     except OSError as error:
         raise _unsaved(entry, error) from None
-    return {"approved": [*map(_name, accepted)], "held": [*map(_name, review.held(entry))]}
+    return ApprovalReply(approved=_identify(accepted), held=_identify(review.held(entry)))
 
 
-def _unsaved(entry: Entry, error: OSError) -> RpcError:
+def _seen(registry: Registry, entry: Entry, params: Fields) -> list[Definition]:
+    """Return the definitions with the given digests, or else those of the last review."""
+    digests = get(params, "digests", set[str])
+    if digests:
+        pending = review.pending(entry, review.tool_owners(registry.entries.values()))
+        return [item.definition for item in pending if item.definition.digest in digests]
+    audiences = get(params, "audiences", list[str]) or []
+    for audience in get_args(Audience):
+        if audience in audiences and entry.pins.shown.get(audience):
+            return entry.pins.shown[audience]
+    return []
+
+
+def _typed_name(definition: Definition) -> str:
+    """A server's instructions have no name, so the user types their kind."""
+    return definition.name or definition.kind
+
+
+def _identify(definitions: list[Definition]) -> list[DefinitionId]:
+    return [DefinitionId(each.kind, each.name, each.digest) for each in definitions]
+
+
+def _unsaved(entry: Entry, error: OSError) -> McpdError:
     cause = f"the pins of {entry.name} cannot be saved ({error}), so nothing is approved"
-    return RpcError(UNAVAILABLE, f"{cause}\n  fix: {entry.pins.how_to_save}")
+    return McpdError(cause, entry.pins.how_to_save)

@@ -92,9 +92,20 @@ def _control(
         _wait_for_reply(paths, connection, timeout)
         reply = _receive(connection)
     if "error" in reply:
-        raise McpdError(reply["error"]["message"])
+        raise _control_error(reply["error"])
     result: Json = reply["result"]
     return result
+
+
+def _control_error(error: Json) -> McpdError:
+    report = error.get("data")  # an ErrorReport
+    if report is None:
+        return McpdError(error["message"])
+    try:
+        code = Code(report["code"])
+    except ValueError:  # the daemon is newer than this command
+        code = Code.FAILED
+    return McpdError(report["cause"], report["fix"], code)
 
 
 def _wait_for_reply(paths: Paths, connection: socket.socket, timeout: float) -> None:

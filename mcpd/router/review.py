@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 import trio
 
+from mcpd.base.errors import McpdError
 from mcpd.catalog.listing import PINNED
 from mcpd.policy import screening
 from mcpd.policy.pins import Definition
@@ -88,7 +89,7 @@ def approve(entry: Entry, accepted: list[Definition]) -> None:
     _rescreen(entry)
 
 
-def problem(entry: Entry) -> str | None:
+def problem(entry: Entry) -> McpdError | None:
     """What is wrong with the unit's stored pins, and the fix."""
     unit = entry.declared.unit
     return entry.pins.problem if unit and unit.is_pinned else None

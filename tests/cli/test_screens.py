@@ -12,6 +12,7 @@ import tomllib
 import pytest
 
 from mcpd.cli import attention, figures, live, overview, screen
+from mcpd.protocol.control import DaemonStatus, InstanceStatus, Latency, StatusReply, UnitStatus
 from tests.support import PYTHON, eventually
 
 COLOUR = re.compile(r"\x1b\[\d+m")
@@ -125,24 +126,18 @@ def test_top_follows_calls_and_leaves_the_terminal_as_it_was(home):
     assert not (home.mcpd / "mcpd.sock").exists()
 
 
-def unit(name="p", counts=(0, 0, 0), **facts):
-    latency = {"bounds": [0.001, 0.1], "counts": counts}
-    return {
-        "name": name,
-        "state": "idle",
-        "calls": sum(counts),
-        "latency": latency,
-        **dict.fromkeys(["errors", "restarts", "since", "held", "flagged"], 0),
-        **dict.fromkeys(["reason", "broken_edit", "memory", "memory_limit"]),
-        **dict.fromkeys(["instances", "incidents", "refused", "stderr"], ()),
-        **dict.fromkeys(["description", "file"], ""),
-        **facts,
-    }
+def unit(name="p", counts=(0, 0, 0), state="idle", **facts):
+    latency = Latency([0.001, 0.1], counts, seconds=0)
+    return UnitStatus(
+        name=name, file="", state=state, since=0, calls=sum(counts), latency=latency, **facts
+    )
 
 
 def report(*units, now=0):
-    daemon = {"version": "1", "pid": 1, "hosts": 0, "since": 0, "time": now, "problems": []}
-    return {"daemon": daemon | {"limits": "kernel", "http": None}, "units": units, "outside": []}
+    daemon = DaemonStatus(
+        pid=1, version="1", socket="", limits="kernel", clients=0, since=0, time=now
+    )
+    return StatusReply(daemon, units)
 
 
 @pytest.fixture
@@ -154,10 +149,10 @@ def on_terminal(monkeypatch):
 
 def test_what_waits_for_review_needs_attention(on_terminal):
     held, flagged = unit("a", held=2), unit("b", flagged=1)
-    assert overview.all_units(report(held, flagged), None)[-4:] == [
+    assert overview.all_units(report(held, flagged), [], None)[-4:] == [
         "! a: 2 definitions held for approval",
         "  $ mcpd review a",
-        "! b: 1 screening finding not yet reviewed",
+        "! b: 1 suspicious definition not yet reviewed",
         "  $ mcpd review b",
     ]
     assert "! Something needs attention; see `mcpd status`" in live.frame(report(held), None)
@@ -166,16 +161,17 @@ def test_what_waits_for_review_needs_attention(on_terminal):
 
 def test_many_units_still_fit_one_screen(on_terminal):
     idle = [unit(f"idle-{number}") for number in range(40)]
-    lines = overview.all_units(report(*idle, unit("busy", (1, 0, 0)), unit("new", held=1)), None)
+    lines = overview.all_units(
+        report(*idle, unit("busy", (1, 0, 0)), unit("new", held=1)), [], None
+    )
     assert len(lines) < 24 and max(map(len, lines)) <= 80
     assert [line.split()[0] for line in lines[3:7]] == ["UNIT", "busy", "new", "40"]
 
 
 def test_a_unit_without_a_process_has_no_memory(on_terminal):
-    instance = dict.fromkeys(["pid", "memory", "workspace"]) | {"hosts": 1, "calls": 0}
-    instance |= {"revision": "2025-11-25", "shared": True}
+    instance = InstanceStatus(revision="2025-11-25", shared=True, clients=1, calls=0)
     remote = unit(state="running", instances=[instance])
-    assert overview.all_units(report(remote), None)[-1].split()[3] == "-"
+    assert overview.all_units(report(remote), [], None)[-1].split()[3] == "-"
     assert "Instance: remote, 2025-11-25, shared" in list(overview.one_unit(remote))[-1]
 
 

@@ -2,11 +2,11 @@
 
 import shlex
 import stat
-from typing import Any
 
 from mcpd import __version__
 from mcpd.base.paths import Paths
 from mcpd.manage.doctor.verdict import Verdict
+from mcpd.protocol.control import DaemonStatus
 from mcpd.systemd import service
 from mcpd.systemd.manager import SystemdError, show
 from mcpd.systemd.unit_files import NAMES, SERVICE
@@ -14,16 +14,16 @@ from mcpd.systemd.unit_files import NAMES, SERVICE
 _REINSTALL = "run `mcpd install`"
 
 
-def check_socket(paths: Paths, daemon: dict[str, Any]) -> Verdict:
+def check_socket(paths: Paths, daemon: DaemonStatus) -> Verdict:
     """`daemon` is what answered there."""
     for path, access, private in (paths.socket, 0o077, 600), (paths.run, 0o022, 700):
         if stat.S_IMODE(path.stat().st_mode) & access:
             fix = f"chmod {private} {shlex.quote(str(path))}"
             return Verdict("warning", f"{path} is open to other users", fix)
-    if daemon["version"] != __version__:
-        detail = f"mcpd {__version__} is installed, but the daemon still runs {daemon['version']}"
+    if daemon.version != __version__:
+        detail = f"mcpd {__version__} is installed, but the daemon still runs {daemon.version}"
         return Verdict("warning", detail, "run `mcpd shutdown && mcpd status`")
-    return Verdict("ok", f"the daemon (pid {daemon['pid']}) answers at {paths.socket}")
+    return Verdict("ok", f"the daemon (pid {daemon.pid}) answers at {paths.socket}")
 
 
 def check_service(paths: Paths, daemon_pid: int) -> Verdict:

@@ -97,7 +97,7 @@ def test_a_first_sight_that_leaves_no_trace_on_disk_is_held_until_it_does(home, 
     free = fill()
     client = home.client("p")
     assert described(client) == {}
-    assert "its definitions are held" in home.status("p")["pins_problem"]
+    assert "its definitions are held" in home.status("p")["pins_problem"]["cause"]
     free()
     subprocess.run(["umount", marks], check=True)
     eventually(lambda: described(client).get("add") == OLD)
