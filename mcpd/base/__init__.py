@@ -1,1 +1,1 @@
-"""What every other folder needs: mcpd's paths, files, errors and safe text."""
+"""This folder has what all others need: mcpd's paths, files, errors and safe text."""

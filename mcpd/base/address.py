@@ -1,4 +1,7 @@
-"""Where a home's daemon listens, and how to reach or start it. The shim imports this."""
+"""This module finds, connects to and starts the daemon of a home.
+
+`mcpd connect` imports it at every start, so it must import nothing slow.
+"""
 
 import fcntl
 import os
@@ -21,18 +24,18 @@ def user_home() -> str:
 
 
 def chosen_home(option: str | None) -> str | None:
-    """The one folder that holds everything, if `--home` or MCPD_HOME names one."""
+    """Return the folder that holds everything, if `--home` or MCPD_HOME names one."""
     home = option or os.environ.get("MCPD_HOME")
     return os.path.realpath(os.path.expanduser(home)) if home else None
 
 
 def socket_folder(home: str | None) -> str:
-    """This follows no XDG variable, because hosts strip those."""
+    """This path follows no XDG variable, because clients remove those from the environment."""
     return home or os.path.join(user_home(), ".local/state/mcpd/run")
 
 
 def short_address(folder: int) -> str:
-    """The socket in an open folder, by a path that always fits in sockaddr_un's 108 bytes."""
+    """Name the socket in an open folder, by a path that fits in sockaddr_un's 108 bytes."""
     return f"/proc/self/fd/{folder}/{SOCKET}"
 
 
@@ -42,7 +45,7 @@ def peer_uid(connection: socket.socket) -> int:
 
 
 def is_served(home: str | None) -> bool:
-    """A daemon locks the socket's folder for as long as it takes new hosts."""
+    """A daemon locks the socket's folder for as long as it accepts new clients."""
     try:
         folder = os.open(socket_folder(home), os.O_RDONLY)
         try:
@@ -55,12 +58,12 @@ def is_served(home: str | None) -> bool:
 
 
 def connect(home: str | None) -> socket.socket | None:
-    """A connection to the running daemon, or None if there is none. It never starts one."""
+    """Connect to the running daemon, or return None if there is none. Never start one."""
     return try_connect(home) if is_served(home) else None
 
 
 def try_connect(home: str | None) -> socket.socket | None:
-    """A connection to whoever listens. That may be systemd, which then starts the daemon."""
+    """Connect to whoever listens. That may be systemd, which then starts the daemon."""
     connection = socket.socket(socket.AF_UNIX)
     try:
         folder = os.open(socket_folder(home), os.O_PATH)
@@ -80,10 +83,14 @@ def try_connect(home: str | None) -> socket.socket | None:
 
 
 def connect_or_start(home: str | None) -> socket.socket:
-    """Connect, first starting a daemon that inherits only the whereabouts of its files."""
-    if connection := try_connect(home):
+    """Connect, and start a daemon first if there is none. Raises NoDaemonError.
+
+    The new daemon inherits only the variables that say where its files are.
+    """
+    connection = try_connect(home)
+    if connection:
         return connection
-    import subprocess  # slow to import, and seldom needed
+    import subprocess  # This module is slow to import, and is seldom needed.
 
     environment = {name: os.environ[name] for name in XDG_VARIABLES if name in os.environ}
     environment |= {"HOME": user_home(), "LANG": "C.UTF-8"}
@@ -99,6 +106,7 @@ def connect_or_start(home: str | None) -> socket.socket:
         start_new_session=True,
         check=False,
     )
-    if connection := try_connect(home):
+    connection = try_connect(home)
+    if connection:
         return connection
     raise NoDaemonError(f"the daemon did not start: {started.stderr.strip()}")

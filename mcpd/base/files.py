@@ -1,4 +1,4 @@
-"""Private, atomic writes."""
+"""These functions write files privately and atomically, and lock and delete them."""
 
 import contextlib
 import errno
@@ -21,7 +21,7 @@ def private_folder(folder: Path) -> Path:
 
 
 def open_private(path: str, flags: int) -> int:
-    """An opener for `open`."""
+    """Pass this as the `opener` of `open`, so that only this user can read a new file."""
     return os.open(path, flags, 0o600)
 
 
@@ -51,8 +51,8 @@ def remove_tree(folder: Path) -> None:
             [*command, "--", folder], env={"PATH": _SYSTEM_PATH}, capture_output=True, check=False
         )
     if os.path.lexists(folder):
-        said = done.stderr.decode(errors="replace").partition("\n")[0]
-        raise OSError(errno.ENOTEMPTY, said, str(folder))
+        complaint = done.stderr.decode(errors="replace").partition("\n")[0]
+        raise OSError(errno.ENOTEMPTY, complaint, str(folder))
 
 
 def try_lock(descriptor: int) -> bool:

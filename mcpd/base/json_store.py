@@ -59,7 +59,7 @@ class JsonStore(Generic[T]):
 
     @contextlib.contextmanager
     def editing(self) -> Iterator[T]:
-        """The content, which is written back after the block. Other editors wait meanwhile."""
+        """Yield the content, and write it back after the block. Other editors wait meanwhile."""
         with files.locked(self.file):
             content = self.read()
             yield content

@@ -1,1 +1,1 @@
-"""Units and settings: their schema, and loading them with errors that name the place."""
+"""This folder defines units and settings, and loads them with errors that name the place."""

@@ -1,4 +1,4 @@
-"""A TOML file that knows which line each of its keys is on."""
+"""A Document is a TOML file that can tell which line each of its keys is on."""
 
 import re
 from dataclasses import dataclass
@@ -23,6 +23,8 @@ S = TypeVar("S", bound=Section)
 
 @dataclass(frozen=True)
 class Problem:
+    """A problem is a fault with its place in a file."""
+
     file: Path
     line: int
     cause: str
@@ -30,7 +32,8 @@ class Problem:
     code: Code = Code.BAD_CONFIG
 
     def __str__(self) -> str:
-        return f"{one_line(f'{self.file}:{self.line}: {self.cause}')}\n  fix: {one_line(self.fix)}"
+        heading = one_line(f"{self.file}:{self.line}: {self.cause}")
+        return f"{heading}\n  fix: {one_line(self.fix)}"
 
 
 class ConfigError(McpdError):
@@ -42,7 +45,7 @@ class ConfigError(McpdError):
 
 
 class Document:
-    """Construction raises ConfigError unless the file is TOML."""
+    """The constructor raises ConfigError unless the file is TOML."""
 
     def __init__(self, file: Path) -> None:
         self.file = file
@@ -71,7 +74,7 @@ class Document:
         try:
             if not self.file.is_file() or self.file.stat().st_size > MAX_SIZE:
                 cause = f"this is not a regular file of at most {MAX_SIZE >> 10} KiB"
-                raise ConfigError(Problem(self.file, 1, cause, "replace it, or mend its link"))
+                raise ConfigError(Problem(self.file, 1, cause, "replace it, or repair its link"))
             return self.file.read_text(encoding="utf-8-sig")
         except OSError as error:
             cause = f"the file cannot be read: {error.strerror}"
@@ -85,14 +88,18 @@ class Document:
         lines = self._text.split("\n")
         line = min(getattr(error, "line", len(lines)), len(lines))
         cause = re.sub(r"\.? at line \d+ col \d+$", "", str(error))
-        fix = 'write key = "value", with text in straight quotes that close on the same line'
-        if repeated := re.match(r'Key "(.+)" already exists', cause):
-            # tomlkit notices only at the end of the table.
+        repeated = re.match(r'Key "(.+)" already exists', cause)
+        lookalike = re.search(r"[\u201c\u201d\u2018\u2019\u00a0]", lines[line - 1])
+        if repeated:
+            # tomlkit reports the end of the table, so look back for the key.
             mention = re.compile(rf"\s*\[?{re.escape(repeated[1])}\s*[]=]")
-            line = max((n for n in range(line) if mention.match(lines[n])), default=line - 1) + 1
+            mentions = [index + 1 for index in range(line) if mention.match(lines[index])]
+            line = max(mentions, default=line)
             fix = "keep one of the two"
-        elif odd := re.search(r"[\u201c\u201d\u2018\u2019\u00a0]", lines[line - 1]):
-            fix = f"replace the character U+{ord(odd[0]):04X} with a plain quote or space"
+        elif lookalike:
+            fix = f"replace the character U+{ord(lookalike[0]):04X} with a plain quote or space"
+        else:
+            fix = 'write key = "value", with text in straight quotes that close on the same line'
         return Problem(self.file, line, f"this is not valid TOML: {cause}", fix)
 
     def _line(self, key: Key) -> int:
@@ -102,10 +109,12 @@ class Document:
         document = tomlkit.parse(self._text)
         item: Any = document
         for step in key:
-            parent, item = item, item[step]
+            parent = item
+            item = item[step]
         while isinstance(item, dict | AoT) and item and not _has_header(item):
             step = next(iter(item)) if isinstance(item, dict) else 0
-            parent, item = item, item[step]
+            parent = item
+            item = item[step]
         if _has_header(item):
             item.trivia.indent += _MARK
         else:

@@ -1,4 +1,4 @@
-"""What an edit of a unit asks of the servers that are running. No I/O."""
+"""This module decides what an edit of a unit means for its running servers. It does no I/O."""
 
 import enum
 from collections.abc import Sequence
@@ -8,29 +8,30 @@ import msgspec
 
 from mcpd.config.unit import Secret, Unit
 
-_LIVE = ("description", "network", "tools", "trifecta", "audit", "restart", "start")
+_LIVE_KEYS = ("description", "network", "tools", "trifecta", "audit", "restart", "start")
 
 
 class Effect(enum.Enum):
-    AMEND = "amend"  # they carry on
-    DRAIN = "drain"  # they are replaced once their open calls are over
-    STOP = "stop"  # they hold something that has been taken away, so they end at once
+    AMEND = "amend"  # The servers keep running.
+    DRAIN = "drain"  # The servers are replaced when their open calls are over.
+    STOP = "stop"  # The servers hold a right that has been removed, so they end at once.
 
 
 def essence(unit: Unit) -> Unit:
-    """The unit without what can change under a running server."""
+    """Return the unit without the keys that can change while its server runs."""
     blank = Unit(unit.command)
-    return msgspec.structs.replace(unit, **{key: getattr(blank, key) for key in _LIVE})
+    return msgspec.structs.replace(unit, **{key: getattr(blank, key) for key in _LIVE_KEYS})
 
 
 def effect(old: Unit, new: Unit | None) -> Effect:
-    if new is None or not new.enabled or _narrows(old, new):
+    if new is None or not new.enabled or _removes_rights(old, new):
         return Effect.STOP
     return Effect.AMEND if essence(old) == essence(new) else Effect.DRAIN
 
 
-def _narrows(old: Unit, new: Unit) -> bool:
-    before, after = old.files, new.files
+def _removes_rights(old: Unit, new: Unit) -> bool:
+    before = old.files
+    after = new.files
     return not (
         _covers(after.write, before.write)
         and _covers((*after.read, *after.write), before.read)
@@ -41,13 +42,21 @@ def _narrows(old: Unit, new: Unit) -> bool:
 
 
 def _covers(grants: Sequence[str], earlier: Sequence[str]) -> bool:
-    """A wider grant leaves out or protects hidden names, such as ~/.ssh and .git."""
+    """Say whether `grants` give all that `earlier` gave."""
     return all(any(_holds(PurePath(wide), PurePath(path)) for wide in grants) for path in earlier)
 
 
 def _holds(wide: PurePath, path: PurePath) -> bool:
-    return path.is_relative_to(wide) and all(p[0] != "." for p in path.relative_to(wide).parts)
+    """A wider grant leaves out or protects hidden names, such as ~/.ssh and .git."""
+    if not path.is_relative_to(wide):
+        return False
+    return not any(part.startswith(".") for part in path.relative_to(wide).parts)
 
 
 def _keeps(old: Secret, new: Secret | None) -> bool:
-    return new is not None and (not new.hosts or (bool(old.hosts) and {*old.hosts} <= {*new.hosts}))
+    """Say whether the server may still do all that it could do with the secret."""
+    if new is None:
+        return False
+    if not new.hosts:
+        return True
+    return bool(old.hosts) and set(old.hosts) <= set(new.hosts)

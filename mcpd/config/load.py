@@ -1,8 +1,8 @@
-"""Loads units and settings, with the checks that a schema cannot make."""
+"""This module loads units and settings, and makes the checks that a schema cannot make."""
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from mcpd.base.paths import Paths
@@ -15,11 +15,11 @@ from mcpd.config.unit import NAME, NAME_RULE, VARIABLE, Secret, Unit
 from mcpd.config.values import Key
 from mcpd_sandbox.egress.rules import MAX_LISTENERS, PUBLIC, HostRule
 
-_PATHS = ("files", "cwd", "watch")
+_PATH_KEYS = ("files", "cwd", "watch")
 
 
 def unit_files(paths: Paths) -> dict[str, Path]:
-    """Unit files by name. Hidden files are editors' drafts and locks."""
+    """Return the unit files by name. Hidden files are left out: editors use them as drafts."""
     return {f.stem: f for f in sorted(paths.units.glob("*.toml")) if not f.name.startswith(".")}
 
 
@@ -36,7 +36,7 @@ def load_unit(file: Path) -> tuple[Unit, Document]:
 
 
 def load_settings(paths: Paths) -> Settings:
-    """The defaults if there is no file. Raises ConfigError."""
+    """Return the defaults if there is no file. Raises ConfigError."""
     if not os.path.lexists(paths.settings):
         return Settings()
     document = Document(paths.settings)
@@ -47,24 +47,42 @@ def load_settings(paths: Paths) -> Settings:
 
 def _unit_faults(unit: Unit) -> Iterator[Fault]:
     for key, template in unit.templates():
-        for reference in set(references(template)) - {WORKSPACE}:
-            if (secret := secret_name(reference)) is None:
-                fix = f"use {WORKSPACE}, ~/ or the value itself; $${{ stands for a literal ${{"
-                yield Fault(key, f"unknown reference {reference}", fix)
-            elif secret not in unit.secrets:
-                yield Fault(key, f"the secret {secret} is not declared", f"add [secrets.{secret}]")
-            elif key[0] in _PATHS or key == ("command", 0):
-                yield Fault(key, "a secret cannot name a path", "write the path itself")
-        if key[0] in _PATHS and not re.match(r"/|~(/|$)|\$\{", template):
-            fix = f"start it with /, ~/ or {WORKSPACE}"
-            yield Fault(key, f'"{template}" is not an absolute path', fix)
+        yield from _template_faults(unit, key, template)
     if unit.project is not None:
         yield from _project_faults(unit.project)
-    for table, names in ("env", unit.env), ("secrets", unit.secrets):
-        for name in (name for name in names if not VARIABLE.fullmatch(name)):
+    yield from _variable_faults("env", unit.env)
+    yield from _variable_faults("secrets", unit.secrets)
+    for name, secret in unit.secrets.items():
+        yield from _secret_faults(("secrets", name), secret, is_remote=bool(unit.url))
+    yield from _host_faults(unit)
+    if unit.start == "always" and needs_workspace(unit):
+        cause = "a unit that needs a workspace cannot start before a client names one"
+        yield Fault(("start",), cause, "remove this line")
+
+
+def _template_faults(unit: Unit, key: Key, template: str) -> Iterator[Fault]:
+    is_path = key[0] in _PATH_KEYS
+    for reference in set(references(template)) - {WORKSPACE}:
+        secret = secret_name(reference)
+        if secret is None:
+            fix = f"use {WORKSPACE}, ~/ or the value itself; $${{ stands for a literal ${{"
+            yield Fault(key, f"unknown reference {reference}", fix)
+        elif secret not in unit.secrets:
+            yield Fault(key, f"the secret {secret} is not declared", f"add [secrets.{secret}]")
+        elif is_path or key == ("command", 0):
+            yield Fault(key, "a secret cannot name a path", "write the path itself")
+    if is_path and not re.match(r"/|~(/|$)|\$\{", template):
+        fix = f"start it with /, ~/ or {WORKSPACE}"
+        yield Fault(key, f'"{template}" is not an absolute path', fix)
+
+
+def _variable_faults(table: str, names: Iterable[str]) -> Iterator[Fault]:
+    for name in names:
+        if not VARIABLE.fullmatch(name):
             yield Fault((table, name), f'"{name}" cannot name a variable', "use A-Z, 0-9 and _")
-    for name, declared in unit.secrets.items():
-        yield from _secret_faults(("secrets", name), declared, is_remote=bool(unit.url))
+
+
+def _host_faults(unit: Unit) -> Iterator[Fault]:
     listeners: dict[str, int] = {}
     for key, host in unit.hosts():
         try:
@@ -76,11 +94,9 @@ def _unit_faults(unit: Unit) -> Iterator[Fault]:
             fix = 'write, for example, "api.example.org" or "localhost:5432"'
             yield Fault(key, f'bad host "{host}": {error}', fix)
     if sum(listeners.values()) > MAX_LISTENERS:
+        first_key, _ = next(unit.hosts())
         cause = f"its hosts and ports would take over {MAX_LISTENERS:,} listeners"
-        yield Fault(next(unit.hosts())[0][:2], cause, "allow fewer ports")
-    if unit.start == "always" and needs_workspace(unit):
-        cause = "a unit that needs a workspace cannot start before a host names one"
-        yield Fault(("start",), cause, "remove this line")
+        yield Fault(first_key[:2], cause, "allow fewer ports")
 
 
 def _project_faults(project: str) -> Iterator[Fault]:
@@ -98,7 +114,7 @@ def _secret_faults(at: Key, secret: Secret, *, is_remote: bool) -> Iterator[Faul
     if secret.file and not secret.file.startswith(("/", "~/")):
         yield Fault((*at, "file"), f'"{secret.file}" is not absolute', "start it with / or ~/")
     if (secret.header or secret.query) and not secret.hosts:
-        yield Fault(at, "header and query say where a stand-in is swapped", "add hosts = [...]")
+        yield Fault(at, "header and query say where a placeholder is replaced", "add hosts = [...]")
     if secret.lifetime and secret.is_stored:
         yield Fault((*at, "lifetime"), "a stored value cannot be renewed", "add command = [...]")
     elif secret.lifetime and not (secret.as_file or secret.hosts or is_remote):
@@ -109,7 +125,8 @@ def _secret_faults(at: Key, secret: Secret, *, is_remote: bool) -> Iterator[Faul
 def _settings_faults(settings: Settings) -> Iterator[Fault]:
     if not re.match(r"$|http://(.*@)?([\w.-]+|\[.+\])(:\d{1,5})?/?$", settings.network.proxy or ""):
         yield Fault(("network", "proxy"), "this is not an HTTP proxy", 'write "http://HOST:PORT"')
-    if (file := settings.network.ca_file) and not os.path.isfile(os.path.expanduser(file)):
+    file = settings.network.ca_file
+    if file and not os.path.isfile(os.path.expanduser(file)):
         yield Fault(("network", "ca_file"), f"there is no file {file}", "give its full path")
     if settings.http:
         try:

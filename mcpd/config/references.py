@@ -1,4 +1,4 @@
-"""`~` and `${...}` in a unit's values."""
+"""This module finds and expands `~` and `${...}` in a unit's values."""
 
 import os
 import re
@@ -17,7 +17,7 @@ def references(template: str) -> list[str]:
 
 
 def literal(text: str) -> str:
-    """The template that expands to `text`."""
+    """Return the template that expands to `text`."""
     return text.replace("${", _ESCAPE)
 
 
@@ -37,7 +37,8 @@ def expand(
     def value(found: re.Match[str]) -> str:
         if found[0] == _ESCAPE:
             return "${"
-        if name := secret_name(found[0]):
+        name = secret_name(found[0])
+        if name:
             return secrets[name] if secrets else found[0]
         assert found[0] == WORKSPACE and workspace, "loading and routing rule this out"
         return str(workspace)
@@ -48,14 +49,14 @@ def expand(
 
 
 def project_of(unit: Unit, user: Path) -> Path | None:
-    """The real path of the only folder whose clients the unit serves, if it names one."""
+    """Return the real path of the only folder whose clients the unit serves, if it names one."""
     if unit.project is None:
         return None
     return Path(os.path.realpath(expand(unit.project, user, None)))
 
 
 def needs_workspace(unit: Unit) -> bool:
-    """Whether the unit runs apart for each workspace."""
+    """Say whether the unit runs a separate server for each workspace."""
     return "workspace" in (unit.share, unit.home) or any(
         WORKSPACE in references(template) for _, template in unit.templates()
     )

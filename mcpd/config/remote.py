@@ -1,4 +1,4 @@
-"""The checks on a unit that has a `url` in place of a command."""
+"""These checks are for a unit that has a `url` in place of a command."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -30,7 +30,7 @@ _OWN_HEADER = re.compile(
 
 
 def kind_faults(unit: Unit, keys: Mapping[str, Any]) -> Iterator[Fault]:
-    """A unit is local or remote, and has no key of the other kind. `keys` are as written."""
+    """A unit is local or remote, and has no key of the other kind. `keys` is the parsed file."""
     if unit.url is None:
         if not unit.command:
             fix = 'add command = ["program", "argument"], or url = "https://..."'
@@ -38,9 +38,10 @@ def kind_faults(unit: Unit, keys: Mapping[str, Any]) -> Iterator[Fault]:
         for key in sorted({"headers", "oauth"} & keys.keys()):
             yield Fault((key,), f"[{key}] is only for a unit with a url", "remove it")
         return
-    for (*table, key), fix in _LOCAL_ONLY.items():
-        if key in (keys.get(table[0], {}) if table else keys):
-            yield Fault((*table, key), f'"{key}" means nothing for a unit with a url', fix)
+    for at, fix in _LOCAL_ONLY.items():
+        table = keys if len(at) == 1 else keys.get(at[0], {})
+        if at[-1] in table:
+            yield Fault(at, f'"{at[-1]}" means nothing for a unit with a url', fix)
     try:
         target_of(unit.url)
     except ValueError as error:
@@ -51,7 +52,9 @@ def kind_faults(unit: Unit, keys: Mapping[str, Any]) -> Iterator[Fault]:
     if "oauth" in keys and not unit.signs_in:
         yield Fault(("oauth",), "the Authorization header takes its place", "keep one of the two")
     for name, secret in unit.secrets.items():
-        for key in filter(secret.__getattribute__, ("hosts", "header", "query", "as_file")):
+        for key in ("hosts", "header", "query", "as_file"):
+            if not getattr(secret, key):
+                continue
             fix = f"remove it; the value goes only to the url, where you write ${{secret:{name}}}"
             yield Fault(("secrets", name, key), f'"{key}" is only for a unit with a command', fix)
 

@@ -1,4 +1,4 @@
-"""Checks parsed TOML against a Section, naming every key that does not fit and its fix."""
+"""This module checks parsed TOML against a Section. It names each wrong key, with a fix."""
 
 import difflib
 import re
@@ -50,7 +50,8 @@ def _check_table(section: type[Section], table: object, at: Key) -> Iterator[Fau
 
 
 def _check_value(kind: Any, value: object, at: Key) -> Iterator[Fault]:
-    if section := _section_of(kind):
+    section = _section_of(kind)
+    if section:
         yield from _check_table(section, value, at)
     elif get_origin(kind) is dict:
         if not isinstance(value, dict):
@@ -76,10 +77,12 @@ def _fix_for_unknown(name: str, section: type[Section], at: Key) -> str:
     if name in section.MISPLACED:
         return section.MISPLACED[name]
     for field in fields:
-        if (inner := _section_of(field.type)) and name in inner.__struct_fields__:
+        inner = _section_of(field.type)
+        if inner and name in inner.__struct_fields__:
             return f"move it under [{field.name}]"
     known = [field.name for field in fields]
-    if near := difflib.get_close_matches(name.lower(), known, n=1):
+    near = difflib.get_close_matches(name.lower(), known, n=1)
+    if near:
         return f'rename the key to "{near[0]}"'
     elsewhere = ", or move it above the first [table]" if at else ""
     return f"remove it{elsewhere}; the keys here are {', '.join(known)}"

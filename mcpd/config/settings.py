@@ -1,4 +1,4 @@
-"""The schema of mcpd.toml. docs/settings.md describes each key."""
+"""This is the schema of mcpd.toml. docs/settings.md describes each key."""
 
 import ipaddress
 from typing import Annotated, Literal, NamedTuple
@@ -30,7 +30,7 @@ class Http(Section, frozen=True):
 
 
 class NetworkSettings(Section, frozen=True):
-    """Each is None where the user's shell decides."""
+    """If a value is None, the user's shell variables decide."""
 
     proxy: Annotated[Text | None, like('"http://proxy.example.org:3128"')] = None
     no_proxy: Annotated[tuple[Text, ...] | None, like('["example.org"]')] = None

@@ -1,4 +1,8 @@
-"""The schema of a unit file. docs/units.md describes each key."""
+"""This is the schema of a unit file. docs/units.md describes each key.
+
+To add a key, add a field here, with an example for its error message. Checks that involve several
+keys go in load.py. edits.py says whether a change of the key restarts the server.
+"""
 
 import re
 from collections.abc import Iterator
@@ -10,7 +14,7 @@ from mcpd.config.urls import target_of
 from mcpd.config.values import Bytes, Key, Rate, Seconds, Section, Text, like
 from mcpd_sandbox.egress.rules import HostRule
 
-# Short and without "__", so that UNIT__NAME fits hosts' limits and names one unit only.
+# A name is short and has no "__", so that UNIT__NAME fits clients' limits and names one unit only.
 NAME = re.compile(r"(?!.*[-_][-_])[A-Za-z0-9]([A-Za-z0-9_-]{0,30}[A-Za-z0-9])?")
 NAME_RULE = "at most 32 letters and digits, with single - or _ between them"
 VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -70,7 +74,7 @@ class Tools(Section, frozen=True):
 
 
 class Trifecta(Section, frozen=True):
-    """Each is None where the unit's grants decide."""
+    """If a value is None, the unit's grants decide."""
 
     private: Annotated[bool | None, like("true")] = None
     untrusted: Annotated[bool | None, like("true")] = None
@@ -125,40 +129,46 @@ class Unit(Section, frozen=True):
 
     @property
     def signs_in(self) -> bool:
-        """Whether mcpd holds the server's tokens, as it does unless the unit brings its own."""
+        """mcpd holds a remote server's tokens, unless the unit has an Authorization header."""
         return bool(self.url) and "authorization" not in map(str.lower, self.headers)
 
     @property
     def is_pinned(self) -> bool:
-        """A server that is watched is being written, by the user."""
+        """A watched server is not pinned, because the user is still writing it."""
         return self.tools.pin and not self.watch
 
     def hosts(self) -> Iterator[tuple[Key, str]]:
-        """Every host that it may reach, with its place. Binding a secret to a host allows it."""
+        """Yield every allowed host with its key. Binding a secret to a host allows that host."""
         if self.url:
             yield ("url",), str(target_of(self.url))
-        yield from ((("network", "allow", n), host) for n, host in enumerate(self.network.allow))
+        for index, host in enumerate(self.network.allow):
+            yield ("network", "allow", index), host
         for name, secret in self.secrets.items():
-            yield from ((("secrets", name, "hosts", n), h) for n, h in enumerate(secret.hosts))
+            for index, host in enumerate(secret.hosts):
+                yield ("secrets", name, "hosts", index), host
 
     def reach(self) -> list[HostRule]:
         return list(dict.fromkeys(HostRule.parse(host) for _, host in self.hosts()))
 
     def templates(self) -> Iterator[tuple[Key, str]]:
-        """Every value in which `~` and `${...}` are expanded, with its place."""
+        """Yield every value in which `~` and `${...}` are expanded, with its key."""
         lists: dict[Key, tuple[str, ...]] = {
             ("command",): self.command,
             ("watch",): self.watch,
             ("files", "read"): self.files.read,
             ("files", "write"): self.files.write,
         }
-        for place, words in lists.items():
-            yield from (((*place, index), word) for index, word in enumerate(words))
-        yield from ((("env", k), v) for k, v in self.env.items() if isinstance(v, str))
-        yield from ((("headers", name), value) for name, value in self.headers.items())
-        single: dict[Key, str | None] = {
-            ("cwd",): self.cwd,
-            ("url",): self.url,
-            ("oauth", "client_secret"): self.oauth.client_secret,
-        }
-        yield from ((place, value) for place, value in single.items() if value is not None)
+        for key, words in lists.items():
+            for index, word in enumerate(words):
+                yield (*key, index), word
+        for name, value in self.env.items():
+            if isinstance(value, str):
+                yield ("env", name), value
+        for name, value in self.headers.items():
+            yield ("headers", name), value
+        if self.cwd is not None:
+            yield ("cwd",), self.cwd
+        if self.url is not None:
+            yield ("url",), self.url
+        if self.oauth.client_secret is not None:
+            yield ("oauth", "client_secret"), self.oauth.client_secret

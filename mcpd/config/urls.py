@@ -1,4 +1,4 @@
-"""Which URLs mcpd will use for a remote server. No I/O."""
+"""This module decides which URLs mcpd will use for a remote server. It does no I/O."""
 
 import re
 from urllib.parse import urlsplit
@@ -9,12 +9,16 @@ _PORTS = {"https": 443, "http": 80}
 
 
 def target_of(url: str) -> Target:
-    """The host and port of an https or loopback URL. Raises ValueError, without quoting it."""
+    """Return the host and port of an https or loopback URL.
+
+    Raises ValueError. Its text never quotes the URL, which may hold a secret.
+    """
     if not re.fullmatch(r"https?://[^\x00-\x20\x7f\\\ud800-\udfff]+", url, re.IGNORECASE):
         raise ValueError("it is not an https URL")
     try:
         parts = urlsplit(url)
-        host, port = canonical(parts.hostname or ""), parts.port or _PORTS[parts.scheme]
+        host = canonical(parts.hostname or "")
+        port = parts.port or _PORTS[parts.scheme]
     except ValueError:
         raise ValueError("its host or port is malformed") from None
     if "@" in parts.netloc:

@@ -1,26 +1,26 @@
-"""The kinds of value that units and settings share."""
+"""Units and settings share these kinds of value."""
 
 import re
 from typing import Annotated, Any, ClassVar, Self
 
 import msgspec
 
-# No NUL: no command line, environment or path can hold one.
+# Text has no NUL, because no command line, environment or path can hold one.
 Text = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00]*\Z")]
 
-# The way to a value: table names, a key, and perhaps an index.
+# A key leads to a value through table names, its own name, and perhaps an index.
 Key = tuple[str | int, ...]
 
 
 class Section(msgspec.Struct, frozen=True):
-    """A TOML table with fixed keys."""
+    """A section is a TOML table with fixed keys."""
 
-    # Keys that people bring from other formats, each with what to write instead.
+    # People bring these keys from other formats. Each value says what to write instead.
     MISPLACED: ClassVar[dict[str, str]] = {}
 
 
 def like(example: str, **constraints: Any) -> msgspec.Meta:
-    """Annotates a key with the example that an error about it offers as the fix."""
+    """Annotate a key with the example that an error about it offers as the fix."""
     return msgspec.Meta(examples=[example], **constraints)
 
 
@@ -39,7 +39,7 @@ class Bytes(int):
 
 
 class Rate:
-    """So many calls in each period."""
+    """A rate allows a number of calls in each period."""
 
     _PERIODS: ClassVar = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
@@ -59,7 +59,8 @@ class Rate:
 
     @classmethod
     def parse(cls, value: object) -> Self:
-        if found := re.fullmatch(r"\s*([1-9]\d{0,4}|100000) ?/ ?([smhd])\s*", str(value)):
+        found = re.fullmatch(r"\s*([1-9]\d{0,4}|100000) ?/ ?([smhd])\s*", str(value))
+        if found:
             return cls(int(found[1]), found[2])
         raise ValueError("expected a number from 1 to 100,000 followed by /s, /m, /h or /d")
 

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from mcpd.confine.proxies import UserNetwork, system_authorities
+from mcpd.confine.proxies import UserNetwork
 from mcpd_sandbox.egress.credentials import Credential
 from mcpd_sandbox.egress.namespace import Namespace
 from mcpd_sandbox.egress.rules import HostRule, Target
+from mcpd_sandbox.egress.trust import system_authorities
 from mcpd_sandbox.errors import SandboxError
 
 if TYPE_CHECKING:

@@ -66,9 +66,8 @@ def load_snapshot(paths: Paths, last: Snapshot | None = None) -> Snapshot:
                 units[name] = declared.refused(refusal)
     try:
         stored = SecretStore(paths).all()
-    except SecretError:
-        fix = "restore it, or delete it and set the secrets again"
-        stored, problems = None, (*problems, Problem(paths.secrets, 1, "it is damaged", fix))
+    except SecretError as error:
+        stored, problems = None, (*problems, Problem(paths.secrets, 1, error.cause, error.fix))
     for name, declared in units.items():
         earlier = last.units.get(name) if last else None
         if declared.unit is None and earlier and earlier.unit:

@@ -1,1 +1,1 @@
-"""MCP without I/O: framing, messages, and translation between revisions."""
+"""This folder is MCP without I/O: framing, messages, and translation between revisions."""

@@ -1,4 +1,4 @@
-"""Which client capabilities mcpd declares to servers, and which questions a host can take."""
+"""This module decides which capabilities mcpd declares, and what a client can be asked."""
 
 from mcpd.protocol.messages import Fields, Json, get
 from mcpd.protocol.revisions import APPS_EXTENSION, MODERN, TASKS_EXTENSION, ClientInfo, declares
@@ -7,7 +7,7 @@ ELICIT = "elicitation/create"
 SAMPLE = "sampling/createMessage"
 ROOTS = "roots/list"
 
-# For a server that is not opened on behalf of one host: all that some host could deliver.
+# A server that is not opened for one client is told all that some client could do.
 EVERYTHING: Json = {
     "elicitation": {"form": {}, "url": {}},
     "sampling": {"context": {}, "tools": {}},
@@ -18,26 +18,24 @@ WITH_TASKS: Json = {"extensions": {TASKS_EXTENSION: {}}}
 
 
 def deliverable(client: ClientInfo, *, apps: bool, modern_server: bool, own_roots: bool) -> Json:
-    """The part of a host's capabilities that mcpd can carry, plus roots if mcpd has some."""
+    """Return the client's capabilities that mcpd can relay, and roots if mcpd has its own."""
     offered = client.capabilities
     declared = {k: offered[k] for k in ("elicitation", "sampling", "roots") if declares(offered, k)}
     if own_roots:
         declared.setdefault("roots", {})
-    carried = {
-        APPS_EXTENSION: apps,
-        TASKS_EXTENSION: modern_server and client.revision == MODERN,
-    }
-    if extensions := {
-        name: offered["extensions"][name]
-        for name, routed in carried.items()
-        if routed and declares(offered, "extensions", name)
-    }:
-        declared["extensions"] = extensions
+    relayed = []
+    if apps:
+        relayed.append(APPS_EXTENSION)
+    if modern_server and client.revision == MODERN:
+        relayed.append(TASKS_EXTENSION)
+    for name in relayed:
+        if declares(offered, "extensions", name):
+            declared.setdefault("extensions", {})[name] = offered["extensions"][name]
     return declared
 
 
 def lacking(client: ClientInfo, method: str, params: Fields) -> str | None:
-    """The capability that a host would need for this question and has not declared."""
+    """Return the capability that this question needs, if the client has not declared it."""
     needed: tuple[str, ...]
     if method == ELICIT:
         needed = ("elicitation", get(params, "mode", str) or "form")

@@ -1,4 +1,7 @@
-"""The HTTP headers that mirror a modern request. An intermediary may have acted on them."""
+"""A modern request repeats parts of its body in HTTP headers.
+
+A proxy may have acted on those headers, so they must agree with the body.
+"""
 
 import base64
 from collections.abc import Iterator, Mapping
@@ -7,14 +10,14 @@ from typing import NamedTuple
 from mcpd.protocol.messages import HEADER_MISMATCH, Fields, Json, Message, RpcError, get
 from mcpd.protocol.revisions import CAPABILITIES_KEY, VERSION_KEY
 
-Headers = Mapping[str, str]  # by lower-case name
+Headers = Mapping[str, str]  # The names are in lower case.
 
 NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
 NAMED_BY |= dict.fromkeys(("tasks/get", "tasks/update", "tasks/cancel"), "taskId")
 
 
 class Mirror(NamedTuple):
-    """An argument that a tool's schema wants repeated in a header."""
+    """A mirror is an argument that a tool's schema wants repeated in a header."""
 
     header: str
     path: tuple[str, ...]
@@ -26,13 +29,14 @@ class Mirror(NamedTuple):
 
 
 def check_envelope(message: Message, meta: Fields, headers: Headers) -> None:
-    """Raises RpcError. An incomplete envelope is left for the router to name."""
+    """Raise RpcError if a header differs from the body. The router reports a missing `_meta`."""
     version = get(meta, VERSION_KEY, str)
     if version is None or CAPABILITIES_KEY not in meta:
         return
     _compare("mcp-protocol-version", headers.get("mcp-protocol-version"), version)
     _compare("mcp-method", headers.get("mcp-method"), message.method)
-    if (name := get(message.params, NAMED_BY.get(message.method or "", ""), str)) is not None:
+    name = get(message.params, NAMED_BY.get(message.method or "", ""), str)
+    if name is not None:
         _compare("mcp-name", _decoded(headers, "mcp-name"), name)
 
 
@@ -43,19 +47,23 @@ def mirrors_of(tool: Fields) -> tuple[Mirror, ...]:
 
 
 def _mirrors(schema: object, path: tuple[str, ...]) -> Iterator[Mirror]:
-    if isinstance(schema, dict):
-        if path and isinstance(name := schema.get("x-mcp-header"), str):
-            yield Mirror(f"mcp-param-{name.lower()}", path)
-        if isinstance(properties := schema.get("properties"), dict):
-            for key, inner in properties.items():
-                yield from _mirrors(inner, (*path, key))
+    if not isinstance(schema, dict):
+        return
+    name = schema.get("x-mcp-header")
+    if path and isinstance(name, str):
+        yield Mirror(f"mcp-param-{name.lower()}", path)
+    properties = schema.get("properties")
+    if isinstance(properties, dict):
+        for key, inner in properties.items():
+            yield from _mirrors(inner, (*path, key))
 
 
 def check_arguments(mirrors: tuple[Mirror, ...], params: Fields, headers: Headers) -> None:
-    """Raises RpcError."""
+    """Raise RpcError if a header differs from the argument that it repeats."""
     arguments = get(params, "arguments", Json)
     for mirror in mirrors:
-        header, value = mirror.header, mirror.value_in(arguments)
+        header = mirror.header
+        value = mirror.value_in(arguments)
         sent: object = _decoded(headers, header)
         if isinstance(value, bool):
             value = str(value).lower()

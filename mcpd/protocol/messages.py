@@ -1,4 +1,4 @@
-"""JSON-RPC messages whose bodies stay as bytes, so that relaying them is cheap and lossless."""
+"""The bodies of these JSON-RPC messages stay as bytes, so relaying is cheap and loses nothing."""
 
 import functools
 from typing import Any, TypeVar, overload
@@ -9,8 +9,8 @@ from msgspec import UNSET, Raw, UnsetType
 from mcpd.base.errors import McpdError
 
 Id = int | str
-Fields = dict[str, Raw]  # a JSON object, parsed one level deep
-Json = dict[str, Any]  # a JSON object, parsed whole
+Fields = dict[str, Raw]  # This is a JSON object, parsed one level deep.
+Json = dict[str, Any]  # This is a JSON object, parsed whole.
 
 T = TypeVar("T")
 
@@ -19,12 +19,12 @@ INVALID_REQUEST = -32600
 METHOD_NOT_FOUND = -32601
 INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
-RESOURCE_NOT_FOUND = -32002  # legacy
+RESOURCE_NOT_FOUND = -32002  # Only legacy revisions have this.
 HEADER_MISMATCH = -32020
 MISSING_CAPABILITY = -32021
 UNSUPPORTED_VERSION = -32022
-URL_ELICITATION_REQUIRED = -32042  # 2025-11-25
-UNAVAILABLE = -31000  # mcpd's own, outside the range that JSON-RPC reserves
+URL_ELICITATION_REQUIRED = -32042  # Only 2025-11-25 has this.
+UNAVAILABLE = -31000  # This is mcpd's own, outside the range that JSON-RPC reserves.
 
 encode = msgspec.json.Encoder().encode
 encode_lines = msgspec.json.Encoder().encode_lines
@@ -32,7 +32,7 @@ _string = msgspec.json.Decoder(str).decode
 
 
 class Message(msgspec.Struct, tag_field="jsonrpc", tag="2.0", omit_defaults=True, gc=False):
-    """A request, notification or response."""
+    """A message is a request, a notification or a response."""
 
     id: Id | UnsetType | None = UNSET
     method: str | None = None
@@ -67,7 +67,7 @@ def raw(value: object) -> Raw:
 
 
 def pack(**values: object) -> Fields:
-    """Fields from plain values, leaving out those that are None."""
+    """Make Fields from plain values, and leave out those that are None."""
     return {key: raw(value) for key, value in values.items() if value is not None}
 
 
@@ -76,8 +76,11 @@ def get(fields: Fields | None, key: str, kind: type[T]) -> T | None: ...
 @overload
 def get(fields: Fields | None, key: str, kind: object) -> Any: ...
 def get(fields: Fields | None, key: str, kind: object) -> Any:
-    """A field's value, or None if it is absent or of another type."""
-    if not fields or (value := fields.get(key)) is None:
+    """Return a field's value, or None if it is absent or of another type."""
+    if not fields:
+        return None
+    value = fields.get(key)
+    if value is None:
         return None
     try:
         return _decoder(kind).decode(value)
@@ -91,7 +94,7 @@ def _decoder(kind: object) -> msgspec.json.Decoder[Any]:
 
 
 def require(fields: Fields, key: str) -> str:
-    """A string parameter. Raises RpcError."""
+    """Return a string parameter. Raises RpcError."""
     try:
         return _string(fields[key])
     except (KeyError, msgspec.DecodeError):
@@ -116,7 +119,10 @@ def text_block(text: str) -> Json:
 
 
 def failure(ident: Id | None, method: str, params: Fields, cause: str) -> Message:
-    """Says that mcpd could not see a request through, where the model can read it if it can."""
+    """Answer that mcpd could not complete a request.
+
+    A tool call gets a result and not an error, because clients show results to the model.
+    """
     text = f"mcpd: {cause}"
     if method == "tools/call" and "task" not in params:
         return Message(ident, result=pack(content=[text_block(text)], isError=True))

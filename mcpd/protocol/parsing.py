@@ -1,4 +1,13 @@
-"""From a line to messages, such that mcpd and the next reader cannot see different ones."""
+"""This module parses a line into messages.
+
+mcpd checks a message and then relays its bytes, so the next reader must see the same message that
+mcpd saw. These rules ensure that:
+
+1. A message is UTF-8 throughout, even in the parts that mcpd does not parse.
+2. A relayed message holds no CR or LF, which some readers take for the end of a line.
+3. A client's message repeats no key at the top or in `params`, because parsers disagree about which
+   of the two values counts.
+"""
 
 import codecs
 import contextlib
@@ -22,7 +31,7 @@ from mcpd.protocol.messages import (
 
 MAX_BATCH = 1000
 
-_LONG = 64 << 10  # bytes
+_LONG = 64 << 10  # This is in bytes.
 _CAUSES: dict[type, str] = {
     UnicodeDecodeError: "it is not UTF-8",
     RecursionError: "it is nested too deeply",
@@ -33,18 +42,19 @@ _format = msgspec.json.format
 _message = msgspec.json.Decoder(Message).decode
 _batch = msgspec.json.Decoder(list[Raw]).decode
 _fields = msgspec.json.Decoder(Fields).decode
-_HIGH, _LOW = rb"\\u[dD][89abAB][0-9a-fA-F]{2}", rb"\\u[dD][c-fC-F][0-9a-fA-F]{2}"
+_HIGH = rb"\\u[dD][89abAB][0-9a-fA-F]{2}"
+_LOW = rb"\\u[dD][c-fC-F][0-9a-fA-F]{2}"
 _LONE_SURROGATE = re.compile(rb"%b(?!%b)|%b(?<!%b.{6})" % (_HIGH, _LOW, _LOW, _HIGH))
 
 
 def split_batch(line: bytes) -> list[bytes] | None:
-    """The members of a batch, or None if the line is not one. Raises RpcError."""
+    """Return the members of a batch, or None if the line is not one. Raises RpcError."""
     if line[:1] == b"{" or not line.lstrip().startswith(b"["):
         return None
     try:
         members = _batch(line)
     except _UNREADABLE as error:
-        return split_batch(_mended(line, error))
+        return split_batch(_repaired(line, error))
     if not 0 < len(members) <= MAX_BATCH:
         raise RpcError(INVALID_REQUEST, f"a batch must hold 1 to {MAX_BATCH} messages")
     return [bytes(member) for member in members]
@@ -54,11 +64,11 @@ def from_server(line: bytes) -> Message:
     """Raises RpcError."""
     try:
         if not line.isascii():
-            _check_utf8(line)  # msgspec does not check the text that it skips
+            _check_utf8(line)  # msgspec does not check the text that it skips.
         # No string can hold a CR. Elsewhere it is blank space to JSON, but a line end to some.
         message = _message(line.replace(b"\r", b" "))
     except _UNREADABLE as error:
-        return from_server(_mended(line, error))
+        return from_server(_repaired(line, error))
     if message.method is not None:
         if message.id is not None and message.result is None and message.error is None:
             return message
@@ -68,17 +78,19 @@ def from_server(line: bytes) -> Message:
 
 
 def from_client(text: bytes) -> Message:
-    """Stricter than `from_server`: it also refuses repeated keys. Raises RpcError."""
-    if len(text) > _LONG and _seems_compact(text):  # as the SDKs write; it saves a pass and a copy
+    """Parse as `from_server` does, and also refuse repeated keys. Raises RpcError."""
+    # The SDKs write compact JSON. For a long message, skipping `_format` saves a pass and a copy.
+    if len(text) > _LONG and _seems_compact(text):
         with contextlib.suppress(RpcError):
-            if len(encode(message := from_server(text))) == len(text):
+            message = from_server(text)
+            if len(encode(message)) == len(text):
                 return message
     try:
-        line = _format(text, indent=-1)  # drops all blank space, CR and LF included
+        line = _format(text, indent=-1)  # This drops all blank space, CR and LF included.
     except _UNREADABLE as error:
-        return from_client(_mended(text, error))
+        return from_client(_repaired(text, error))
     message = from_server(line)
-    if len(encode(message)) != len(line):  # something was lost, so look closer
+    if len(encode(message)) != len(line):  # Parsing lost something, perhaps a repeated key.
         _check_keys(line)
     return message
 
@@ -88,7 +100,7 @@ def _seems_compact(text: bytes) -> bool:
 
 
 def _check_utf8(line: bytes) -> None:
-    """A piece at a time, because one emoji makes a string take four bytes a character."""
+    """Decode a piece at a time, because one emoji makes a string take four bytes a character."""
     done = 0
     while len(line) - done > _LONG:
         done += codecs.utf_8_decode(line[done : done + _LONG])[1]
@@ -101,22 +113,23 @@ def _check_keys(line: bytes) -> None:
     except RecursionError:
         raise _invalid("it is nested too deeply", line) from None
     members = dict(envelope)
-    if any(len(dict(pairs)) != len(pairs) for pairs in (envelope, members.get("params") or ())):
-        raise _invalid("a key appears twice", line)
+    for pairs in (envelope, members.get("params") or ()):
+        if len(dict(pairs)) != len(pairs):
+            raise _invalid("a key appears twice", line)
     if "jsonrpc" not in members:
         raise _invalid('"jsonrpc" must be "2.0"', line)
 
 
-def _mended(line: bytes, error: Exception) -> bytes:
-    """A line that is worth another try. Raises RpcError if there is none."""
+def _repaired(line: bytes, error: Exception) -> bytes:
+    """Return a repaired line to parse again. Raises RpcError if the line cannot be repaired."""
     if isinstance(error, msgspec.ValidationError):
         raise _invalid(str(error), line) from None
     # JavaScript cuts strings between the halves of a pair. JSON allows that; msgspec does not.
     if b"\\ud" in line.lower() and b"\0" not in line:
         # With escaped backslashes out of the way, each one that is left begins an escape.
-        mended, count = _LONE_SURROGATE.subn(rb"\\ufffd", line.replace(b"\\\\", b"\0"))
+        repaired, count = _LONE_SURROGATE.subn(rb"\\ufffd", line.replace(b"\\\\", b"\0"))
         if count:
-            return mended.replace(b"\0", b"\\\\")
+            return repaired.replace(b"\0", b"\\\\")
     cause = _CAUSES.get(type(error), error)
     raise RpcError(PARSE_ERROR, f"unreadable message: {cause}", ident=guess_id(line)) from None
 

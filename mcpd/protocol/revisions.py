@@ -1,4 +1,4 @@
-"""The revisions of MCP, and what each side says about itself in them."""
+"""This module names the revisions of MCP, and what each side says about itself in them."""
 
 import enum
 from typing import Self
@@ -53,7 +53,7 @@ class Era(enum.StrEnum):
 
 
 class ClientInfo(msgspec.Struct, frozen=True, gc=False):
-    """What a host says about itself: once if it is legacy, in every request if it is modern."""
+    """A legacy client says this about itself once, and a modern client in every request."""
 
     revision: str
     capabilities: Json
@@ -92,7 +92,7 @@ class ClientInfo(msgspec.Struct, frozen=True, gc=False):
 
 
 class ServerInfo(msgspec.Struct, frozen=True):
-    """What a server says about itself when it is opened."""
+    """A server says this about itself in the handshake."""
 
     revision: str
     capabilities: Json
@@ -104,7 +104,7 @@ class ServerInfo(msgspec.Struct, frozen=True):
 
 
 def declares(capabilities: object, *path: str) -> bool:
-    """Whether a capability, such as ("resources", "subscribe"), is present and not false."""
+    """Say whether a capability, such as ("resources", "subscribe"), is present and not false."""
     for key in path:
         capabilities = capabilities.get(key) if isinstance(capabilities, dict) else None
     return capabilities is not None and capabilities is not False
@@ -118,7 +118,7 @@ def log_level(fields: Fields, key: str) -> str:
 
 
 def envelope(capabilities: Json, info: Raw = _MCPD, level: str | None = None) -> Fields:
-    """The `_meta` entries that a modern server needs in every request."""
+    """Return the `_meta` entries that a modern server needs in every request."""
     meta = {VERSION_KEY: _MODERN, CAPABILITIES_KEY: raw(capabilities), CLIENT_KEY: info}
     if level:
         meta[LOG_LEVEL_KEY] = raw(level)

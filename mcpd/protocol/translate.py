@@ -1,6 +1,7 @@
-"""Rewrites what a server said so that a host of another revision can parse it.
+"""This module rewrites what a server said, so that a client of another revision can parse it.
 
-Each function changes its fields in place, and touches only what that host would reject.
+Each function changes its fields in place, and touches only what that client would reject. The
+arguments `client` and `server` are their revisions.
 """
 
 import secrets
@@ -29,9 +30,9 @@ _CACHEABLE = frozenset(
 )
 
 
-def stamp_result(result: Fields, method: str, host: str) -> None:
-    """Add what a modern host requires of any result, or remove it for a legacy one."""
-    if host == MODERN:
+def stamp_result(result: Fields, method: str, client: str) -> None:
+    """Add what a modern client requires of any result, or remove it for a legacy one."""
+    if client == MODERN:
         if result.setdefault("resultType", COMPLETE) == COMPLETE and method in _CACHEABLE:
             result.update(_UNCACHED | result)
     elif result.pop("resultType", None) and method in _CACHEABLE:
@@ -39,20 +40,23 @@ def stamp_result(result: Fields, method: str, host: str) -> None:
             result.pop(hint, None)
 
 
-def downgrade_result(result: Fields, method: str, host: str) -> None:
-    if "structuredContent" in result and host != MODERN:
-        _downgrade_structure(result, host)
-    if host >= WITH_LINKS:
+def downgrade_result(result: Fields, method: str, client: str) -> None:
+    if "structuredContent" in result and client != MODERN:
+        _downgrade_structure(result, client)
+    if client >= WITH_LINKS:
         return
-    if blocks := get(result, "content", list[Fields]):
-        result["content"] = raw([_block(block, host) for block in blocks])
-    elif method == "prompts/get" and (turns := get(result, "messages", list[Fields])):
-        result["messages"] = raw([each for turn in turns for each in _turns(turn, host)])
+    blocks = get(result, "content", list[Fields])
+    if blocks:
+        result["content"] = raw([_block(block, client) for block in blocks])
+    elif method == "prompts/get":
+        turns = get(result, "messages", list[Fields])
+        if turns:
+            result["messages"] = raw([each for turn in turns for each in _turns(turn, client)])
 
 
-def _downgrade_structure(result: Fields, host: str) -> None:
+def _downgrade_structure(result: Fields, client: str) -> None:
     is_object = memoryview(result["structuredContent"])[0] == ord("{")
-    if is_object and host >= WITH_STRUCTURE:
+    if is_object and client >= WITH_STRUCTURE:
         return
     structure = result["structuredContent"] if is_object else result.pop("structuredContent")
     blocks = get(result, "content", list[Fields]) or []
@@ -60,27 +64,27 @@ def _downgrade_structure(result: Fields, host: str) -> None:
         result["content"] = raw([*blocks, text_block(bytes(structure).decode())])
 
 
-def _block(block: Fields, host: str) -> Fields | Json:
+def _block(block: Fields, client: str) -> Fields | Json:
     match get(block, "type", str):
-        case "resource_link" if host < WITH_LINKS:
+        case "resource_link" if client < WITH_LINKS:
             label = get(block, "description", str) or get(block, "name", str)
             return text_block(f"Resource {get(block, 'uri', str)}: {label}")
-        case "audio" if host < WITH_AUDIO:
-            return text_block(f"[{get(block, 'mimeType', str)} audio that this host cannot take]")
+        case "audio" if client < WITH_AUDIO:
+            return text_block(f"[{get(block, 'mimeType', str)} audio that this client cannot take]")
     return block
 
 
-def _turns(turn: Fields, host: str) -> list[Fields]:
-    """A message of a prompt or sampling request, as messages of one block each."""
+def _turns(turn: Fields, client: str) -> list[Fields]:
+    """Split a message of a prompt or sampling request into messages of one block each."""
     one = get(turn, "content", Fields)
     blocks = [one] if one else get(turn, "content", list[Fields]) or []
-    return [turn | {"content": raw(_block(block, host))} for block in blocks]
+    return [turn | {"content": raw(_block(block, client))} for block in blocks]
 
 
-def downgrade_tool(tool: Fields, host: str) -> None:
-    if host != LAST_LEGACY:
-        tool.pop("execution", None)  # mcpd runs the task itself for a host that cannot
-    if host == MODERN:
+def downgrade_tool(tool: Fields, client: str) -> None:
+    if client != LAST_LEGACY:
+        tool.pop("execution", None)  # mcpd runs the task itself for a client that cannot.
+    if client == MODERN:
         return
     for key in "inputSchema", "outputSchema":
         schema = get(tool, key, Fields)
@@ -93,13 +97,14 @@ def downgrade_tool(tool: Fields, host: str) -> None:
             tool[key] = raw(schema | {"properties": raw(plain)})
 
 
-def translate_error(error: Fields, method: str, server: str, host: str) -> None:
+def translate_error(error: Fields, method: str, server: str, client: str) -> None:
     code = get(error, "code", int)
+    is_missing_resource = method == "resources/read" and code == messages.INVALID_PARAMS
     if code is None or code in (messages.UNSUPPORTED_VERSION, messages.HEADER_MISMATCH):
-        code = messages.INTERNAL_ERROR  # those two are about mcpd's hop, not the host's
-    elif host == MODERN and code == messages.RESOURCE_NOT_FOUND:
+        code = messages.INTERNAL_ERROR  # These two concern only mcpd and the server.
+    elif client == MODERN and code == messages.RESOURCE_NOT_FOUND:
         code = messages.INVALID_PARAMS
-    elif host != server == MODERN and (code, method) == (messages.INVALID_PARAMS, "resources/read"):
+    elif client != MODERN and server == MODERN and is_missing_resource:
         code = messages.RESOURCE_NOT_FOUND
     error["code"] = raw(code)
     if get(error, "message", str) is None:
@@ -107,20 +112,20 @@ def translate_error(error: Fields, method: str, server: str, host: str) -> None:
 
 
 class UntranslatableError(McpdError):
-    """The host's revision has no way to ask this."""
+    """The client's revision has no way to ask this."""
 
 
-def translate_question(method: str, params: Fields, host: str) -> None:
-    params.pop("task", None)  # mcpd never declares that hosts run tasks
-    if method == SAMPLE and host < LAST_LEGACY:
+def translate_question(method: str, params: Fields, client: str) -> None:
+    params.pop("task", None)  # mcpd never declares that clients run tasks.
+    if method == SAMPLE and client < LAST_LEGACY:
         turns = get(params, "messages", list[Fields]) or []
-        params["messages"] = raw([each for turn in turns for each in _turns(turn, host)])
+        params["messages"] = raw([each for turn in turns for each in _turns(turn, client)])
     elif method == ELICIT and get(params, "mode", str) == "url":
-        if host == MODERN:
+        if client == MODERN:
             params.pop("elicitationId", None)
         else:
             params.setdefault("elicitationId", raw(secrets.token_urlsafe(12)))
-    elif method == ELICIT and host < LAST_LEGACY:
+    elif method == ELICIT and client < LAST_LEGACY:
         params.pop("mode", None)
         schema = get(params, "requestedSchema", Fields) or {}
         fields = get(schema, "properties", dict[str, Json]) or {}
@@ -139,8 +144,12 @@ def _form_field(field: Json) -> Json:
 
 
 def downgrade_answer(method: str, answer: Fields, server: str) -> None:
-    """The other way: a host's answer to a question from an older server."""
-    if method == SAMPLE and server < LAST_LEGACY and (turns := _turns(answer, server)):
+    """Rewrite a client's answer to a question from an older server."""
+    if method != SAMPLE or server >= LAST_LEGACY:
+        return
+    turns = _turns(answer, server)
+    if len(turns) == 1:
+        answer["content"] = turns[0]["content"]
+    elif turns:
         texts = [get(get(turn, "content", Fields), "text", str) for turn in turns]
-        joined = raw(text_block("\n".join(filter(None, texts))))
-        answer["content"] = joined if len(turns) > 1 else turns[0]["content"]
+        answer["content"] = raw(text_block("\n".join(filter(None, texts))))

@@ -1,1 +1,1 @@
-"""Secrets: where they are kept, and how they reach one unit."""
+"""This folder stores secrets, fetches them, and gives each to one unit."""

@@ -1,6 +1,7 @@
-"""The desktop keyring, as a program: its libraries are large, and unlocking waits for a person.
+"""This program reads and writes the desktop keyring.
 
-Its arguments are get, set or remove, and the item's name. Values pass on stdin and stdout.
+It is a separate process because its libraries are large, and unlocking waits for a person. Its
+arguments are get, set or remove, and the item's name. Values pass on stdin and stdout.
 """
 
 import os

@@ -1,4 +1,10 @@
-"""One instance's secrets: what it is shown of each, and keeping those that expire fresh."""
+"""This module fetches the secrets of one instance, gives them to it, and renews them.
+
+1. A secret that is bound to hosts never enters the sandbox. The server gets a placeholder, and the
+   gateway gets a Credential that holds the value.
+2. Any other secret is given as it is, in a variable or in a file.
+3. The instance's transport or sandbox owns this object, and closes it when the server ends.
+"""
 
 import contextlib
 import os
@@ -19,15 +25,22 @@ from mcpd.secrets.store import SecretError, SecretStore
 from mcpd_sandbox.egress.credentials import Credential, placeholder_for
 from mcpd_sandbox.egress.rules import HostRule
 
-_RENEW_AT = 0.8  # of a lifetime
-_MAX_SLEEP = 30  # trio's clock stands still during a suspend, and a credential's does not
+_RENEW_AT = 0.8  # A secret is renewed after this part of its lifetime.
+_MAX_SLEEP = 30  # trio's clock stands still during a suspend, and a credential's does not.
 
 
 def learn_stored(paths: Paths, everyone: AllSecrets) -> None:
-    """So that a secret is redacted from other units' output before its own unit has started."""
-    with contextlib.suppress(SecretError):  # `status` reports a damaged store
+    """Redact each stored secret from all units' output, even before its own unit starts."""
+    with contextlib.suppress(SecretError):  # `status` reports a damaged store.
         for unit, name, value in SecretStore(paths).at_hand():
             everyone.learn(unit, name, value)
+
+
+async def _sleep_until(wall_time: float) -> None:
+    left = wall_time - time.time()
+    while left > 0:
+        await trio.sleep(min(left, _MAX_SLEEP))
+        left = wall_time - time.time()
 
 
 class Provision:
@@ -50,7 +63,10 @@ class Provision:
         self._folder: int | None = None
 
     async def fetch_all(self, system: SystemPaths) -> dict[str, str]:
-        """Each secret as the server will know it: value, stand-in or path. Raises SecretError."""
+        """Return what the server gets for each secret: its value, a placeholder or a path.
+
+        Raises SecretError.
+        """
         for name in self._secrets:
             await self._fetch(name, system)
         return {
@@ -60,11 +76,11 @@ class Provision:
 
     async def _fetch(self, name: str, system: SystemPaths) -> None:
         secret = self._secrets[name]
-        value = self.values[name] = await sources.fetch(
-            self._name, name, secret, system, self._note
-        )
+        value = await sources.fetch(self._name, name, secret, system, self._note)
+        self.values[name] = value
         self._redactor.everyone.learn(self._name, name, value)
-        if self._is_remote or not secret.hosts:  # or else redaction would confirm a guess
+        # If a bound secret were redacted from its own server's output, that would confirm a guess.
+        if self._is_remote or not secret.hosts:
             self._redactor.learn(name, value)
         self._record("secret", "fetched" if secret.hosts else "given", name)
         if name in self.credentials:
@@ -85,8 +101,9 @@ class Provision:
         return self.credentials[name].placeholder if name in self.credentials else self.values[name]
 
     def deliver_files(self, pid: int) -> None:
-        """Write into the sandbox's own memory filesystem, so that nothing is left when it goes."""
-        if wanted := [name for name, secret in self._secrets.items() if secret.as_file]:
+        """Write into the sandbox's own tmpfs, so that nothing is left when the sandbox ends."""
+        wanted = [name for name, secret in self._secrets.items() if secret.as_file]
+        if wanted:
             self._folder = os.open(Path(f"/proc/{pid}/root{SECRET_FILES}"), os.O_DIRECTORY)
             for name in wanted:
                 self._write(name)
@@ -107,9 +124,8 @@ class Provision:
     async def _renew(self, name: str, lifetime: float, system: SystemPaths) -> None:
         due = time.time() + lifetime * _RENEW_AT
         while True:
-            while (left := due - time.time()) > 0:
-                await trio.sleep(min(left, _MAX_SLEEP))
-            due = time.time() + min(lifetime / 20, _MAX_SLEEP)
+            await _sleep_until(due)
+            due = time.time() + min(lifetime / 20, _MAX_SLEEP)  # This applies if renewal fails.
             try:
                 await self._fetch(name, system)
                 if self._secrets[name].as_file:

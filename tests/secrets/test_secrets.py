@@ -84,7 +84,18 @@ def test_a_damaged_store_is_named_and_left_alone(home, stored):
     assert "secrets.json" in home.run("secret", "set", "p", "TOKEN", stdin="x", status=1)
     assert "secrets.json" in failure_of(home.client().call("p__echo"))
     assert file.read_bytes() == damaged
-    assert "it is damaged" in home.run("status") and running.value("p__pid") == process
+    assert "is damaged" in home.run("status") and running.value("p__pid") == process
+
+
+def test_a_store_from_a_newer_release_is_not_called_damaged(home, stored):
+    file = home.mcpd / "state/secrets.json"
+    newer = json.dumps({"format": 2, "vaults": []})
+    file.write_text(newer)
+    refusal = home.run("secret", "set", "p", "TOKEN", stdin="x", status=1)
+    for text in refusal, home.run("status"), failure_of(home.client().call("p__echo")):
+        assert "from a newer mcpd" in text
+        assert "damaged" not in text and "delete" not in text
+    assert file.read_text() == newer
 
 
 def test_a_file_source_is_followed_and_no_server_sees_its_folder(home):

@@ -3,7 +3,6 @@
 import contextlib
 import http.client
 import re
-import ssl
 import urllib.request
 from collections.abc import Iterator
 from urllib.parse import quote, urlencode
@@ -13,10 +12,11 @@ import msgspec
 from mcpd import __version__
 from mcpd.base.text import one_line
 from mcpd.config.urls import is_loopback, target_of
-from mcpd.confine.proxies import UserNetwork, system_authorities
+from mcpd.confine.proxies import UserNetwork
 from mcpd.manage.drafting import serverjson
 from mcpd.manage.drafting.launch import Unsuitable
 from mcpd.manage.drafting.serverjson import Entry
+from mcpd_sandbox.egress.trust import verifying_context
 
 OFFICIAL = "https://registry.modelcontextprotocol.io"
 _NAME = re.compile(r"(?P<name>[A-Za-z0-9][A-Za-z0-9.-]*/[\w.-]+)(@(?P<version>[ -~]+))?", re.ASCII)
@@ -118,7 +118,7 @@ class Registry:
     def _opener(self) -> urllib.request.OpenerDirector:
         """One that follows no redirect."""
         host, network = self._host, self._network
-        trusted = ssl.create_default_context(cadata=system_authorities() + network.authorities)
+        trusted = verifying_context(network.authorities)
         opener = urllib.request.OpenerDirector()
         opener.add_handler(urllib.request.HTTPHandler())
         opener.add_handler(urllib.request.HTTPSHandler(context=trusted))

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import re
 import socket
 import ssl
@@ -16,7 +15,7 @@ import trio
 from mcpd import __version__
 from mcpd.audit.records import Recorder
 from mcpd.config.urls import is_loopback, target_of
-from mcpd.confine.proxies import system_authorities, user_network
+from mcpd.confine.proxies import user_network
 from mcpd.confine.system import SystemPaths
 from mcpd.transports.remote.errors import (
     DeniedError,
@@ -27,6 +26,7 @@ from mcpd.transports.remote.errors import (
 from mcpd.transports.remote.reach import Reach
 from mcpd_sandbox.egress.outbound import BlockedError, Outside, connect
 from mcpd_sandbox.egress.rules import Target, canonical
+from mcpd_sandbox.egress.trust import verifying_context
 
 _MAX_DOCUMENT = 1 << 20
 _PATIENCE = 15  # for a document or a token
@@ -44,7 +44,7 @@ class HttpClient:
         user = user_network(system.network)
         outside = Outside(user.proxy, user.no_proxy, user.authorities, lambda: system.http_ports)
         self._pool = httpcore2.AsyncConnectionPool(
-            ssl_context=_trusting(user.authorities),
+            ssl_context=verifying_context(user.authorities),
             max_connections=None,
             keepalive_expiry=_KEEP_IDLE,
             network_backend=_Dialler(reach, outside, record),
@@ -145,11 +145,6 @@ def _as_interruptions() -> Iterator[None]:
         raise ExchangeError("the connection broke") from None
     except httpcore2.LocalProtocolError:  # whose text quotes the header
         raise DeniedError("a header's value cannot be sent; fix: correct [headers]") from None
-
-
-@functools.lru_cache(1)
-def _trusting(authorities: str) -> ssl.SSLContext:
-    return ssl.create_default_context(cadata=system_authorities() + authorities or None)
 
 
 class Body(httpx2.AsyncByteStream):

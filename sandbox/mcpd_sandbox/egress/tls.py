@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from mcpd_sandbox.egress.rules import LOCALHOST, address_of
+from mcpd_sandbox.egress.trust import verifying_context
 
 _PEM = serialization.Encoding.PEM
 _DAY = datetime.timedelta(days=1)
@@ -32,14 +33,10 @@ class CertificateAuthority:
         self.impersonating = functools.lru_cache(256)(self._impersonating)
         self._also_trusted = also_trusted
 
-    @functools.cached_property
+    @property
     def verifying(self) -> ssl.SSLContext:
-        """For the connection to the real host."""
-        context = ssl.create_default_context()
-        if self._also_trusted:
-            context.load_verify_locations(cadata=self._also_trusted)
-        context.set_alpn_protocols(["http/1.1"])
-        return context
+        """This context is for the connection to the real host."""
+        return verifying_context(self._also_trusted)
 
     def _impersonating(self, host: str) -> ssl.SSLContext:
         key, address = ec.generate_private_key(ec.SECP256R1()), address_of(host)
