@@ -22,7 +22,7 @@ class CallRecord(Struct, gc=False):
     sent: int
     received: int = 0
     microseconds: int = 0
-    outcome: str = ""  # docs/audit.md lists them
+    outcome: str = ""  # docs/monitoring.md lists them
     detail: str | UnsetType = UNSET
     arguments: Raw = UNSET  # type: ignore[assignment]  # Raw cannot be part of a union
 
