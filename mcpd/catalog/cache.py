@@ -44,12 +44,16 @@ class CatalogCache:
     It is only a cache: a file that is damaged, or was made from other `facts`, counts as absent.
     """
 
-    def __init__(self, file: Path, *facts: object) -> None:
+    def __init__(self, file: Path) -> None:
         self._file = file
-        self._stored = _Stored(digest(_FORMAT, facts), {}, {})
-        found = _read(file)
-        if found and found.fingerprint == self._stored.fingerprint:
-            self._stored = found
+        self._stored = _Stored("", {}, {})
+
+    def load(self, *facts: object) -> None:
+        """Read the file. This blocks, and must have ended before the first `record`."""
+        fingerprint = digest(_FORMAT, facts)
+        found = _read(self._file)
+        is_current = found and found.fingerprint == fingerprint
+        self._stored = found if found and is_current else _Stored(fingerprint, {}, {})
 
     def __bool__(self) -> bool:
         return bool(self._stored.variants)

@@ -30,14 +30,14 @@ def _command(unit: Unit, system: SystemPaths, workspace: Path | None) -> list[st
 def code_version(unit: Unit, system: SystemPaths, workspace: Path | None) -> list[object]:
     """Values that change when the program, script or package is replaced.
 
-    Raises ConfinementError.
+    This runs no version manager, because one can be slow. Raises ConfinementError or OSError.
     """
     command = _command(unit, system, workspace)
     if invocation := invocation_of(unit.command):
         if lock := lock_of(invocation.package, system):
             # A first install is no change: the catalogue that it is made for stays good.
             return [lock.current.folder] if lock.previous else []
-        interpreter_for(command, invocation.package, system)
+        interpreter_for(command, invocation.package, system, resolves_shims=False)
         return []
     files = filter(None, (locate(command[0], system), script_of(command))) if command else ()
     return [file.stat().st_ctime_ns for file in files]

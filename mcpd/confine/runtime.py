@@ -39,11 +39,15 @@ def lock_of(package: Package, system: SystemPaths) -> Lock | None:
         raise ConfinementError(Fault(FIRST_WORD, error.cause, error.fix)) from error
 
 
-def interpreter_for(command: Sequence[str], package: Package, system: SystemPaths) -> Path:
+def interpreter_for(
+    command: Sequence[str], package: Package, system: SystemPaths, *, resolves_shims: bool = True
+) -> Path:
     """The node or python to install a package with. Raises ConfinementError."""
     if package.manager == "uv":
         return Path(os.path.realpath(sys.executable))
-    return beside(Path(re.sub("^~", lambda _: str(system.paths.user), command[0])), "node", system)
+    launcher = Path(re.sub("^~", lambda _: str(system.paths.user), command[0]))
+    node = programs.neighbour(launcher, "node", system)
+    return programs.behind_shim(node, system) if resolves_shims else node
 
 
 def beside(program: Path, name: str, system: SystemPaths) -> Path:

@@ -8,11 +8,9 @@ import msgspec
 
 from mcpd.base.errors import McpdError
 from mcpd.catalog.pins import Audience
-from mcpd.config.settings import Http
 from mcpd.confine import workspace
 from mcpd.daemon import reviews, status
-from mcpd.loader import edit_watcher
-from mcpd.loader.snapshot import sources
+from mcpd.loader.reloader import Reloader
 from mcpd.protocol.control import DaemonStatus, ErrorReport, ShutdownReply, StatusReply
 from mcpd.protocol.messages import (
     METHOD_NOT_FOUND,
@@ -34,23 +32,15 @@ class HttpListener(Protocol):
     url: str | None
     problem: str | None
 
-    def apply(self, settings: Http | None) -> None: ...
-
 
 class Control:
-    def __init__(self, router: Router, http: HttpListener, shut_down: Callable[[], None]) -> None:
+    def __init__(
+        self, router: Router, reloader: Reloader, http: HttpListener, shut_down: Callable[[], None]
+    ) -> None:
         self.router = router
+        self.reloader = reloader
         self._http = http
         self._shut_down = shut_down
-        router.background.spawn(edit_watcher.watch, self._watched_files, self.refresh)
-
-    def _watched_files(self) -> list[Path]:
-        paths, loaded = self.router.registry.paths, self.router.registry.snapshot
-        return [paths.units / "*", *(f for f in sources(paths, loaded) if f != paths.secrets)]
-
-    def refresh(self, *, forced: bool = False) -> None:
-        self.router.refresh(forced=forced)
-        self._http.apply(self.router.registry.snapshot.settings.http)
 
     async def perform(self, method: str, params: Fields) -> Json:
         """Return the result of a request. Raises RpcError, with an ErrorReport as its data."""
@@ -83,10 +73,8 @@ class Control:
                 entry = self._entry(require(params, "unit"))
                 return reviews.approve(self.router.registry, entry, params)
             case "reload":
-                self.refresh(forced=True)
-                for entry in list(self.router.registry.entries.values()):
-                    for backend in [*entry.backends.values(), *entry.retiring]:
-                        await backend.transport.settled()
+                await self.reloader.refresh(forced=True)
+                await self.router.registry.settled()
                 return self._status(None)
             case "start" | "stop" | "restart" | "release" | "quarantine" as verb:
                 entry = self._entry(require(params, "unit"))

@@ -20,6 +20,9 @@ from mcpd.daemon.instance_lock import InstanceLock
 from mcpd.daemon.log import configure as configure_log
 from mcpd.daemon.unix import serve_connection
 from mcpd.launcher.homes import clear_throwaways
+from mcpd.loader.edit_watcher import watch_edits
+from mcpd.loader.reloader import CHECK_TIMEOUT, Reloader
+from mcpd.loader.snapshot import Snapshot
 from mcpd.router.router import Router
 from mcpd.systemd import activation, scope
 from mcpd.systemd.manager import SystemdError
@@ -56,10 +59,23 @@ async def _serve(paths: Paths, claim: InstanceLock) -> None:
     stopping, hosts, systemd = trio.Event(), trio.CancelScope(), activation.Notifier()
     home = hashlib.sha256(os.fsencode(paths.run)).hexdigest()[:12]
     async with open_cgroups(f"mcpd-{home}") as cgroups, trio.open_nursery() as nursery:
-        router = Router(paths, cgroups, nursery)
-        control = Control(router, http := Listener(router, nursery), stopping.set)
-        control.refresh()
-        await nursery.start(_watch_signals, control, stopping)
+        reloader = Reloader(paths)
+        router = Router(await reloader.load(), cgroups, nursery)
+        http = Listener(router, reloader, nursery)
+        http.apply(reloader.snapshot.settings.http)
+        control = Control(router, reloader, http, stopping.set)
+
+        async def apply(snapshot: Snapshot) -> None:
+            if stopping.is_set():
+                return
+            http.apply(snapshot.settings.http)
+            if router.registry.apply(snapshot):
+                with trio.move_on_after(CHECK_TIMEOUT):
+                    await router.registry.sandboxes_checked()
+
+        nursery.start_soon(reloader.run, apply)
+        router.background.spawn(watch_edits, reloader)
+        await nursery.start(_watch_signals, reloader, stopping)
         nursery.start_soon(_serve_hosts, claim, control, hosts)
         nursery.start_soon(_heartbeat, claim, systemd, stopping)
         nursery.start_soon(heap.trim_at_lulls)
@@ -94,12 +110,12 @@ async def _heartbeat(
 
 
 async def _watch_signals(
-    control: Control, stopping: trio.Event, task_status: trio.TaskStatus[None]
+    reloader: Reloader, stopping: trio.Event, task_status: trio.TaskStatus[None]
 ) -> None:
     with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as received:
         task_status.started()
         async for number in received:
             if number == signal.SIGHUP:
-                control.refresh(forced=True)
+                reloader.request(forced=True)
             else:
                 stopping.set()

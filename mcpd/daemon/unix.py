@@ -35,10 +35,12 @@ from mcpd.router.caller import Caller, View
 from mcpd.router.session import Session
 from mcpd.router.subscriptions import LISTS
 
+_CACHE_TIMEOUT = 1
+
 
 async def serve_connection(control: Control, connection: socket.socket) -> None:
     if peer_uid(connection) == os.getuid():
-        control.refresh()
+        await control.reloader.refresh()
         await _Connection(control, connection).run()
 
 
@@ -157,13 +159,14 @@ class _Connection:
         user = self._router.user_home
         if (chosen := get(params, "workspace", str)) is not None:
             try:
-                caller.workspace = workspace.chosen(chosen, self._router.registry.writers())
+                writers = self._router.registry.snapshot.system.writers
+                caller.workspace = workspace.chosen(chosen, writers)
             except ValueError as error:
                 if strict:
                     raise RpcError(INVALID_PARAMS, str(error)) from None
             return
         caller.workspace = workspace.offered(
-            get(params, "project", str), self._router.registry.writers()
+            get(params, "project", str), self._router.registry.snapshot.system.writers
         )
         if caller.workspace is None:
             caller.workspace = workspace.guessed(get(params, "cwd", str), user)
@@ -171,7 +174,6 @@ class _Connection:
 
     def _resume(self, lines: list[str]) -> None:
         """Restore what the host had set up with the daemon before this one."""
-        caller = self._session.caller
         for number, line in enumerate(lines):
             try:
                 message = parsing.from_client(line.encode())
@@ -180,8 +182,15 @@ class _Connection:
             if message.method != "subscriptions/listen":  # its old id may be in use again by now
                 message = msgspec.structs.replace(message, id=f"mcpd-resumed-{number}")
             dispatch.receive(self._router, self._session, _Replay(self), message)
+        self._router.background.spawn(self._announce_lists)
+
+    async def _announce_lists(self) -> None:
+        caller = self._session.caller
+        # Otherwise the client would get one more notification for each cached catalogue.
+        with trio.move_on_after(_CACHE_TIMEOUT):
+            for backend in list(self._router.index(caller).listings):
+                await backend.cache_loaded.wait()
         caller.listed.update(LISTS.values())
-        self._router.index(caller)
         if self._session.client:  # the units may have changed while there was no daemon
             for name in LISTS.values():
                 self._session.notify(f"notifications/{name}/list_changed", {})

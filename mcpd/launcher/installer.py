@@ -99,7 +99,7 @@ class Installer:
             return release
         if self._package.manager == "npm" and self._shelf.path(release).is_dir():
             # Unlike a venv, node_modules does not say where its interpreter is.
-            return msgspec.structs.replace(release, interpreter=str(self._interpreter()))
+            return msgspec.structs.replace(release, interpreter=str(await self._interpreter()))
         new = await self._install(like=release)
         for name, version in release.versions.items():
             if new.versions.get(name, version) != version:
@@ -108,7 +108,11 @@ class Installer:
                 raise InstallError(f"{self._package.name} was not restored: {cause}; fix: {fix}")
         return new
 
-    def _interpreter(self) -> Path:
+    async def _interpreter(self) -> Path:
+        """This may ask a version manager, which can be slow."""
+        return await trio.to_thread.run_sync(self._find_interpreter, abandon_on_cancel=True)
+
+    def _find_interpreter(self) -> Path:
         try:
             found = runtime.interpreter_for(self._unit.command, self._package, self._site)
             folder = follow(found.parent)
@@ -126,7 +130,7 @@ class Installer:
                 flag = launchers.registry_flag(package, name)
                 fix = f"put {flag}=URL in the command" if flag else "put it in your own settings"
                 raise InstallError(f"{cause}; fix: {fix} instead")
-        interpreter = self._interpreter()
+        interpreter = await self._interpreter()
         folder, home = self._shelf.new_folder(), self._shelf.new_folder()
         try:
             async with self._open_context() as context:
@@ -156,7 +160,9 @@ class Installer:
 
     async def _with_npm(self, yard: InstallSandbox, node: Path, like: Release | None) -> Contents:
         package, command = self._package, self._unit.command
-        npm = runtime.beside(node, "npm", self._site)
+        npm = await trio.to_thread.run_sync(
+            runtime.beside, node, "npm", self._site, abandon_on_cancel=True
+        )
         yard.use(package, install_settings.of_npm(package, command[0], npm, node, self._site))
         is_own = all(install_settings.is_installed(real(each), self._site) for each in (npm, node))
         if (

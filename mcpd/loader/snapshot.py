@@ -1,6 +1,12 @@
-"""Reads a whole configuration. The daemon and `mcpd check` both judge units by this."""
+"""Reads the whole configuration. The daemon and the commands both judge units by it.
+
+Loading has three steps: `read_files` parses, `check_unit` looks at what one unit names on the
+disk, and `complete` joins the result with the last snapshot. All three block. A command runs them
+through `load_snapshot`, and the daemon runs them in threads (see `reloader.py`).
+"""
 
 import contextlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -8,6 +14,7 @@ from mcpd.base.paths import Paths
 from mcpd.config.document import ConfigError, Document, Problem
 from mcpd.config.load import load_settings, load_unit, unit_files
 from mcpd.config.references import expand
+from mcpd.config.schema import Fault
 from mcpd.config.settings import Settings
 from mcpd.config.unit import Unit
 from mcpd.confine import preflight
@@ -23,71 +30,130 @@ class LoadedUnit:
     unit: Unit | None
     problems: tuple[Problem, ...] = ()
     document: Document | None = field(default=None, compare=False)
-    secrets: dict[str, object] = field(default_factory=dict)  # a stamp for each that is there
+    secrets: Mapping[str, object] = field(default_factory=dict)  # a stamp for each that exists
 
-    @property
-    def may_heal(self) -> bool:
-        """Whether it could become valid with no edit, because the fault is on the disk."""
-        return bool(self.problems) and self.document is not None
-
-    def refused(self, refusal: ConfinementError) -> "LoadedUnit":
+    def refused(self, fault: Fault) -> "LoadedUnit":
         assert self.document
-        return LoadedUnit(self.file, None, (self.document.problem(refusal.fault),), self.document)
+        return LoadedUnit(self.file, None, (self.document.problem(fault),), self.document)
 
 
 @dataclass(frozen=True)
 class Snapshot:
+    """Two snapshots are equal if they have the same settings and units."""
+
     settings: Settings
     settings_problems: tuple[Problem, ...]
-    units: dict[str, LoadedUnit]
+    units: Mapping[str, LoadedUnit]
     system: SystemPaths = field(compare=False)
+    # Each has a unit, a name and a value. They are redacted even before their own unit starts.
+    secret_values: tuple[tuple[str, str, str], ...] = field(default=(), compare=False, repr=False)
+
+    def read_system_again(self) -> SystemPaths:
+        """Each start needs this, since a key store or a link may have appeared. It blocks."""
+        return read_system(self.system.paths, self.settings, self.units)
 
 
-def load_snapshot(paths: Paths, last: Snapshot | None = None) -> Snapshot:
-    """What is broken stays as it was in `last`. The default settings open no port or profile."""
-    settings, problems = last.settings if last else Settings(), tuple[Problem, ...]()
+def load_snapshot(paths: Paths) -> Snapshot:
+    parsed = read_files(paths, None)
+    checked = {name: check_unit(loaded, parsed.system) for name, loaded in parsed.units.items()}
+    return complete(replace(parsed, units=checked), None)
+
+
+def read_files(paths: Paths, last: Snapshot | None) -> Snapshot:
+    """Parse the settings and the units. Broken settings stay as they were in `last`."""
+    settings = last.settings if last else Settings()  # the defaults open no port or profile
+    problems: tuple[Problem, ...] = ()
     try:
         settings = load_settings(paths)
-    except ConfigError as invalid:
-        problems = invalid.problems
-    units = {name: _declared(file) for name, file in unit_files(paths).items()}
+    except ConfigError as error:
+        problems = error.problems
+    units = {name: _parse_unit(file) for name, file in unit_files(paths).items()}
     system = read_system(paths, settings, units)
-    folded: dict[str, str] = {}
-    for name, declared in units.items():
-        if (twin := folded.setdefault(name.replace("-", "_"), name)) != name:
-            cause = f'some hosts cannot tell "{name}" from the unit "{twin}"'
-            units[name] = LoadedUnit(
-                declared.file, None, (Problem(declared.file, 1, cause, "rename one"),)
-            )
-        elif declared.unit and declared.unit.enabled:
-            try:
-                preflight.check_quickly(declared.unit, system)
-            except ConfinementError as refusal:
-                units[name] = declared.refused(refusal)
+    return Snapshot(settings, problems, _refuse_similar_names(units), system)
+
+
+def read_system(paths: Paths, settings: Settings, units: Mapping[str, LoadedUnit]) -> SystemPaths:
+    return SystemPaths.read(paths, settings, {each.file: each.unit for each in units.values()})
+
+
+def _parse_unit(file: Path) -> LoadedUnit:
     try:
-        stored = SecretStore(paths).all()
+        unit, document = load_unit(file)
+    except ConfigError as error:
+        return LoadedUnit(file, None, error.problems)
+    except Exception as error:
+        return LoadedUnit(file, None, (_unforeseen(file, error),))
+    return LoadedUnit(file, unit, (), document)
+
+
+def _refuse_similar_names(units: Mapping[str, LoadedUnit]) -> dict[str, LoadedUnit]:
+    result = dict(units)
+    first_with_spelling: dict[str, str] = {}
+    for name, loaded in units.items():
+        first = first_with_spelling.setdefault(name.replace("-", "_"), name)
+        if first != name:
+            cause = f'some clients cannot tell "{name}" from the unit "{first}"'
+            problem = Problem(loaded.file, 1, cause, "rename one")
+            result[name] = LoadedUnit(loaded.file, None, (problem,))
+    return result
+
+
+def check_unit(loaded: LoadedUnit, system: SystemPaths) -> LoadedUnit:
+    """Return the unit as it is, or with the problem that its program or its grants have."""
+    if loaded.unit is None or not loaded.unit.enabled:
+        return loaded
+    try:
+        preflight.check_quickly(loaded.unit, system)
+    except ConfinementError as refusal:
+        return loaded.refused(refusal.fault)
+    except Exception as error:
+        return LoadedUnit(loaded.file, None, (_unforeseen(loaded.file, error),), loaded.document)
+    return loaded
+
+
+def _unforeseen(file: Path, error: Exception) -> Problem:
+    """Whatever goes wrong with one unit is a problem of that unit alone."""
+    if isinstance(error, OSError):
+        cause = f"cannot read {error.filename}: {error.strerror}"
+        return Problem(file, 1, cause, "make it readable, or name another path")
+    return Problem(file, 1, f"mcpd hit a bug on this unit: {error!r}", "report it, with this file")
+
+
+def complete(checked: Snapshot, last: Snapshot | None) -> Snapshot:
+    """Keep the last good version of each broken unit, and add what is known about secrets."""
+    paths = checked.system.paths
+    problems = checked.settings_problems
+    store = SecretStore(paths)
+    try:
+        stored, values = store.all(), tuple(store.at_hand())
     except SecretError as error:
-        stored, problems = None, (*problems, Problem(paths.secrets, 1, error.cause, error.fix))
-    for name, declared in units.items():
-        earlier = last.units.get(name) if last else None
-        if declared.unit is None and earlier and earlier.unit:
-            units[name] = replace(earlier, problems=declared.problems)
-        if stored is None:  # running servers keep what they have
-            units[name] = replace(units[name], secrets=earlier.secrets if earlier else {})
-        elif unit := units[name].unit:
-            units[name] = replace(units[name], secrets=_stamps(unit, stored.get(name, {}), paths))
-    return Snapshot(settings, problems, units, system)
+        stored, values = None, ()
+        problems += (Problem(paths.secrets, 1, error.cause, error.fix),)
+
+    earlier_units = last.units if last else {}
+    units = {}
+    for name, loaded in checked.units.items():
+        earlier = earlier_units.get(name)
+        kept = loaded
+        if loaded.unit is None and earlier and earlier.unit:
+            kept = replace(earlier, problems=loaded.problems)
+        if stored is None and earlier:  # running servers keep the secrets that they have
+            kept = replace(kept, secrets=earlier.secrets)
+        elif stored is not None and kept.unit:
+            kept = replace(kept, secrets=_secret_stamps(kept.unit, stored.get(name, {}), paths))
+        units[name] = kept
+    return Snapshot(checked.settings, problems, units, checked.system, values)
 
 
-def _stamps(unit: Unit, stored: dict[str, Kept], paths: Paths) -> dict[str, object]:
+def _secret_stamps(unit: Unit, stored: Mapping[str, Kept], paths: Paths) -> dict[str, object]:
     stamps: dict[str, object] = {name: kept.changed for name, kept in stored.items()}
-    stamps |= {name: _stamp(file) for name, file in _secret_files(unit, paths).items()}
+    stamps |= {name: file_stamp(file) for name, file in _secret_files(unit, paths).items()}
     stamps[SIGN_IN] = SIGN_IN in stored  # a renewed token is no reason for a restart
     return {name: stamps[name] for name in (*unit.secrets, SIGN_IN) if stamps.get(name)}
 
 
 def _secret_files(unit: Unit, paths: Paths) -> dict[str, Path]:
-    """Those that are read once, at the start."""
+    """Return the files of those secrets that are read only once, at the start."""
     return {
         name: Path(expand(secret.file, paths.user, None))
         for name, secret in unit.secrets.items()
@@ -95,31 +161,17 @@ def _secret_files(unit: Unit, paths: Paths) -> dict[str, Path]:
     }
 
 
-def read_system(paths: Paths, settings: Settings, units: dict[str, LoadedUnit]) -> SystemPaths:
-    return SystemPaths.read(paths, settings, {each.file: each.unit for each in units.values()})
+def editable_files(paths: Paths, snapshot: Snapshot | None) -> list[Path]:
+    """Return the files that a snapshot is made from and that the user edits by hand."""
+    files = [paths.settings, *unit_files(paths).values()]
+    for loaded in snapshot.units.values() if snapshot else ():
+        if loaded.unit:
+            files += _secret_files(loaded.unit, paths).values()
+    return files
 
 
-def _declared(file: Path) -> LoadedUnit:
-    try:
-        unit, document = load_unit(file)
-    except ConfigError as invalid:
-        return LoadedUnit(file, None, invalid.problems)
-    return LoadedUnit(file, unit, (), document)
-
-
-def sources(paths: Paths, loaded: Snapshot | None) -> list[Path]:
-    """The files that a survey rests on."""
-    units = filter(None, (each.unit for each in loaded.units.values())) if loaded else ()
-    secrets = [file for unit in units for file in _secret_files(unit, paths).values()]
-    return [paths.settings, paths.secrets, *unit_files(paths).values(), *secrets]
-
-
-def stamp(paths: Paths, loaded: Snapshot | None) -> object:
-    """A value that changes when one of those is edited, added or removed."""
-    return {file: _stamp(file) for file in sources(paths, loaded)}
-
-
-def _stamp(file: Path) -> object:
+def file_stamp(file: Path) -> object:
+    """Return a value that changes when the file is edited, added or removed."""
     with contextlib.suppress(OSError):
         status = file.stat()
         return status.st_ino, status.st_size, status.st_ctime_ns

@@ -35,7 +35,7 @@ def review(paths: Paths) -> Findings:
                 preflight.check_fully(declared.unit, loaded.system)
                 sound[name] = declared.unit
             except ConfinementError as refusal:
-                units[name].errors += declared.refused(refusal).problems
+                units[name].errors += declared.refused(refusal.fault).problems
     about_units = (
         (name, fault)
         for name, unit in sound.items()

@@ -73,7 +73,7 @@ class Backend:
         self.service = Service[Caller, Upstream](
             name, unit, unit_log, self._carry, lambda run: Upstream(self, run), background.nursery
         )
-        self.service.speaks = catalogue.speaks
+        self.cache_loaded = trio.Event()  # until then the catalogue is empty, and nothing starts
         self.problem: Obstacle | None = None  # why it has no catalogue
         self.catalogue_due = 0.0
         self._entry = entry
@@ -81,8 +81,15 @@ class Backend:
         self._attempt: trio.Event | None = None
         self._waiting: dict[Caller, list[Call]] = {}
 
+    def on_cache_loaded(self) -> None:
+        self.service.speaks = self.catalogue.speaks
+        self.cache_loaded.set()
+        if self.catalogue:
+            self.on_change(self, None, None)
+
     async def _carry(self, instance: Instance) -> None:
         """A server that says it is shared may own a store, so an earlier version must go first."""
+        await self.cache_loaded.wait()
         while self.predecessors and not sharing.is_private(self.unit):
             await self.predecessors[-1].retired.wait()
             self.predecessors = [each for each in self.predecessors if not each.retired.is_set()]
@@ -144,6 +151,7 @@ class Backend:
     async def _catalogue(self, attempt: trio.Event) -> None:
         visitor, service = Caller(View(self.name)), self.service
         try:
+            await self.cache_loaded.wait()
             while not self.catalogue:
                 try:
                     async with nullcontext() if self.problem else self._background.first_starts:
@@ -163,6 +171,7 @@ class Backend:
 
     async def acquire(self, caller: Caller) -> Upstream:
         """Raises UnavailableError."""
+        await self.cache_loaded.wait()
         if caller.gone:
             raise UnavailableError("its host has gone.")
         # A client may outlast any number of edits.

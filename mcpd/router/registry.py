@@ -1,32 +1,26 @@
 """The units that are declared, each with a backend for every workspace that it is used in."""
 
-import contextlib
-from dataclasses import replace
+from collections.abc import Callable
 from pathlib import Path
 
 import structlog
 import trio
 
 from mcpd.audit.writer import AuditLog
-from mcpd.base.json_store import StoreError
-from mcpd.base.paths import Paths
 from mcpd.catalog.cache import CatalogCache
 from mcpd.catalog.pins import Pins
 from mcpd.config.edits import Effect, effect, essence
 from mcpd.config.references import needs_workspace
 from mcpd.config.unit import Unit
 from mcpd.confine.plan import is_outdated
-from mcpd.confine.preflight import code_version
-from mcpd.confine.system import ConfinementError, SystemPaths
-from mcpd.confine.writers import Writers, granted_before
+from mcpd.confine.system import SystemPaths
 from mcpd.launcher.homes import workspace_label
 from mcpd.launcher.launch import LaunchContext
-from mcpd.loader.snapshot import LoadedUnit, load_snapshot, read_system, stamp
-from mcpd.loader.watched_sources import source_stamp
+from mcpd.loader.code_versions import read_version, sources_changed
+from mcpd.loader.snapshot import LoadedUnit, Snapshot
 from mcpd.router.backend import Backend, OnChange
 from mcpd.router.background import Background
 from mcpd.router.entry import Entry
-from mcpd.secrets.provision import learn_stored
 from mcpd.supervisor.machine import Signal
 from mcpd.supervisor.quarantine import EVERYWHERE, Quarantines
 from mcpd.supervisor.unit_log import UnitLog
@@ -34,46 +28,61 @@ from mcpd.transports.interface import ServerTransport
 from mcpd.transports.stdio import StdioTransport
 from mcpd_sandbox.cgroups import Cgroups
 
-_SOURCE_POLL = 0.5
-
 log = structlog.get_logger()
 
 
 class Registry:
     def __init__(
-        self, paths: Paths, cgroups: Cgroups, background: Background, on_change: OnChange
+        self,
+        snapshot: Snapshot,
+        cgroups: Cgroups,
+        background: Background,
+        on_change: OnChange,
+        on_replaced: Callable[[], None],
     ) -> None:
-        self.paths = paths
+        self.snapshot = snapshot
+        self.paths = snapshot.system.paths
         self.cgroups = cgroups
         self.entries: dict[str, Entry] = {}
         self.own_ports: set[int] = set()  # no sandbox reaches these
-        self._stamp = stamp(paths, None)
-        self.snapshot = load_snapshot(paths)
         self._grounds = LaunchContext(self._survey_site, cgroups, lambda: self.own_ports)
         self._retiring: set[Backend] = set()
+        self._sandbox_checks: set[trio.Event] = set()
         self._background = background
         self._on_change = on_change
+        self._on_replaced = on_replaced
+        self._learn_secrets()
         self._take_in()
 
-    def refresh(self, *, forced: bool = False) -> bool:
-        """Read the files again if they may say something new. Returns whether they did."""
-        now = stamp(self.paths, self.snapshot)
-        # A program or a granted folder that was missing may have appeared.
-        awaited = any(entry.declared.may_heal for entry in self.entries.values())
-        if now == self._stamp and not (awaited or forced):
+    def apply(self, snapshot: Snapshot) -> bool:
+        """Make the entries match the snapshot. Returns whether its settings or units are new."""
+        if snapshot is self.snapshot:
             return False
-        before, self.snapshot, self._stamp = (
-            self.snapshot,
-            load_snapshot(self.paths, self.snapshot),
-            now,
-        )
-        if before == self.snapshot:
+        before, self.snapshot = self.snapshot, snapshot
+        self._learn_secrets()
+        if before == snapshot:
             return False
         self._take_in()
+        self._on_replaced()
         return True
 
+    async def sandboxes_checked(self) -> None:
+        """Wait until each sandbox that the snapshot has made unsafe is told to stop."""
+        for checked in list(self._sandbox_checks):
+            await checked.wait()
+
+    async def settled(self) -> None:
+        """Wait until every running sandbox has been brought in line with the snapshot."""
+        await self.sandboxes_checked()
+        for entry in list(self.entries.values()):
+            for backend in [*entry.backends.values(), *entry.retiring]:
+                await backend.transport.settled()
+
+    def _learn_secrets(self) -> None:
+        for unit, name, value in self.snapshot.secret_values:
+            self._grounds.secrets.learn(unit, name, value)
+
     def _take_in(self) -> None:
-        learn_stored(self.paths, self._grounds.secrets)
         for problem in self.snapshot.settings_problems:
             log.error("invalid settings", problem=str(problem))
         for name in self.entries.keys() - self.snapshot.units.keys():
@@ -90,8 +99,7 @@ class Registry:
                 self._update(entry, declared)
             self._warm(entry)
         for entry in self.entries.values():
-            if self._reaches_too_far(entry):
-                self._retire(entry, Effect.STOP)
+            self._check_sandboxes(entry)
 
     def _new_entry(self, name: str, declared: LoadedUnit) -> Entry:
         audit_log = AuditLog(self.paths.unit_audit(name), name, self._background.spawn)
@@ -99,21 +107,33 @@ class Registry:
         pins = Pins(self.paths, name, unit_log)
         return Entry(name, declared, unit_log, self._quarantines(name, declared), pins)
 
-    def _reaches_too_far(self, entry: Entry) -> bool:
-        """Its sandbox may have been built before another unit named a secret's file, or code."""
-        return any(
-            is_outdated(run.instance.plan, backend.unit, self.snapshot.system)
+    def _check_sandboxes(self, entry: Entry) -> None:
+        """Stop the unit if its sandbox reaches a secret's file or code that another now names."""
+        running = [
+            (run.instance.plan, backend.unit)
             for backend in [*entry.backends.values(), *entry.retiring]
             for run in backend.service.runs
             if run.instance.plan
-        )
+        ]
+        system, checked = self.snapshot.system, trio.Event()
 
-    def writers(self) -> Writers:
-        """Read anew, since a sandbox may have been started for another workspace."""
-        writers = self.snapshot.system.writers
-        with contextlib.suppress(StoreError):  # the survey has allowed for that
-            return replace(writers, granted=writers.granted | granted_before(self.paths))
-        return writers
+        def any_is_outdated() -> bool:
+            return any(is_outdated(plan, unit, system) for plan, unit in running)
+
+        async def check() -> None:
+            must_stop = True  # also if the check itself fails
+            try:
+                must_stop = await trio.to_thread.run_sync(any_is_outdated, abandon_on_cancel=True)
+            finally:
+                if must_stop:
+                    self._retire(entry, Effect.STOP)
+                    self._on_replaced()
+                self._sandbox_checks.discard(checked)
+                checked.set()
+
+        if running:
+            self._sandbox_checks.add(checked)
+            self._background.spawn(check)
 
     def _quarantines(self, name: str, declared: LoadedUnit) -> Quarantines:
         keys = declared.document.keys() if declared.unit and declared.document else None
@@ -154,13 +174,18 @@ class Registry:
         if is_wanted and (backend := self.backend(entry, None)):
             backend.service.keep_warm()
 
-    async def _renew_on_edit(self, entry: Entry, backend: Backend, sources: object) -> None:
-        facts = backend.unit, self.paths.user, backend.workspace
-        while await trio.to_thread.run_sync(source_stamp, *facts) == sources:
-            await trio.sleep(_SOURCE_POLL)
-            if backend not in entry.backends.values():
-                return
-        self.renew(entry)
+    async def _follow_code(self, entry: Entry, backend: Backend) -> None:
+        """Load the catalogue of this version of the code, and renew the unit if that is edited."""
+        unit, workspace = backend.unit, backend.workspace
+        try:
+            version = await read_version(unit, self.snapshot.system, workspace)
+            await trio.to_thread.run_sync(backend.catalogue.load, essence(unit), *version)
+        finally:
+            backend.on_cache_loaded()
+        while unit.watch and backend in entry.backends.values():
+            has_changed = await sources_changed(unit, self.paths.user, workspace, version)
+            if has_changed and backend in entry.backends.values():
+                self.renew(entry)
 
     def _retire(self, entry: Entry, needed: Effect) -> None:
         async def retire(backend: Backend) -> None:
@@ -187,22 +212,18 @@ class Registry:
         return entry.backends[workspace]
 
     def _new_backend(self, entry: Entry, unit: Unit, workspace: Path | None) -> Backend:
-        name, label, version = entry.name, workspace_label(workspace), None
-        with contextlib.suppress(ConfinementError, OSError):  # the start will report it
-            version = code_version(unit, self.snapshot.system, workspace)
+        name, label = entry.name, workspace_label(workspace)
         file = self.paths.catalogues(name) / f"{label}.json"
-        sources = source_stamp(unit, self.paths.user, workspace)
         backend = Backend(
             entry,
             unit,
             workspace,
-            CatalogCache(file, essence(unit), version, sources),
+            CatalogCache(file),
             self._transport(name, unit, workspace),
             self._background,
             self._on_change,
         )
-        if unit.watch:
-            self._background.spawn(self._renew_on_edit, entry, backend, sources)
+        self._background.spawn(self._follow_code, entry, backend)
         backend.predecessors = [each for each in entry.retiring if each.workspace == workspace]
         backend.service.on_quarantine = lambda state: entry.quarantines.add(label, state)
         if quarantine := entry.quarantines.find(label):
@@ -219,8 +240,7 @@ class Registry:
         return RemoteTransport(name, unit, workspace, self._survey_site, self._grounds.secrets)
 
     def _survey_site(self) -> SystemPaths:
-        """Anew for each start, since a key store or a link may have appeared."""
-        return read_system(self.paths, self.snapshot.settings, self.snapshot.units)
+        return self.snapshot.read_system_again()
 
     async def stop_all(self) -> None:
         backends = [b for entry in self.entries.values() for b in entry.backends.values()]

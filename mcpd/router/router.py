@@ -6,11 +6,11 @@ from pathlib import Path
 import trio
 
 from mcpd.base.errors import Code
-from mcpd.base.paths import Paths
 from mcpd.catalog.listing import Kind
 from mcpd.config.references import needs_workspace, project_of
 from mcpd.config.settings import Profile
 from mcpd.confine.workspace import HOW_TO_GIVE
+from mcpd.loader.snapshot import Snapshot
 from mcpd.protocol.messages import INVALID_PARAMS, RpcError
 from mcpd.router import roots
 from mcpd.router.backend import Backend, Obstacle
@@ -26,9 +26,11 @@ _REFRESH_PATIENCE = 1  # after this, a busy server's last list is served
 
 
 class Router:
-    def __init__(self, paths: Paths, cgroups: Cgroups, nursery: trio.Nursery) -> None:
+    def __init__(self, snapshot: Snapshot, cgroups: Cgroups, nursery: trio.Nursery) -> None:
         self.background = Background(nursery)
-        self.registry = Registry(paths, cgroups, self.background, self._on_change)
+        self.registry = Registry(
+            snapshot, cgroups, self.background, self._on_change, self._follow_units
+        )
         self.callers: set[Caller] = set()
         self._indexes = weakref.WeakValueDictionary[object, Index]()
 
@@ -36,16 +38,15 @@ class Router:
     def user_home(self) -> Path:
         return self.registry.snapshot.system.user
 
-    def refresh(self, *, forced: bool = False) -> None:
-        """Take in any edits to units and settings."""
-        if self.registry.refresh(forced=forced):
-            for caller in self.callers:
-                self.reindex(caller)
-                for backend in self.index(caller).listings if caller.listed else ():
-                    backend.cataloguing()  # the host hears of a new unit once its list is known
-                subscribed = {unit for watch in caller.watches for unit, _ in watch.resources}
-                for name in subscribed & self.index(caller).backends.keys():
-                    self.background.spawn(_rejoin, self.index(caller).backends[name], caller)
+    def _follow_units(self) -> None:
+        """Bring every caller up to date after units were added, removed or replaced."""
+        for caller in self.callers:
+            self.reindex(caller)
+            for backend in self.index(caller).listings if caller.listed else ():
+                backend.cataloguing()  # the host hears of a new unit once its list is known
+            subscribed = {unit for watch in caller.watches for unit, _ in watch.resources}
+            for name in subscribed & self.index(caller).backends.keys():
+                self.background.spawn(_rejoin, self.index(caller).backends[name], caller)
 
     def check(self, view: View) -> None:
         """Raise RpcError unless the view exists."""
@@ -152,7 +153,7 @@ class Router:
             and caller.session
             and any(unit.project or needs_workspace(unit) for unit in units if unit)
         ):
-            found = await roots.workspace_of(caller.session, self.registry.writers())
+            found = await roots.workspace_of(caller.session, self.registry.snapshot.system.writers)
             if caller.may_ask_roots and found:
                 caller.workspace = found
                 self.reindex(caller)

@@ -15,25 +15,17 @@ from pathlib import Path
 import trio
 
 from mcpd.audit.records import Recorder
-from mcpd.base.paths import Paths
 from mcpd.config.unit import Unit
 from mcpd.confine.known import SECRET_FILES
 from mcpd.confine.system import SystemPaths
-from mcpd.policy.redaction import AllSecrets, Redactor
+from mcpd.policy.redaction import Redactor
 from mcpd.secrets import sources
-from mcpd.secrets.store import SecretError, SecretStore
+from mcpd.secrets.store import SecretError
 from mcpd_sandbox.egress.credentials import Credential, placeholder_for
 from mcpd_sandbox.egress.rules import HostRule
 
 _RENEW_AT = 0.8  # A secret is renewed after this part of its lifetime.
 _MAX_SLEEP = 30  # trio's clock stands still during a suspend, and a credential's does not.
-
-
-def learn_stored(paths: Paths, everyone: AllSecrets) -> None:
-    """Redact each stored secret from all units' output, even before its own unit starts."""
-    with contextlib.suppress(SecretError):  # `status` reports a damaged store.
-        for unit, name, value in SecretStore(paths).at_hand():
-            everyone.learn(unit, name, value)
 
 
 async def _sleep_until(wall_time: float) -> None:

@@ -1,7 +1,9 @@
 """MCP over HTTP requests: which era each is in, and which caller and session it belongs to."""
 
 import collections
+import functools
 import secrets
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from msgspec import UNSET
@@ -13,6 +15,7 @@ from mcpd.daemon.http.connection import Exchange, Refusal
 from mcpd.daemon.http.guard import METRICS, Guard, Identity
 from mcpd.daemon.http.peer_identity import PeerIdentity
 from mcpd.daemon.tokens import Token
+from mcpd.loader.reloader import Reloader
 from mcpd.policy.trifecta import Role
 from mcpd.protocol import parsing
 from mcpd.protocol.headers import check_envelope
@@ -42,8 +45,11 @@ class _Client:
 
 
 class Endpoint:
-    def __init__(self, router: Router, guard: Guard, session_timeout: float) -> None:
+    def __init__(
+        self, router: Router, reloader: Reloader, guard: Guard, session_timeout: float
+    ) -> None:
         self._router = router
+        self._reloader = reloader
         self._guard = guard
         self._session_timeout = session_timeout
         self._clients: dict[str | Identity, _Client] = {}  # legacy ones by their session id
@@ -124,7 +130,7 @@ class Endpoint:
         is_legacy_header = exchange.headers.get("mcp-protocol-version", LEGACY[0]) in LEGACY
         is_legacy = VERSION_KEY not in meta
         if is_legacy and message.method == "initialize" and message.id is not UNSET:
-            self._initialize(exchange, identity, message)
+            self._after_refresh(exchange, lambda: self._initialize(exchange, identity, message))
         elif is_legacy and (is_legacy_header or "mcp-session-id" in exchange.headers):
             client = self._legacy_client(exchange, identity)
             [session] = client.sessions
@@ -133,7 +139,27 @@ class Endpoint:
             # Every window of a client has the same token, so only their processes tell them apart.
             if not identity.host and (identity.token is None or neighbour.is_visible):
                 identity = identity._replace(host=neighbour.process)
-            self._post_modern(exchange, identity, message, meta)
+            if identity in self._clients:
+                self._post_modern(exchange, identity, message, meta)
+            else:
+                post = functools.partial(self._post_modern, exchange, identity, message, meta)
+                self._after_refresh(exchange, post)
+
+    def _after_refresh(self, exchange: Exchange, handle: Callable[[], None]) -> None:
+        """A new client must see every edit that was saved before it came."""
+
+        async def refresh_and_handle() -> None:
+            await self._reloader.refresh()
+            try:
+                if not exchange.done:  # the connection may have ended meanwhile
+                    handle()
+            except Refusal as refusal:
+                exchange.refuse(refusal)
+            except Exception:
+                exchange.connection.close()
+                raise
+
+        self._router.background.spawn(refresh_and_handle)
 
     def _relay(self, exchange: Exchange, session: Session, message: Message, reply: Reply) -> None:
         dispatch.receive(self._router, session, reply, message)
@@ -185,11 +211,11 @@ class Endpoint:
         self._relay(exchange, session, message, reply)
 
     def _new_client(self, key: str | Identity, identity: Identity) -> _Client:
-        self._router.refresh()
+        writers = self._router.registry.snapshot.system.writers
         try:
             self._router.check(identity.view)
             chosen = identity.workspace
-            folder = workspace.chosen(chosen, self._router.registry.writers()) if chosen else None
+            folder = workspace.chosen(chosen, writers) if chosen else None
         except RpcError as error:
             raise Refusal(404, str(error)) from None
         except ValueError as error:

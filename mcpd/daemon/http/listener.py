@@ -6,16 +6,18 @@ import structlog
 import trio
 
 from mcpd.config.settings import Http, loopback_address
+from mcpd.loader.reloader import Reloader
 from mcpd.router.router import Router
 
 log = structlog.get_logger()
 
 
 class Listener:
-    def __init__(self, router: Router, nursery: trio.Nursery) -> None:
+    def __init__(self, router: Router, reloader: Reloader, nursery: trio.Nursery) -> None:
         self.url: str | None = None
         self.problem: str | None = None
         self._router = router
+        self._reloader = reloader
         self._nursery = nursery
         self._settings: Http | None = None
         self._socket: socket.socket | None = None
@@ -48,5 +50,5 @@ class Listener:
         self._router.registry.own_ports = {port}
         self.url = f"http://{f'[{address.host}]' if is_v6 else address.host}:{port}/mcp"
         self._scope = trio.CancelScope()
-        server = Server(self._router, settings, address.host, port)
+        server = Server(self._router, self._reloader, settings, address.host, port)
         self._nursery.start_soon(server.run, self._socket, self._scope)

@@ -12,6 +12,7 @@ from mcpd.daemon.http.endpoint import Endpoint
 from mcpd.daemon.http.guard import Guard
 from mcpd.daemon.http.peer_identity import PeerIdentity
 from mcpd.daemon.tokens import Tokens
+from mcpd.loader.reloader import Reloader
 from mcpd.router.router import Router
 
 MAX_CONNECTIONS = 512
@@ -20,9 +21,13 @@ _FULL = b"HTTP/1.1 503 Service Unavailable\r\ncontent-length: 0\r\nconnection: c
 
 
 class Server:
-    def __init__(self, router: Router, settings: Http, host: str, port: int) -> None:
+    def __init__(
+        self, router: Router, reloader: Reloader, settings: Http, host: str, port: int
+    ) -> None:
         tokens = None if settings.auth == "same-user" else Tokens(router.registry.paths.tokens)
-        self._endpoint = Endpoint(router, Guard(host, port, tokens), settings.session_timeout)
+        self._endpoint = Endpoint(
+            router, reloader, Guard(host, port, tokens), settings.session_timeout
+        )
         self._connections: set[Connection] = set()
         self._in_use = trio.Event()
 
