@@ -1,1 +1,1 @@
-"""The commands: thin layers over the daemon's socket and the user's files."""
+"""The `mcpd` command. main.py lists the commands, and says how to add one."""

@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING
 
 import click
 
+from mcpd.base.errors import McpdError
 from mcpd.base.paths import Paths
 from mcpd.base.text import one_line
-from mcpd.cli.common import Failure, NoUnit, say_table, tell, with_paths
-from mcpd.cli.searching import NOT_VETTED, registry_at, registry_option
+from mcpd.cli.commands.search import NOT_VETTED, registry_at, registry_option
+from mcpd.cli.options import with_paths
+from mcpd.cli.output.printing import say_table, tell
+from mcpd.manage.unit_lookup import unknown_unit
 
 if TYPE_CHECKING:
     from mcpd.manage.drafting.draft import Questions
@@ -104,7 +107,7 @@ def add(
         elif url and not ways:
             name = _name_for(paths, adding.name_in(url), "URL")
     except Unsuitable as error:
-        raise Failure(one_line(f"nothing was added: {error}")) from error
+        raise McpdError(one_line(f"nothing was added: {error}")) from error
     _check_new(paths, name, profiles)
     questions = Questions() if yes else enrolment.Prompts(name)
     try:
@@ -125,9 +128,9 @@ def add(
             draft = adding.from_ready(source, wishes, origin, questions)
         tools = enrolment.enrol(paths, name, draft, None)
     except Unsuitable as error:
-        raise Failure(one_line(f"{name} was not added: {error}")) from error
-    except Failure as failure:
-        raise Failure(f"{name} was not added: {failure}") from failure
+        raise McpdError(one_line(f"{name} was not added: {error}")) from error
+    except McpdError as failure:
+        raise McpdError(f"{name} was not added: {failure}") from failure
     tell(f"Added {paths.units / name}.toml")
     if not entry:
         enrolment.show_reach(paths, name, draft)
@@ -156,7 +159,7 @@ def _name_for(paths: Paths, wanted: str, way: str) -> str:
     name = free_name(wanted, "", ())
     if name in unit_files(paths) or enrolment.has_data(paths, name):
         fix = f"name it yourself: mcpd add NAME {way}"
-        raise Failure(f'there is a unit "{name}", or the data of one; {fix}')
+        raise McpdError(f'there is a unit "{name}", or the data of one; {fix}')
     return name
 
 
@@ -167,12 +170,12 @@ def _check_new(paths: Paths, name: str, profiles: tuple[str, ...]) -> None:
     from mcpd.router.names import fold
 
     if not NAME.fullmatch(name):
-        raise Failure(f'"{name}" cannot name a unit; use {NAME_RULE}')
+        raise McpdError(f'"{name}" cannot name a unit; use {NAME_RULE}')
     for other, file in unit_files(paths).items():
         if fold(other) == fold(name):
-            raise Failure(f"{file} exists; edit it, or choose another name")
+            raise McpdError(f"{file} exists; edit it, or choose another name")
     if profiles and (unknown := profiles - load_snapshot(paths).settings.profiles.keys()):
-        raise Failure(f'there is no valid profile "{min(unknown)}" in {paths.settings}')
+        raise McpdError(f'there is no valid profile "{min(unknown)}" in {paths.settings}')
 
 
 def _offer_to_hosts(
@@ -196,7 +199,7 @@ def _offer_to_hosts(
         if chosen:
             settings.save()
     except Unusable as error:
-        raise Failure(str(error)) from error
+        raise McpdError(str(error)) from error
     if others := [each for each in lacking if each not in chosen]:
         fix = f"add it to their `units` in {paths.settings}"
         tell(f"Hosts on these profiles do not see it: {', '.join(others)}. To change that, {fix}.")
@@ -207,7 +210,13 @@ def _offer_to_hosts(
 @click.option("--purge", is_flag=True, help="Also delete its home, secrets, pins, log and package.")
 @with_paths
 def remove(paths: Paths, unit: str, purge: bool) -> None:
-    """Remove a unit. Its data and secrets stay, for a unit that gets the same name."""
+    """Remove a unit. Its data and secrets stay, for a unit that gets the same name.
+
+    \b
+    Examples:
+      mcpd remove github
+      mcpd remove --purge github  # with its data and secrets
+    """
     from mcpd.cli import enrolment
     from mcpd.config.load import unit_files
     from mcpd.config.unit import NAME
@@ -216,13 +225,13 @@ def remove(paths: Paths, unit: str, purge: bool) -> None:
 
     has_remains = purge and NAME.fullmatch(unit) and enrolment.has_data(paths, unit)
     if unit not in unit_files(paths) and not has_remains:
-        raise NoUnit(paths, unit)
+        raise unknown_unit(paths, unit)
     try:
         imported = [move.file for move in record.read(paths).moves if move.unit == unit]
         if purge:
             record.forget(paths, unit)
     except Unusable as error:
-        raise Failure(str(error)) from error
+        raise McpdError(str(error)) from error
     enrolment.dismiss(paths, unit, purge=purge)
     kept = f"`mcpd remove --purge {unit}` deletes its data and secrets too."
     tell(f"Removed {unit}, with its data." if purge else f"Removed {unit}. {kept}")

@@ -15,11 +15,11 @@ import click
 import trio
 
 from mcpd.base import files
-from mcpd.base.errors import Code
+from mcpd.base.errors import Code, McpdError
 from mcpd.base.paths import Paths
 from mcpd.base.text import one_line
-from mcpd.cli import reviewing, screen
-from mcpd.cli.common import Failure, say, tell
+from mcpd.cli.output import reviews, terminal
+from mcpd.cli.output.printing import say, tell
 from mcpd.config import amend
 from mcpd.config.document import ConfigError
 from mcpd.config.load import load_unit, unit_files
@@ -76,15 +76,17 @@ class Prompts(Questions):
 
 def say_fact(label: str, value: str) -> None:
     """Never cut short: the user may be about to agree to it."""
-    screen.show(screen.folded(f"{label:>9}: {one_line(value, len(value) * 6)}", onward=" " * 11))
+    terminal.show(
+        terminal.folded(f"{label:>9}: {one_line(value, len(value) * 6)}", indent=" " * 11)
+    )
 
 
 def show_reach(paths: Paths, name: str, draft: Draft) -> None:
-    """What the unit would run and be given, in the words of `mcpd explain`. Raises Failure."""
+    """What the unit would run and be given, in the words of `mcpd explain`. Raises McpdError."""
     try:
         unit = amend.unit_of(name, draft.text.encode())
     except ConfigError as invalid:
-        raise Failure(f"{invalid.problems[0].cause}; fix: {invalid.problems[0].fix}") from invalid
+        raise McpdError(f"{invalid.problems[0].cause}; fix: {invalid.problems[0].fix}") from invalid
     if unit.command:
         say_fact("Runs", shlex.join(unit.command))
     for variable, value in unit.env.items():
@@ -103,7 +105,7 @@ def show_reach(paths: Paths, name: str, draft: Draft) -> None:
 
 @contextlib.contextmanager
 def installer(paths: Paths, unit: Unit, package: Package) -> Iterator[Installer]:
-    """One that shows its progress. Raises Failure."""
+    """One that shows its progress. Raises McpdError."""
 
     def progress(line: str) -> None:
         if sys.stderr.isatty():
@@ -114,7 +116,7 @@ def installer(paths: Paths, unit: Unit, package: Package) -> Iterator[Installer]
     try:
         yield made
     except InstallError as error:
-        raise Failure(str(error)) from error
+        raise McpdError(str(error)) from error
     finally:
         if sys.stderr.isatty():
             click.echo("\r\x1b[K", nl=False, err=True)
@@ -123,7 +125,7 @@ def installer(paths: Paths, unit: Unit, package: Package) -> Iterator[Installer]
 
 
 def enrol(paths: Paths, name: str, draft: Draft, workspace: Path | None) -> list[str] | SignIn:
-    """Write the unit and try it. Raises Failure, having taken back all that it wrote."""
+    """Write the unit and try it. Raises McpdError, having taken back all that it wrote."""
     file, store = paths.units / f"{name}.toml", SecretStore(paths)
     with contextlib.ExitStack() as undo:
         try:
@@ -135,7 +137,7 @@ def enrol(paths: Paths, name: str, draft: Draft, workspace: Path | None) -> list
                 if secret not in kept:
                     undo.callback(store.remove, name, secret)
         except SecretError as error:
-            raise Failure(str(error)) from error
+            raise McpdError(str(error)) from error
         homes = paths.state / "homes" / name
         if not homes.exists():
             undo.callback(files.remove_tree, homes)
@@ -153,18 +155,18 @@ def enrol(paths: Paths, name: str, draft: Draft, workspace: Path | None) -> list
         undo.pop_all()
     [status] = daemon_control.status(paths, name).units
     if status.held or status.flagged or status.pins_problem:
-        reviewing.review_unit(paths, name)
+        reviews.offer(*daemon_control.review(paths, name, "person"))
     return tools
 
 
 def trial(paths: Paths, name: str, workspace: Path | None) -> list[str] | SignIn:
-    """Install the unit's package, and have the daemon list its tools. Raises Failure."""
+    """Install the unit's package, and have the daemon list its tools. Raises McpdError."""
     try:
         unit, _ = load_unit(paths.units / f"{name}.toml")
         invocation = invocation_of(unit.command)
         lock = invocation and PackageStore(paths, invocation.package).read()
     except (ConfigError, ConfinementError, BadLock) as error:
-        raise Failure(str(error)) from error
+        raise McpdError(str(error)) from error
     if invocation and not lock:
         say(f"Installing {invocation.package.name}...", err=True)
         with installer(paths, unit, invocation.package) as installing:
@@ -185,7 +187,7 @@ def trial(paths: Paths, name: str, workspace: Path | None) -> list[str] | SignIn
             if code == Code.NEEDS_SIGN_IN:
                 return SignIn(obstacle)
             if code != Code.STILL_STARTING:
-                raise Failure(obstacle)
+                raise McpdError(obstacle)
             time.sleep(0.1)
 
 
@@ -207,7 +209,7 @@ def has_data(paths: Paths, name: str) -> bool:
 
 
 def dismiss(paths: Paths, name: str, *, purge: bool) -> None:
-    """Raises Failure."""
+    """Raises McpdError."""
     packages = {unit: package for unit, (_, package) in packaged_units(paths).items()}
     notify_daemon(paths, "stop", unit=name)
     (paths.units / f"{name}.toml").unlink(missing_ok=True)
@@ -226,7 +228,7 @@ def dismiss(paths: Paths, name: str, *, purge: bool) -> None:
         for secret in SecretStore(paths).all().get(name, {}):
             SecretStore(paths).remove(name, secret)
     except SecretError as error:
-        raise Failure(str(error)) from error
+        raise McpdError(str(error)) from error
 
 
 def packaged_units(paths: Paths) -> dict[str, tuple[Unit, Package]]:
@@ -242,5 +244,5 @@ def packaged_units(paths: Paths) -> dict[str, tuple[Unit, Package]]:
 
 def notify_daemon(paths: Paths, verb: str = "reload", **params: object) -> None:
     """If one is running. What it makes of the request changes nothing for the caller."""
-    with contextlib.suppress(Failure):
+    with contextlib.suppress(McpdError):
         control_if_running(paths, verb, **params)

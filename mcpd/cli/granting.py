@@ -5,10 +5,12 @@ from pathlib import Path
 
 import click
 
+from mcpd.base.errors import McpdError
 from mcpd.base.paths import Paths
-from mcpd.cli import common
-from mcpd.cli.common import Failure, say, with_paths
+from mcpd.cli.options import with_paths
+from mcpd.cli.output.printing import say
 from mcpd.manage.daemon_client import reload_if_running
+from mcpd.manage.unit_lookup import unit_named
 
 
 @click.command()
@@ -36,12 +38,12 @@ def allow(
     if not (hosts or read or write):
         raise click.UsageError("give --host, --read or --write")
     before, file, system = (
-        common.unit_named(paths, unit),
+        unit_named(paths, unit),
         paths.units / f"{unit}.toml",
         load_snapshot(paths).system,
     )
     if before.url and (read or write):
-        raise Failure(f"{unit} has a url, so no grant can show it a file of this machine")
+        raise McpdError(f"{unit} has a url, so no grant can show it a file of this machine")
     entries = {
         ("network", "allow"): hosts,
         ("files", "read"): [_as_grant(path, paths.user) for path in read],
@@ -51,9 +53,9 @@ def allow(
         content, after = amend.with_entries(file, entries)
         grants.resolve(after, system, None)
     except ConfigError as invalid:
-        raise Failure(f"{invalid.problems[0].cause}; fix: {invalid.problems[0].fix}") from invalid
+        raise McpdError(f"{invalid.problems[0].cause}; fix: {invalid.problems[0].fix}") from invalid
     except ConfinementError as refusal:
-        raise Failure(str(refusal)) from refusal
+        raise McpdError(str(refusal)) from refusal
     amend.save(file, content)
     reload_if_running(paths)
     known = set(exposure(before, system))

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING
 
 import click
 
+from mcpd.base.errors import McpdError
 from mcpd.base.paths import Paths
-from mcpd.cli.common import Failure, tell, with_paths
+from mcpd.cli.options import with_paths
+from mcpd.cli.output.printing import tell
 from mcpd.connect import shim
 
 if TYPE_CHECKING:
@@ -44,7 +46,14 @@ def import_(
     entries: tuple[str, ...],
     undo: bool,
 ) -> None:
-    """Move the servers in your hosts' files, or in FILE, into mcpd."""
+    """Move the servers in your hosts' files, or in FILE, into mcpd.
+
+    \b
+    Examples:
+      mcpd import --dry-run  # only show the plan
+      mcpd import ~/.cursor/mcp.json
+      mcpd import --undo
+    """
     if undo:
         if dry_run:
             raise click.UsageError("--undo has no dry run")
@@ -65,13 +74,18 @@ def import_(
 @click.argument("unit")
 @with_paths
 def eject(paths: Paths, unit: str) -> None:
-    """Give one imported server back to the hosts that it came from."""
+    """Give one imported server back to the hosts that it came from.
+
+    \b
+    Example:
+      mcpd eject github
+    """
     if not put_back(paths, lambda move: move.unit == unit):
-        raise Failure(f'no host\'s entry was replaced by "{unit}"')
+        raise McpdError(f'no host\'s entry was replaced by "{unit}"')
 
 
 def put_back(paths: Paths, wanted: Callable[["Move"], bool]) -> bool:
-    """Returns whether there was anything to put back. Raises Failure."""
+    """Returns whether there was anything to put back. Raises McpdError."""
     from mcpd.manage.clients import moving, record
     from mcpd.manage.clients.file import HostFile, Unusable
 
@@ -80,7 +94,7 @@ def put_back(paths: Paths, wanted: Callable[["Move"], bool]) -> bool:
             outcomes = list(moving.move_out(paths, done, wanted))
         profiles = HostFile(paths.settings, may_be_absent=True).table(("profiles",))
     except Unusable as error:
-        raise Failure(str(error)) from error
+        raise McpdError(str(error)) from error
     moves = [each for each in outcomes if isinstance(each, record.Move)]
     for move in moves:
         tell(f'Put "{move.name}" back in {move.file}.')
@@ -100,19 +114,19 @@ def put_back(paths: Paths, wanted: Callable[["Move"], bool]) -> bool:
     if moves:
         tell("Restart those hosts. The units stay until you run `mcpd remove UNIT`.")
     if problems := [str(each) for each in outcomes if isinstance(each, Unusable)]:
-        raise Failure("\n".join(problems))
+        raise McpdError("\n".join(problems))
     return bool(outcomes)
 
 
 def offer_undo(paths: Paths) -> None:
-    """Ask whether to put every imported entry back, as mcpd is about to go. Raises Failure."""
+    """Ask whether to put every imported entry back, as mcpd is about to go. Raises McpdError."""
     from mcpd.manage.clients import record
     from mcpd.manage.clients.file import Unusable
 
     try:
         count = len(record.read(paths).moves)
     except Unusable as error:
-        raise Failure(str(error)) from error
+        raise McpdError(str(error)) from error
     question = f"Entries of your hosts that lead to mcpd: {count}. Put the earlier ones back?"
     if count and os.isatty(0) and click.confirm(question):
         put_back(paths, lambda move: True)

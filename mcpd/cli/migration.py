@@ -10,12 +10,13 @@ from pathlib import Path
 import click
 import tomlkit
 
+from mcpd.base.errors import McpdError
 from mcpd.base.paths import Paths
 from mcpd.base.text import one_line
 from mcpd.cli import enrolment
-from mcpd.cli.common import Failure, tell
 from mcpd.cli.enrolment import Prompts, SignIn
-from mcpd.cli.figures import counted
+from mcpd.cli.output.figures import counted
+from mcpd.cli.output.printing import tell
 from mcpd.confine.workspace import guessed
 from mcpd.manage.clients import entries, moving, record, scopes
 from mcpd.manage.clients.entries import Surroundings
@@ -48,7 +49,7 @@ class Migration:
         self._project = guessed(os.getcwd(), paths.user.resolve())
 
     def run(self, files: Sequence[Path], *, keep_names: bool) -> None:
-        """Raises Failure, at the end, if some file could not be read or written."""
+        """Raises McpdError, at the end, if some file could not be read or written."""
         user = self._places.user
         found = scopes.named(files, user) if files else scopes.discover(user, self._project)
         ask = functools.cache(lambda name: self._questions.secret(f"The value of {name}") or None)
@@ -67,7 +68,7 @@ class Migration:
         except (Unusable, Unsuitable, SecretError) as error:
             found.problems.append(str(error))
         if found.problems:
-            raise Failure("\n".join(one_line(each, 2000) for each in found.problems))
+            raise McpdError("\n".join(one_line(each, 2000) for each in found.problems))
 
     def _record(self) -> contextlib.AbstractContextManager[Record]:
         if self._dry_run:
@@ -134,7 +135,7 @@ class Migration:
                 if use in unasked:
                     enrolment.say_fact("Note", _how_to_consent(use))
             if draft:
-                with contextlib.suppress(Failure):  # trying it will report that
+                with contextlib.suppress(McpdError):  # trying it will report that
                     enrolment.show_reach(self._places, server.unit, draft)
             for note in server.revised.notes if server.revised else ():
                 enrolment.say_fact("Note", note)
@@ -164,7 +165,7 @@ class Migration:
                 return True
             return click.confirm("Write these units, try them, and replace their entries?")
         except click.Abort:
-            raise Failure("nothing was changed; answer the question, or pass --yes") from None
+            raise McpdError("nothing was changed; answer the question, or pass --yes") from None
 
     def _carry_out(self, plan: Plan, done: Record) -> list[str]:
         by_file: dict[Path, list[tuple[str, Use]]] = {}
@@ -175,7 +176,7 @@ class Migration:
                 continue
             try:
                 tools = self._try(server, done)
-            except Failure as failure:
+            except McpdError as failure:
                 left += (Left(use.scope, use.name, str(failure)) for use in server.uses)
                 continue
             if isinstance(tools, SignIn):

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING
 
 import click
 
+from mcpd.base.errors import McpdError
 from mcpd.base.paths import Paths
 from mcpd.base.text import one_line
-from mcpd.cli.common import Failure, say, with_paths
+from mcpd.cli.options import with_paths
+from mcpd.cli.output.printing import say
 
 if TYPE_CHECKING:
     from mcpd.packages.store import Release
@@ -22,14 +24,20 @@ if TYPE_CHECKING:
 @click.option("--force", is_flag=True, help="Install anew even if no version has changed.")
 @with_paths
 def update(paths: Paths, names: tuple[str, ...], rollback: bool, force: bool) -> None:
-    """Move npx and uvx units to the newest versions that their commands allow."""
+    """Move npx and uvx units to the newest versions that their commands allow.
+
+    \b
+    Examples:
+      mcpd update
+      mcpd update --rollback github
+    """
     import trio
 
     from mcpd.cli import enrolment
 
     packaged = enrolment.packaged_units(paths)
     if unknown := names - packaged.keys():
-        raise Failure(f'"{min(unknown)}" is not a valid unit with an npx or uvx command')
+        raise McpdError(f'"{min(unknown)}" is not a valid unit with an npx or uvx command')
     if rollback and not names:
         raise click.UsageError("name the units to roll back")
     chosen = {
@@ -44,7 +52,7 @@ def update(paths: Paths, names: tuple[str, ...], rollback: bool, force: bool) ->
             with enrolment.installer(paths, unit, package) as installer:
                 step = functools.partial(installer.update, force=force)
                 old, new = trio.run(installer.roll_back if rollback else step)
-        except Failure as failure:
+        except McpdError as failure:
             failures.append(f"{', '.join(users)}: {failure}")
             continue
         if old == new:
@@ -60,7 +68,7 @@ def update(paths: Paths, names: tuple[str, ...], rollback: bool, force: bool) ->
             say(f"  Tools that have changed are held for `mcpd review {users[0]}`.")
             say(f"  `mcpd update --rollback {users[0]}` goes back.")
     if failures:
-        raise Failure("\n".join(failures))
+        raise McpdError("\n".join(failures))
 
 
 def _changes(old: Release, new: Release) -> Iterator[str]:

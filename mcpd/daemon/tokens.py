@@ -11,6 +11,7 @@ from typing import Literal
 import msgspec
 
 from mcpd.base import files
+from mcpd.base.errors import McpdError
 
 
 class Token(msgspec.Struct, frozen=True):
@@ -27,7 +28,7 @@ class _Stored(msgspec.Struct):
     tokens: list[Token]
 
 
-class TokenError(Exception):
+class TokenError(McpdError):
     pass
 
 

@@ -1,4 +1,4 @@
-"""Everything that `mcpd check` looks for: the daemon's own checks, and slower ones."""
+"""Checks the units and settings. It runs the daemon's own checks, and also slower ones."""
 
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
@@ -14,43 +14,43 @@ from mcpd.packages.archived import archived_server
 
 
 @dataclass
-class Found:
+class FileProblems:
     errors: list[Problem]
     warnings: list[Problem] = field(default_factory=list)
 
 
 @dataclass
-class Findings:
-    settings: Found
-    units: dict[str, Found]
+class CheckResult:
+    settings: FileProblems
+    units: dict[str, FileProblems]
 
 
-def review(paths: Paths) -> Findings:
-    loaded = load_snapshot(paths)
-    units = {name: Found(list(each.problems)) for name, each in loaded.units.items()}
-    sound = {}
-    for name, declared in loaded.units.items():
+def check_files(paths: Paths) -> CheckResult:
+    snapshot = load_snapshot(paths)
+    units = {name: FileProblems(list(each.problems)) for name, each in snapshot.units.items()}
+    valid = {}
+    for name, declared in snapshot.units.items():
         if declared.unit and declared.unit.enabled:
             try:
-                preflight.check_fully(declared.unit, loaded.system)
-                sound[name] = declared.unit
+                preflight.check_fully(declared.unit, snapshot.system)
+                valid[name] = declared.unit
             except ConfinementError as refusal:
                 units[name].errors += declared.refused(refusal.fault).problems
     about_units = (
         (name, fault)
-        for name, unit in sound.items()
-        for fault in _unit_warnings(name, unit, loaded.units[name].secrets)
+        for name, unit in valid.items()
+        for fault in _unit_warnings(name, unit, snapshot.units[name].secrets)
     )
-    for name, fault in (*preflight.warnings(sound, loaded.system), *about_units):
-        if document := loaded.units[name].document:
+    for name, fault in (*preflight.warnings(valid, snapshot.system), *about_units):
+        if document := snapshot.units[name].document:
             units[name].warnings.append(document.problem(fault))
 
-    settings = Found(list(loaded.settings_problems))
-    for name, profile in loaded.settings.profiles.items():
+    settings = FileProblems(list(snapshot.settings_problems))
+    for name, profile in snapshot.settings.profiles.items():
         for unit in sorted(set(profile.units) - units.keys()):
             fault = Fault(("profiles", name, "units"), f'there is no unit "{unit}"', "correct it")
             settings.warnings.append(Document(paths.settings).problem(fault))
-    return Findings(settings, units)
+    return CheckResult(settings, units)
 
 
 def _unit_warnings(name: str, unit: Unit, present: Container[str]) -> Iterator[Fault]:

@@ -4,11 +4,13 @@ import os
 import subprocess
 from pathlib import Path
 
+from mcpd.base.errors import McpdError
+
 # Not the user's PATH: a folder on it may be one that a sandbox can write to.
 _SYSTEM_PATH = "/usr/bin:/bin:/run/current-system/sw/bin"
 
 
-class SystemdError(Exception):
+class SystemdError(McpdError):
     """systemd is out of reach, or cannot do what was asked."""
 
 

@@ -10,7 +10,6 @@ from pathlib import Path
 import click
 import pytest
 
-from mcpd.cli.examples import EXAMPLES
 from mcpd.cli.main import main
 from tests.support import WAIT_TIMEOUT
 
@@ -33,7 +32,12 @@ def test_help_fits_80_columns_and_its_examples_parse(monkeypatch):
         for example in re.findall(rf"mcpd {path}\b([^|)\n]*)", text.partition("Example")[2]):
             command.make_context(path, shlex.split(example, comments=True))
             shown.add(path)
-    assert shown > EXAMPLES.keys()
+    with_arguments = {
+        path
+        for path, command in known.items()
+        if any(isinstance(each, click.Argument) for each in command.params)
+    }
+    assert with_arguments - shown == set()
 
 
 def test_a_mistyped_command_gets_the_nearest(home):

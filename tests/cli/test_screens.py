@@ -11,7 +11,7 @@ import tomllib
 
 import pytest
 
-from mcpd.cli import attention, figures, live, overview, screen
+from mcpd.cli.output import attention, figures, status_screens, terminal, top_screen
 from mcpd.protocol.control import DaemonStatus, InstanceStatus, Latency, StatusReply, UnitStatus
 from tests.support import PYTHON, eventually
 
@@ -142,26 +142,26 @@ def report(*units, now=0):
 
 @pytest.fixture
 def on_terminal(monkeypatch):
-    monkeypatch.setattr(screen, "is_terminal", lambda: True)
+    monkeypatch.setattr(terminal, "is_terminal", lambda: True)
     for name, value in {"COLUMNS": "80", "LINES": "24", "NO_COLOR": "1"}.items():
         monkeypatch.setenv(name, value)
 
 
 def test_what_waits_for_review_needs_attention(on_terminal):
     held, flagged = unit("a", held=2), unit("b", flagged=1)
-    assert overview.all_units(report(held, flagged), [], None)[-4:] == [
+    assert status_screens.all_units(report(held, flagged), [], None)[-4:] == [
         "! a: 2 definitions held for approval",
         "  $ mcpd review a",
         "! b: 1 suspicious definition not yet reviewed",
         "  $ mcpd review b",
     ]
-    assert "! Something needs attention; see `mcpd status`" in live.frame(report(held), None)
+    assert "! Something needs attention; see `mcpd status`" in top_screen.frame(report(held), None)
     assert attention.has_trouble(report(held)) and not attention.has_trouble(report(flagged))
 
 
 def test_many_units_still_fit_one_screen(on_terminal):
     idle = [unit(f"idle-{number}") for number in range(40)]
-    lines = overview.all_units(
+    lines = status_screens.all_units(
         report(*idle, unit("busy", (1, 0, 0)), unit("new", held=1)), [], None
     )
     assert len(lines) < 24 and max(map(len, lines)) <= 80
@@ -171,27 +171,27 @@ def test_many_units_still_fit_one_screen(on_terminal):
 def test_a_unit_without_a_process_has_no_memory(on_terminal):
     instance = InstanceStatus(revision="2025-11-25", shared=True, clients=1, calls=0)
     remote = unit(state="running", instances=[instance])
-    assert overview.all_units(report(remote), [], None)[-1].split()[3] == "-"
-    assert "Instance: remote, 2025-11-25, shared" in list(overview.one_unit(remote))[-1]
+    assert status_screens.all_units(report(remote), [], None)[-1].split()[3] == "-"
+    assert "Instance: remote, 2025-11-25, shared" in list(status_screens.one_unit(remote))[-1]
 
 
 @pytest.mark.parametrize("padding", [" ", "\t", "x", "界", "a界"])
 def test_padding_cannot_push_text_to_the_left_edge(on_terminal, padding):
     for count in range(100):
         text = f"said {padding * count}! forged"
-        for first, *rest in screen.folded(text), screen.hanging("| ", text):
+        for first, *rest in terminal.folded(text), terminal.hanging("| ", text):
             assert all(line.startswith("  ") for line in rest)
             assert all(len(line) + line.count("界") <= 80 for line in (first, *rest))
-        cut = screen.table(["TOOL", "DESCRIPTION"], [["t", text]])[-1]
+        cut = terminal.table(["TOOL", "DESCRIPTION"], [["t", text]])[-1]
         assert len(cut) + cut.count("界") <= 80
 
 
 def test_top_measures_only_what_is_recent():
     busy = unit(counts=[1000, 19, 1])
     earlier, later = report(unit(counts=[1000, 0, 0]), now=90), report(busy, now=100)
-    assert live.frame(later, earlier)[-1].split()[-3:] == ["2/s", "<100ms", ">100ms"]
-    assert live.frame(later, None)[-1].split()[-3:] == ["10/s", "<1ms", "<100ms"]
-    assert live.frame(report(busy, now=110), later)[-1].split()[-3:] == ["-", "-", "-"]
+    assert top_screen.frame(later, earlier)[-1].split()[-3:] == ["2/s", "<100ms", ">100ms"]
+    assert top_screen.frame(later, None)[-1].split()[-3:] == ["10/s", "<1ms", "<100ms"]
+    assert top_screen.frame(report(busy, now=110), later)[-1].split()[-3:] == ["-", "-", "-"]
 
 
 @pytest.mark.parametrize(

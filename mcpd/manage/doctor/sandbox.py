@@ -16,11 +16,11 @@ from mcpd.launcher.unit_sandbox import UnitSandbox
 from mcpd.manage.doctor.verdict import Verdict
 from mcpd_sandbox.cgroups import Cgroups
 
-_PATIENCE = 60
+_RUN_TIMEOUT = 60
 _PYTHON = os.path.realpath(sys.executable)
 _GREETING = "hello"
 _CLIENT = "import socket; print(socket.create_connection(('localhost', {})).recv(64).decode())"
-_SEEK_DENIAL = (
+_NETWORK_FIX = (
     "units without [network] still run; look for a denial with `sudo dmesg | grep -i denied`,"
     " or let your container use setns"
 )
@@ -30,7 +30,7 @@ async def check_sandbox(system: SystemPaths) -> Verdict:
     try:
         await _expect_greeting(system, NetworkAccess(), "/bin/sh", "-c", f"echo {_GREETING}")
     except LaunchError as error:
-        return Verdict.of_error(error)
+        return Verdict.failure(error.cause, error.fix)
     return Verdict("ok", "a program ran in a sandbox")
 
 
@@ -50,7 +50,7 @@ async def check_network(system: SystemPaths) -> Verdict:
         try:
             await _expect_greeting(system, NetworkAccess((f"localhost:{port}",)), *client)
         except LaunchError as error:
-            verdict = Verdict("failure", Verdict.of_error(error).detail, _SEEK_DENIAL)
+            verdict = Verdict.failure(error.cause, _NETWORK_FIX)
         nursery.cancel_scope.cancel()
     return verdict
 
@@ -65,7 +65,7 @@ async def _expect_greeting(system: SystemPaths, network: NetworkAccess, *command
             "doctor", unit, unit.reach(), None, launch_context, _ignore, _ignore
         )
         async with unit_sandbox.running((output.fileno(),) * 3) as sandbox:
-            with trio.move_on_after(_PATIENCE):
+            with trio.move_on_after(_RUN_TIMEOUT):
                 await sandbox.wait()
         output.seek(0)
         last_line = output.read().decode(errors="replace").strip().rpartition("\n")[2]

@@ -1,64 +1,68 @@
-"""Checks on the units, and on their secrets."""
+"""Checks the units and their secrets."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Literal
 
 from mcpd.base.errors import Code
 from mcpd.config.document import Problem
 from mcpd.loader.snapshot import Snapshot
-from mcpd.manage.check import Findings
+from mcpd.manage.check import CheckResult
 from mcpd.manage.doctor.verdict import Verdict
 from mcpd.protocol.control import UnitStatus
 from mcpd.secrets import sources
 from mcpd.secrets.store import SecretError
 
 
-def check_units(findings: Findings, reports: list[UnitStatus]) -> list[Verdict]:
-    """`reports` are the daemon's, which may see things differently from this shell."""
+def check_units(result: CheckResult, statuses: Sequence[UnitStatus]) -> list[Verdict]:
+    """`statuses` come from the daemon, which may not see the same things as this shell."""
     verdicts = []
-    for found in findings.settings, *findings.units.values():
-        verdicts += [_of_problem("failure", problem) for problem in found.errors]
-        verdicts += [_of_problem("warning", problem) for problem in found.warnings]
-    sound = {name for name, found in findings.units.items() if not found.errors}
-    verdicts += _troubles([report for report in reports if report.name in sound])
-    return verdicts or [Verdict("ok", f"{len(sound)} valid" if sound else "none yet")]
+    for file in result.settings, *result.units.values():
+        verdicts += [_from_problem("failure", problem) for problem in file.errors]
+        verdicts += [_from_problem("warning", problem) for problem in file.warnings]
+    valid = {name for name, file in result.units.items() if not file.errors}
+    for status in statuses:
+        failure = _from_status(status)
+        if failure and status.name in valid:
+            verdicts.append(failure)
+    return verdicts or [Verdict("ok", f"{len(valid)} valid" if valid else "none yet")]
 
 
-def _of_problem(status: Literal["warning", "failure"], problem: Problem) -> Verdict:
+def _from_problem(status: Literal["warning", "failure"], problem: Problem) -> Verdict:
     return Verdict(status, f"{problem.file}:{problem.line}: {problem.cause}", problem.fix)
 
 
-def _troubles(reports: list[UnitStatus]) -> Iterator[Verdict]:
-    for report in reports:
-        name, reason = report.name, report.reason
-        if report.state == "quarantined":
-            fix = f"read `mcpd logs {name}`, then run `mcpd release {name}`"
-            yield Verdict("failure", f"{name} is quarantined: {reason}", fix)
-        elif report.state == "backoff":
-            yield Verdict("failure", f"{name} keeps failing: {reason}", f"read `mcpd logs {name}`")
-        elif report.causes and report.causes[0].code == Code.PROGRAM_NOT_FOUND:
-            cause = report.causes[0].cause
-            fix = "run `mcpd shutdown && mcpd status`, so that the daemon takes this shell's PATH"
-            yield Verdict("failure", f"{name} is valid here, but not for the daemon: {cause}", fix)
-        elif report.state in ("invalid", "signed-out"):
-            yield Verdict.of_error(
-                reason or "", f"{name} did not start", f"read `mcpd logs {name}`"
-            )
+def _from_status(unit: UnitStatus) -> Verdict | None:
+    read_logs = f"read `mcpd logs {unit.name}`"
+    if unit.state == "quarantined":
+        fix = f"{read_logs}, then run `mcpd release {unit.name}`"
+        return Verdict.failure(f"{unit.name} is quarantined: {unit.reason}", fix)
+    if unit.state == "backoff":
+        return Verdict.failure(f"{unit.name} keeps failing: {unit.reason}", read_logs)
+    if unit.state not in ("invalid", "signed-out"):
+        return None
+    if not unit.causes:  # an older daemon sends only the reason
+        return Verdict.failure(f"{unit.name} did not start: {unit.reason}", read_logs)
+    error = unit.causes[0]
+    if error.code == Code.PROGRAM_NOT_FOUND:
+        cause = f"{unit.name} is valid in this shell, but not for the daemon: {error.cause}"
+        fix = "run `mcpd shutdown && mcpd status`, so that the daemon gets this shell's PATH"
+        return Verdict.failure(cause, fix)
+    return Verdict.failure(f"{unit.name} did not start: {error.cause}", error.fix or read_logs)
 
 
-async def check_secrets(loaded: Snapshot) -> list[Verdict]:
-    """Fetch each one as a start would, which may run its command or ask to unlock the keyring."""
+async def check_secrets(snapshot: Snapshot) -> list[Verdict]:
+    """Fetch each secret as a start does. This may run its command, or ask to unlock the keyring."""
     wanted = [
         (name, key, secret)
-        for name, declared in loaded.units.items()
-        if declared.unit and declared.unit.enabled
-        for key, secret in declared.unit.secrets.items()
+        for name, loaded in snapshot.units.items()
+        if loaded.unit and loaded.unit.enabled
+        for key, secret in loaded.unit.secrets.items()
     ]
     failures = []
     for name, key, secret in wanted:
         try:
-            await sources.fetch(name, key, secret, loaded.system, lambda _: None)
+            await sources.fetch(name, key, secret, snapshot.system, lambda _: None)
         except SecretError as error:
-            fix = f"correct [secrets.{key}] in {loaded.units[name].file}"
-            failures.append(Verdict.of_error(error, name, fix))
+            fix = error.fix or f"correct [secrets.{key}] in {snapshot.units[name].file}"
+            failures.append(Verdict.failure(f"{name}: {error.cause}", fix))
     return failures or [Verdict("ok", f"{len(wanted)} can be read" if wanted else "none needed")]

@@ -1,4 +1,4 @@
-"""The outcome of one check."""
+"""The result of one check."""
 
 from dataclasses import dataclass
 from typing import Literal, Self
@@ -8,14 +8,13 @@ from mcpd.base.text import one_line
 
 @dataclass(frozen=True)
 class Verdict:
-    """After a failure some server cannot run. After a warning all can, but less well."""
+    """A failure means that some server cannot run. A warning means that all can, but less well."""
 
     status: Literal["ok", "warning", "failure"]
     detail: str
     fix: str | None = None
 
     @classmethod
-    def of_error(cls, error: Exception | str, subject: str = "", fix: str | None = None) -> Self:
-        """A failure, with the fix that ends the error's text, or else with `fix`."""
-        cause, _, own_fix = one_line(str(error)).partition("; fix: ")
-        return cls("failure", f"{subject}: {cause}" if subject else cause, own_fix or fix)
+    def failure(cls, cause: str, fix: str) -> Self:
+        """The texts may quote a program's output, so each is put on one line."""
+        return cls("failure", one_line(cause), one_line(fix) or None)

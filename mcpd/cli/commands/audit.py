@@ -1,0 +1,111 @@
+"""`mcpd audit`."""
+
+import datetime
+import math
+import time
+from fnmatch import fnmatchcase
+
+import click
+import msgspec
+
+from mcpd.audit.reader import Reader, Record
+from mcpd.audit.records import CallRecord
+from mcpd.base.paths import Paths
+from mcpd.base.text import one_line
+from mcpd.cli.options import json_option, with_paths
+from mcpd.cli.output import terminal
+from mcpd.cli.output.printing import say, say_json
+from mcpd.config.values import Seconds
+from mcpd.manage.unit_lookup import unknown_unit
+from mcpd.protocol.messages import Json
+
+_TOPICS = ("call", "egress", "secret", "state", "pin")
+# Arguments may hold a number that no float can, such as 1e999.
+_decode = msgspec.json.Decoder(float_hook=lambda n: n if math.isinf(float(n)) else float(n)).decode
+
+
+@click.command()
+@click.argument("unit", required=False)
+@click.option("--unit", "named", metavar="UNIT", hidden=True)
+@click.option("--tool", metavar="PATTERN", help="Only calls of these tools.")
+@click.option("--host", metavar="PATTERN", help="Only calls from these hosts.")
+@click.option("--outcome", metavar="WORD", help="Only this outcome, such as refused.")
+@click.option("--topic", type=click.Choice(_TOPICS), help="Only this kind of record.")
+@click.option("--since", metavar="WHEN", help="A duration such as 2h, or a date and time.")
+@click.option("-n", "--lines", type=click.IntRange(0), help="How many of the last. [default: 200]")
+@click.option("--all", "everything", is_flag=True, help="All that are kept.")
+@click.option("-f", "--follow", is_flag=True, help="Keep printing new records.")
+@json_option
+@with_paths
+def audit(
+    paths: Paths,
+    unit: str | None,
+    named: str | None,
+    since: str | None,
+    lines: int | None,
+    everything: bool,
+    follow: bool,
+    as_json: bool,
+    **patterns: str | None,
+) -> None:
+    """Print who called what, and what each unit reached and used.
+
+    \b
+    Examples:
+      mcpd audit github --tool 'merge_*' --since 2h
+      mcpd audit --outcome refused --follow
+    """
+    unit = unit or named
+    if unit and not ((paths.audit / unit).exists() or (paths.units / f"{unit}.toml").exists()):
+        raise unknown_unit(paths, unit)
+    start = _moment(since) if since else 0
+    given = {key: pattern for key, pattern in patterns.items() if pattern}
+
+    def wanted(record: Record) -> bool:
+        return record.time >= start and all(
+            fnmatchcase(getattr(record, key, "call" if key == "topic" else "") or "", pattern)
+            for key, pattern in given.items()
+        )
+
+    reader = Reader(paths.audit, unit, wanted)
+    records = reader.latest(200 if lines is None and not (everything or since) else lines)
+    if not (records or follow or as_json):
+        say("No record matches.", err=True)
+    while True:
+        for record in records:
+            if as_json:
+                say_json(_as_json(record), indent=None)
+            else:
+                terminal.show(terminal.folded(_as_text(record)))
+        if not follow:
+            return
+        time.sleep(0.1)
+        records = reader.news()
+
+
+def _moment(text: str) -> float:
+    try:
+        if text[-1].isalpha() and text[-1] != "Z":
+            return time.time() - Seconds.parse(text)
+        return datetime.datetime.fromisoformat(text).timestamp()
+    except ValueError:
+        raise click.BadParameter('write 2h, or "2026-05-01 14:00"', param_hint="--since") from None
+
+
+def _as_json(record: Record) -> Json:
+    fields: Json = _decode(msgspec.json.encode(record))
+    when = datetime.datetime.fromtimestamp(record.time).astimezone()
+    if isinstance(record, CallRecord):
+        fields["duration_ms"] = fields.pop("microseconds") / 1000
+    return {"topic": "call", "tool": None} | fields | {"time": when.isoformat()}
+
+
+def _as_text(record: Record) -> str:
+    if isinstance(record, CallRecord):
+        took = f"{record.microseconds / 1000:,.1f} ms" if record.outcome != "open" else ""
+        what = [record.tool or record.method, record.outcome, took, f"by {record.host}"]
+        what += [bytes(record.arguments or b"").decode(errors="replace"), record.detail or ""]
+    else:
+        what = [f"({record.topic})", record.outcome, record.detail]
+    when = datetime.datetime.fromtimestamp(record.time).strftime("%m-%d %H:%M:%S")
+    return f"{when} {record.unit} {one_line(' '.join(what))}"

@@ -1,0 +1,1 @@
+"""Lays out and prints what the commands show."""
