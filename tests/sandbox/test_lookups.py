@@ -1,6 +1,6 @@
 import dnslib
 
-from mcpd_sandbox.egress.directory import Query
+from mcpd_sandbox.egress.addresses import Query
 
 QUESTION = b"\0\1\1\0\0\1\0\1\0\0\0\0" + b"\1a\3org\0\0\1\0\1"
 NSEC_WITHOUT_TYPES = b"\0\0\x2f\0\1\0\0\0\0\0\1\0"

@@ -2,9 +2,9 @@
 
 import pytest
 
-from mcpd_sandbox.egress import opening
-from mcpd_sandbox.egress.directory import MAX_NAMES, Directory, Query
-from mcpd_sandbox.egress.opening import Protocol
+from mcpd_sandbox.egress import sniffing
+from mcpd_sandbox.egress.addresses import MAX_NAMES, AddressTable, Query
+from mcpd_sandbox.egress.sniffing import Protocol
 
 
 @pytest.mark.parametrize(
@@ -20,16 +20,16 @@ from mcpd_sandbox.egress.opening import Protocol
     ids=range(6),
 )
 def test_whatever_could_be_http_is_checked_as_http(first, protocol):
-    assert opening.classify(first) is protocol
+    assert sniffing.classify(first) is protocol
 
 
 def test_only_a_word_that_cannot_begin_a_request_passes_after_a_silence():
-    assert opening.may_be_whole(b"ruok")
-    assert not any(map(opening.may_be_whole, [b"GE", b"get /", b"OPTIONS *", b" ", b"\x16"]))
+    assert sniffing.may_be_whole(b"ruok")
+    assert not any(map(sniffing.may_be_whole, [b"GE", b"get /", b"OPTIONS *", b" ", b"\x16"]))
 
 
 def test_a_listed_name_keeps_its_address_however_many_others_come():
-    directory = Directory()
+    directory = AddressTable()
     address = directory.enter("db.example.org", keep=())
     for number in range(MAX_NAMES + 9):
         directory.enter(f"n{number}.example.org", keep={"db.example.org"})

@@ -1,4 +1,4 @@
-"""The loopback port to which the browser comes back."""
+"""This module serves the loopback port to which the browser returns after a sign-in."""
 
 import contextlib
 import secrets
@@ -11,7 +11,7 @@ import trio
 from mcpd.transports.remote.errors import DeniedError
 
 _PATH = "/callback"
-_PATIENCE = 10
+_REQUEST_TIMEOUT = 10
 _PAGES = {
     200: b"mcpd has the answer. You can close this tab, and go back to the terminal.\n",
     404: b"This is not the sign-in that mcpd is waiting for.\n",
@@ -26,18 +26,20 @@ class Callback:
         self._answered = trio.Event()
 
     async def answer(self) -> dict[str, str]:
-        """The query of the first visit with our state. No other visitor can end the wait."""
+        """Return the query of the first request with our state. No other can end the wait."""
         await self._answered.wait()
         return self._answer
 
     async def serve(self, stream: trio.SocketStream) -> None:
         http = h11.Connection(h11.SERVER)
         with (
-            trio.move_on_after(_PATIENCE),
+            trio.move_on_after(_REQUEST_TIMEOUT),
             contextlib.suppress(trio.BrokenResourceError, h11.ProtocolError, ValueError),
         ):
-            while (request := http.next_event()) is h11.NEED_DATA:
+            request = http.next_event()
+            while request is h11.NEED_DATA:
                 http.receive_data(bytes(await stream.receive_some()))
+                request = http.next_event()
             if not isinstance(request, h11.Request):
                 return
             target = urlsplit(request.target.decode())
@@ -56,7 +58,7 @@ class Callback:
 
 @contextlib.asynccontextmanager
 async def listening(port: int | None) -> AsyncIterator[Callback]:
-    """On any free port, if none is given. Raises DeniedError."""
+    """Listen on `port`, or on any free port if it is None. Raises DeniedError."""
     try:
         listeners = await trio.open_tcp_listeners(port or 0, host="127.0.0.1")
     except OSError as error:

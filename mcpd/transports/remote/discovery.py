@@ -1,6 +1,6 @@
-"""Finds who issues a server's tokens, and gets a client id there.
+"""This module finds the issuer of a server's tokens, and gets an OAuth client id there.
 
-It builds on the official SDK, which is far too large for the daemon: only commands import this.
+It uses the official SDK, which is far too large for the daemon, so only commands import it.
 """
 
 from typing import NamedTuple
@@ -17,20 +17,22 @@ from mcpd.protocol.revisions import envelope
 from mcpd.transports.remote.errors import DeniedError, ExchangeError
 from mcpd.transports.remote.mirroring import Mirrors
 from mcpd.transports.remote.server import RemoteServer
-from mcpd.transports.remote.token_store import OAuthClient, complaint
+from mcpd.transports.remote.token_store import OAuthClient, oauth_error
 
 _GRANT_TYPES = ["authorization_code", "refresh_token"]
 _WITH_SECRET = "client_secret_basic", "client_secret_post"
 
 
 class Issuer(NamedTuple):
+    """An issuer is what OAuth calls an authorization server."""
+
     metadata: OAuthMetadata
-    resource: str  # the server, as its tokens name it
-    challenged: list[str]  # the scopes that the server asked for
-    supported: list[str]  # and those that it lists
+    resource: str  # Tokens name the server by this.
+    challenged: list[str]  # The server asked for these scopes.
+    supported: list[str]  # The server lists these scopes.
 
     @property
-    def issuer(self) -> str:
+    def url(self) -> str:
         return str(self.metadata.issuer)
 
 
@@ -46,16 +48,15 @@ async def discover(server: RemoteServer) -> Issuer:
     issuer = str(described.authorization_servers[0]) if described else origin
     metadata = await _describe_issuer(server, issuer)
     if metadata is None:
-        is_wanted = described or challenge.status_code == 401
-        raise DeniedError(
-            f"{issuer} publishes no OAuth metadata" if is_wanted else "it asks for none"
-        )
+        if described or challenge.status_code == 401:
+            raise DeniedError(f"{issuer} publishes no OAuth metadata")
+        raise DeniedError("it asks for none")
     if not utils.issuers_match(str(metadata.issuer), issuer):
         raise DeniedError(f"the metadata of {issuer} is that of another issuer, {metadata.issuer}")
     if "S256" not in (metadata.code_challenge_methods_supported or ()):
         raise DeniedError(f"{issuer} does not offer PKCE, without which a sign-in can be stolen")
     for endpoint in metadata.authorization_endpoint, metadata.token_endpoint:
-        server.web.reach.rule_for(str(endpoint))
+        server.web.allowed.rule_for(str(endpoint))
     # The browser and the issuer see the resource, and a path may hold a secret.
     own = origin if references(server.unit.url or "") else str(url)
     return Issuer(
@@ -67,7 +68,7 @@ async def discover(server: RemoteServer) -> Issuer:
 
 
 async def _challenge(server: RemoteServer) -> httpx2.Response:
-    """How it meets a request with no token. Unlike `initialize`, this one opens no session."""
+    """Send a request with no token. Unlike `initialize`, this request opens no session."""
     ask = Message(1, "tools/list", pack(_meta=envelope(EVERYTHING)))
     request = server.request("POST", server.url, Mirrors().headers(ask), encode(ask))
     return await server.web.fetch(request, with_body=False)
@@ -78,7 +79,8 @@ async def _describe_resource(
 ) -> ProtectedResourceMetadata | None:
     named = utils.extract_resource_metadata_from_www_auth(challenge)
     for place in utils.build_protected_resource_metadata_discovery_urls(named, url):
-        if found := await utils.handle_protected_resource_response(await _get(server, place)):
+        found = await utils.handle_protected_resource_response(await _get(server, place))
+        if found:
             return found
     return None
 
@@ -92,8 +94,8 @@ async def _describe_issuer(server: RemoteServer, issuer: str) -> OAuthMetadata |
 
 
 async def _get(server: RemoteServer, url: str) -> httpx2.Response:
-    """A failure says nothing of what is published there, so it must not lead to a fallback."""
-    server.web.reach.rule_for(url)
+    """Raise if the server fails: that is no sign of absence, so it must cause no fallback."""
+    server.web.allowed.rule_for(url)
     response = await server.web.fetch(utils.create_oauth_metadata_request(url))
     if response.is_server_error or response.status_code == 429:
         raise ExchangeError(f"{response.url.host} answered with HTTP {response.status_code}")
@@ -103,7 +105,7 @@ async def _get(server: RemoteServer, url: str) -> httpx2.Response:
 async def client_for(
     server: RemoteServer, metadata: OAuthMetadata, redirect: str, scopes: list[str]
 ) -> OAuthClient:
-    """The unit's own client id, or else its metadata document, or else a new registration."""
+    """Use the unit's own client id, or else its metadata document, or else register a client."""
     oauth = server.unit.oauth
     offered = metadata.token_endpoint_auth_methods_supported or ()
     with_secret = next((method for method in _WITH_SECRET if method in offered), _WITH_SECRET[0])
@@ -111,9 +113,9 @@ async def client_for(
         return OAuthClient(oauth.client_id, with_secret if oauth.client_secret else "none")
     if oauth.metadata_url and metadata.client_id_metadata_document_supported:
         return OAuthClient(oauth.metadata_url, "none")
-    fix = "fix: register a client with it, and give its client_id in [oauth]"
+    fix = "register a client with it, and give its client_id in [oauth]"
     if metadata.registration_endpoint is None:
-        raise DeniedError(f"{metadata.issuer} does not register clients by itself; {fix}")
+        raise DeniedError(f"{metadata.issuer} does not register clients by itself", fix)
     method = "none" if "none" in offered or not offered else with_secret
     wanted = OAuthClientMetadata.model_validate(
         {
@@ -130,9 +132,9 @@ async def client_for(
     try:
         given = await utils.handle_registration_response(response)
     except OAuthRegistrationError:
-        why = complaint(response) or f"HTTP {response.status_code}"
-        raise DeniedError(f"{metadata.issuer} did not register mcpd ({why}); {fix}") from None
-    unsaid = with_secret if given.client_secret else "none"
+        why = oauth_error(response) or f"HTTP {response.status_code}"
+        raise DeniedError(f"{metadata.issuer} did not register mcpd ({why})", fix) from None
+    default_method = with_secret if given.client_secret else "none"
     return OAuthClient(
-        given.client_id, given.token_endpoint_auth_method or unsaid, given.client_secret
+        given.client_id, given.token_endpoint_auth_method or default_method, given.client_secret
     )

@@ -1,4 +1,4 @@
-"""What can go wrong on the way to a remote server. Each text is a cause, fit for the user."""
+"""Each of these errors tells the sender something different: was the request sent, and what now?"""
 
 from mcpd.base.errors import McpdError
 
@@ -12,18 +12,20 @@ class UnreachableError(RemoteError):
 
 
 class DeniedError(RemoteError):
-    """The request was not acted on, and only the user can mend that. The text has the fix."""
+    """The server did not act on the request, and only the user can change that."""
 
 
 class SignedOutError(DeniedError):
-    """The server wants a sign-in, and mcpd has no token that it takes."""
+    """The server wants a sign-in, and mcpd has no token that it accepts."""
 
 
 class ExchangeError(RemoteError):
-    """The request may have been acted on."""
+    """The request was sent, and no usable answer came. The server may have acted on it."""
 
 
 class SessionExpiredError(RemoteError):
+    """The server no longer knows the session."""
+
     def __init__(self) -> None:
         super().__init__("its session had ended, so mcpd is opening another")
 
@@ -33,9 +35,11 @@ class ReplyTooLargeError(RemoteError):
 
 
 class FloodedError(RemoteError):
+    """An event stream carries much data and no message."""
+
     def __init__(self) -> None:
         super().__init__("it flooded its event stream with lines that hold no message")
 
 
 class TokenRefusedError(RemoteError):
-    """An issuer has refused, and would again."""
+    """The issuer refused to issue or revoke a token, and would refuse again."""

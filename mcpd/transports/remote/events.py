@@ -1,4 +1,4 @@
-"""A stream of server-sent events, across the connections that carry it."""
+"""This module reads a stream of server-sent events, which may span several connections."""
 
 from collections.abc import AsyncIterable, AsyncIterator, Callable
 
@@ -11,10 +11,10 @@ from mcpd.transports.remote.http_client import Body
 
 _FIRST_DELAY = 0.1
 _MAX_DELAY = 30
-_STEADY = 5  # seconds; a connection that lasted this long was no failure
-_FRAMING = 4096  # what an event may hold beside its message
-_FILLER = 256 << 10  # bytes of comments and the like between two messages
-_FILLER_RATE = 1000  # and more for each second
+_STEADY = 5  # A connection that lasted this many seconds was not a failure.
+_FRAMING = 4096  # An event may hold this many bytes beside its message.
+_FILLER = 256 << 10  # This many bytes of comments may come between two messages.
+_FILLER_RATE = 1000  # This many more may come each second.
 
 
 def has_events(response: httpx2.Response) -> bool:
@@ -22,8 +22,8 @@ def has_events(response: httpx2.Response) -> bool:
     return response.status_code == 200 and kind.strip().lower() == "text/event-stream"
 
 
-class Pacing:
-    """How soon a stream is opened again: when the server asks, or later if it keeps ending."""
+class ReconnectDelay:
+    """A stream is reopened when the server asks, or later if it keeps ending."""
 
     def __init__(self) -> None:
         self.asked = 0.0
@@ -45,7 +45,7 @@ class Events:
     def __init__(self, limit: int, take: Callable[[httpx2.ServerSentEvent], None]) -> None:
         self.last_id = ""
         self.was_open = False
-        self.pacing = Pacing()
+        self.delay = ReconnectDelay()
         self._limit = limit
         self._take = take
         self._until_message = self._allowance()
@@ -61,7 +61,7 @@ class Events:
     async def read(self, response: httpx2.Response) -> None:
         """Raises RemoteError."""
         self.was_open = True
-        response.encoding = "utf-8"  # whatever it claims
+        response.encoding = "utf-8"  # Event streams are UTF-8, whatever the header says.
         assert isinstance(response.stream, AsyncIterable)
         response.stream = Body(self._metered(response.stream))
         try:
@@ -72,9 +72,9 @@ class Events:
                 if event.event == "message" and event.data:
                     self._until_message = self._allowance()
                     if is_new:
-                        self.pacing.reset()
+                        self.delay.reset()
                 if event.retry is not None:
-                    self.pacing.asked = min(max(0, event.retry), _MAX_DELAY * 1000) / 1000
+                    self.delay.asked = min(max(0, event.retry), _MAX_DELAY * 1000) / 1000
                 self._take(event)
         except httpx2.SSEError:
             raise ReplyTooLargeError("it sent an event that is over the limit") from None

@@ -1,4 +1,4 @@
-"""HTTP requests over connections that pass the same checks as a sandbox's."""
+"""This module makes HTTP requests. Its connections pass the same checks as a sandbox's."""
 
 import contextlib
 import dataclasses
@@ -17,37 +17,38 @@ from mcpd.audit.records import Recorder
 from mcpd.config.urls import is_loopback, target_of
 from mcpd.confine.proxies import user_network
 from mcpd.confine.system import SystemPaths
+from mcpd.transports.remote.allowed_hosts import AllowedHosts
 from mcpd.transports.remote.errors import (
     DeniedError,
     ExchangeError,
     ReplyTooLargeError,
     UnreachableError,
 )
-from mcpd.transports.remote.reach import Reach
 from mcpd_sandbox.egress.outbound import BlockedError, Outside, connect
 from mcpd_sandbox.egress.rules import Target, canonical
 from mcpd_sandbox.egress.trust import verifying_context
 
 _MAX_DOCUMENT = 1 << 20
-_PATIENCE = 15  # for a document or a token
+_FETCH_TIMEOUT = 15
 _MAX_REDIRECTS = 5
 # Node and uvicorn close an idle connection after 5 s, and a call sent just then would be lost.
 _KEEP_IDLE = 4
-_PROBE_AFTER = 60  # seconds of silence; a suspend or a change of network ends no stream by itself
+# A suspend or a change of network ends no stream, so TCP probes after this many silent seconds.
+_PROBE_AFTER = 60
 
 
 class HttpClient:
-    """Close it after use. Its requests raise RemoteError."""
+    """The owner closes the client after use. Its requests raise RemoteError."""
 
-    def __init__(self, reach: Reach, system: SystemPaths, record: Recorder) -> None:
-        self.reach = reach
+    def __init__(self, allowed: AllowedHosts, system: SystemPaths, record: Recorder) -> None:
+        self.allowed = allowed
         user = user_network(system.network)
         outside = Outside(user.proxy, user.no_proxy, user.authorities, lambda: system.http_ports)
         self._pool = httpcore2.AsyncConnectionPool(
             ssl_context=verifying_context(user.authorities),
             max_connections=None,
             keepalive_expiry=_KEEP_IDLE,
-            network_backend=_Dialler(reach, outside, record),
+            network_backend=_CheckedBackend(allowed, outside, record),
         )
 
     async def aclose(self) -> None:
@@ -57,11 +58,11 @@ class HttpClient:
     async def stream(self, request: httpx2.Request) -> AsyncIterator[httpx2.Response]:
         """Redirects are followed within one origin only, so no header or body leaves it."""
         url = request.url
-        self.reach.rule_for(str(url))
+        self.allowed.rule_for(str(url))
         request.headers.setdefault("user-agent", f"mcpd/{__version__}")
         request.headers["accept-encoding"] = "identity"
         for _ in range(_MAX_REDIRECTS):
-            with _as_interruptions():
+            with _as_remote_errors():
                 async with self._pool.stream(
                     request.method,
                     httpcore2.URL(
@@ -74,18 +75,19 @@ class HttpClient:
                     if not _is_redirect(response):
                         yield response
                         return
-                    await read_notice(response)  # so that the connection can be used again
+                    await read_error_body(response)  # The connection can then be used again.
             url = within_origin(url, response.headers["location"])
-        raise DeniedError("it redirects in a circle; fix: correct the unit's url")
+        raise DeniedError("it redirects in a circle", "correct the unit's url")
 
     async def fetch(self, request: httpx2.Request, *, with_body: bool = True) -> httpx2.Response:
-        """A small document, read whole."""
-        with trio.move_on_after(_PATIENCE):
+        """Read a small document whole."""
+        with trio.move_on_after(_FETCH_TIMEOUT):
             async with self.stream(request) as response:
                 content = await read(response, _MAX_DOCUMENT) if with_body else b""
-                status, headers = response.status_code, response.headers
-                return httpx2.Response(status, headers=headers, content=content, request=request)
-        raise ExchangeError(f"{request.url.host} did not answer within {_PATIENCE} s")
+                return httpx2.Response(
+                    response.status_code, headers=response.headers, content=content, request=request
+                )
+        raise ExchangeError(f"{request.url.host} did not answer within {_FETCH_TIMEOUT} s")
 
 
 async def read(response: httpx2.Response, limit: int) -> bytes:
@@ -97,8 +99,8 @@ async def read(response: httpx2.Response, limit: int) -> bytes:
     return bytes(content)
 
 
-async def read_notice(response: httpx2.Response, limit: int = _MAX_DOCUMENT) -> bytes:
-    """The body of a refusal or a redirect. A gateway's long page is not the server's fault."""
+async def read_error_body(response: httpx2.Response, limit: int = _MAX_DOCUMENT) -> bytes:
+    """Read the body of a refusal or a redirect. A proxy's overlong page counts as empty."""
     try:
         return await read(response, limit)
     except ReplyTooLargeError:
@@ -106,21 +108,21 @@ async def read_notice(response: httpx2.Response, limit: int = _MAX_DOCUMENT) -> 
 
 
 def within_origin(base: httpx2.URL, reference: str) -> httpx2.URL:
-    """Where `reference` leads from `base`. Raises DeniedError if that is another origin."""
+    """Resolve `reference` against `base`. Raises DeniedError if it leads to another origin."""
     try:
         url = base.join(reference)
         target = target_of(str(url))
     except (ValueError, httpx2.InvalidURL) as error:
         cause = f"it points to an address that mcpd does not use: {error}"
-        raise DeniedError(f"{cause}; fix: correct the unit's url") from None
+        raise DeniedError(cause, "correct the unit's url") from None
     if (url.scheme, url.host, url.port) != (base.scheme, base.host, base.port):
         fix = "if you trust that server, write its address as the unit's url"
-        raise DeniedError(f"it points to another server, {target}; fix: {fix}")
+        raise DeniedError(f"it points to another server, {target}", fix)
     return url
 
 
 def _response(request: httpx2.Request, reply: httpcore2.Response) -> httpx2.Response:
-    """Never decompressed: a few bytes could then keep the whole daemon busy for hours."""
+    """A body is never decompressed: a few bytes could then keep the daemon busy for hours."""
     assert isinstance(reply.stream, AsyncIterable)
     response = httpx2.Response(
         reply.status, headers=reply.headers, stream=Body(reply.stream), request=request
@@ -138,13 +140,13 @@ def _is_redirect(response: httpx2.Response) -> bool:
 
 
 @contextlib.contextmanager
-def _as_interruptions() -> Iterator[None]:
+def _as_remote_errors() -> Iterator[None]:
     try:
         yield
     except (trio.BrokenResourceError, trio.ClosedResourceError, httpcore2.RemoteProtocolError):
         raise ExchangeError("the connection broke") from None
-    except httpcore2.LocalProtocolError:  # whose text quotes the header
-        raise DeniedError("a header's value cannot be sent; fix: correct [headers]") from None
+    except httpcore2.LocalProtocolError:  # Its text quotes the header, so it is not shown.
+        raise DeniedError("a header's value cannot be sent", "correct [headers]") from None
 
 
 class Body(httpx2.AsyncByteStream):
@@ -155,9 +157,9 @@ class Body(httpx2.AsyncByteStream):
         return aiter(self._chunks)
 
 
-class _Dialler(httpcore2.AsyncNetworkBackend):
-    def __init__(self, reach: Reach, outside: Outside, record: Recorder) -> None:
-        self._reach = reach
+class _CheckedBackend(httpcore2.AsyncNetworkBackend):
+    def __init__(self, allowed: AllowedHosts, outside: Outside, record: Recorder) -> None:
+        self._allowed = allowed
         self._outside = outside
         self._record = record
 
@@ -166,7 +168,7 @@ class _Dialler(httpcore2.AsyncNetworkBackend):
     ) -> httpcore2.AsyncNetworkStream:
         """The address that is checked is the one that is connected to, whatever DNS says later."""
         target = Target(canonical(host), port)
-        rule = self._reach.rule_for(str(httpx2.URL(scheme="https", host=host, port=port)))
+        rule = self._allowed.rule_for(str(httpx2.URL(scheme="https", host=host, port=port)))
         outside = self._outside
         if is_loopback(target.host):
             outside = dataclasses.replace(outside, proxy=None)
@@ -175,9 +177,8 @@ class _Dialler(httpcore2.AsyncNetworkBackend):
         except BlockedError as error:
             cause = f"the connection to {target} failed: {error}"
             self._record("egress", "refused", f"{target}: {error}")
-            if not rule.is_exact:
-                cause += f"; {self._reach.how_to_allow(target)}"
-            raise UnreachableError(cause) from None
+            fix = "" if rule.is_exact else self._allowed.how_to_allow(target)
+            raise UnreachableError(cause, fix) from None
         self._record("egress", "allowed", str(target))
         stream.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
         stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, _PROBE_AFTER)
@@ -186,7 +187,7 @@ class _Dialler(httpcore2.AsyncNetworkBackend):
 
 
 class _TlsCapableStream(httpcore2.AsyncNetworkStream):
-    """It has no timeouts of its own: cancel scopes set those."""
+    """This stream has no timeouts of its own, because cancel scopes set them."""
 
     def __init__(self, stream: trio.SocketStream) -> None:
         self._socket = stream.socket
@@ -198,7 +199,7 @@ class _TlsCapableStream(httpcore2.AsyncNetworkStream):
     async def write(self, buffer: bytes, *_: object, **__: object) -> None:
         try:
             await self._stream.send_all(buffer)
-        except trio.BrokenResourceError as error:  # the pool then looks for an early answer
+        except trio.BrokenResourceError as error:  # The pool then looks for an early answer.
             raise httpcore2.WriteError from error
 
     async def aclose(self) -> None:
@@ -211,9 +212,10 @@ class _TlsCapableStream(httpcore2.AsyncNetworkStream):
         *_: object,
         **__: object,
     ) -> httpcore2.AsyncNetworkStream:
-        self._stream = tls = trio.SSLStream(
+        tls = trio.SSLStream(
             self._stream, ssl_context, server_hostname=server_hostname, https_compatible=True
         )
+        self._stream = tls
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(self._socket.close)
             try:

@@ -1,4 +1,4 @@
-"""Reaches a remote server from a command, rather than from the daemon."""
+"""This module lets a command, and not the daemon, talk to a remote server."""
 
 import contextlib
 from collections.abc import Awaitable, Callable
@@ -7,15 +7,16 @@ from typing import TypeVar
 
 import httpx2
 
+from mcpd.base.errors import McpdError
 from mcpd.base.text import one_line
 from mcpd.config.unit import Unit
 from mcpd.confine.system import SystemPaths
 from mcpd.policy.redaction import Redactor
 from mcpd.secrets.provision import Provision
 from mcpd.secrets.store import SecretError
+from mcpd.transports.remote.allowed_hosts import AllowedHosts
 from mcpd.transports.remote.errors import DeniedError, RemoteError
 from mcpd.transports.remote.http_client import HttpClient
-from mcpd.transports.remote.reach import Reach
 from mcpd.transports.remote.server import RemoteServer
 
 T = TypeVar("T")
@@ -28,19 +29,23 @@ async def run_errand(
     system: SystemPaths,
     work: Callable[[RemoteServer], Awaitable[T]],
 ) -> T:
-    """Do `work` with the unit's secrets. Raises DeniedError, with the secrets redacted."""
+    """Run `work` with the unit's secrets. Raises DeniedError, with the secrets redacted."""
     redactor = Redactor()
     provision = Provision(name, unit, redactor, lambda _: None, _unrecorded)
-    async with contextlib.aclosing(HttpClient(Reach.of(name, unit), system, _unrecorded)) as web:
+    async with contextlib.aclosing(
+        HttpClient(AllowedHosts.of(name, unit), system, _unrecorded)
+    ) as web:
         server = RemoteServer(name, unit, workspace, provision.values, web)
         try:
             await provision.fetch_all(system)
             server.check()
             return await work(server)
         except* (RemoteError, SecretError, httpx2.InvalidURL) as errors:
-            cause = one_line(redactor.text(str(errors.exceptions[0])))
-    raise DeniedError(cause)
+            first = errors.exceptions[0]
+    error = first if isinstance(first, McpdError) else McpdError(str(first))
+    cause = one_line(redactor.text(error.cause))
+    raise DeniedError(cause, one_line(redactor.text(error.fix)), error.code)
 
 
 def _unrecorded(*_: str) -> None:
-    """The audit trail is the daemon's to write."""
+    """Only the daemon writes the audit log."""

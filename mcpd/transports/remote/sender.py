@@ -1,4 +1,12 @@
-"""An instance's outbox over HTTP: a task for each message, and what its failure means."""
+"""This module sends an instance's messages over HTTP, and decides what each failure means.
+
+1. Each message has its own task, in the nursery of `run`. All end when the instance closes.
+2. A client's request is posted at most once. Until then it is in `_unsent`, and if the session
+   expires it is returned, so that another instance can take it.
+3. No request overtakes `notifications/initialized`.
+4. A failure ends its own request. It closes the instance only if the session is lost, the server
+   misbehaves, or no other client's call is open.
+"""
 
 import contextlib
 import math
@@ -11,7 +19,7 @@ from mcpd.base.text import one_line
 from mcpd.protocol import parsing
 from mcpd.protocol.messages import Message, get
 from mcpd.supervisor.instance import FailureKind, Instance
-from mcpd.transports.remote.access import Authorizer
+from mcpd.transports.remote.authorizer import Authorizer
 from mcpd.transports.remote.errors import (
     DeniedError,
     ExchangeError,
@@ -22,32 +30,32 @@ from mcpd.transports.remote.errors import (
     SignedOutError,
     UnreachableError,
 )
-from mcpd.transports.remote.events import Pacing
+from mcpd.transports.remote.events import ReconnectDelay
 from mcpd.transports.remote.mirroring import Mirrors
 from mcpd.transports.remote.session import HttpSession
 
-_MAX_CALLS = 128  # each takes a connection; the rest wait their turn
-_MAX_NOTICES = 16
-_MAX_UNSENT_NOTICES = 10_000
-_LINGER = 1  # for a stream to end after its answer, so that its connection can be used again
+_MAX_CALLS = 128  # Each call takes a connection. Further calls wait.
+_MAX_NOTIFICATIONS = 16
+_MAX_UNSENT_NOTIFICATIONS = 10_000
+_LINGER = 1  # A stream gets this long to end after its answer, so that its connection is reused.
 
 
 class HttpSender:
     _nursery: trio.Nursery
 
-    def __init__(self, instance: Instance, access: Authorizer) -> None:
+    def __init__(self, instance: Instance, authorizer: Authorizer) -> None:
         self.backlog = 0
         self._mirrors = Mirrors(instance.note)
-        self.link = HttpSession(instance, access, self._mirrors)
+        self.session = HttpSession(instance, authorizer, self._mirrors)
         self._instance = instance
-        self._posts: dict[object, trio.CancelScope] = {}  # by ticket
-        self._unsent: dict[object, None] = {}  # the tickets of hosts' requests that wait, in order
+        self._posts: dict[object, trio.CancelScope] = {}  # The keys are upstream ids.
+        self._unsent: dict[object, None] = {}  # This is an ordered set of upstream ids.
         self._calls = trio.CapacityLimiter(_MAX_CALLS)
-        self._notices = trio.CapacityLimiter(_MAX_NOTICES)
-        self._initialized: trio.Event | None = None  # nothing may overtake that notification
+        self._notifications = trio.CapacityLimiter(_MAX_NOTIFICATIONS)
+        self._initialized: trio.Event | None = None
 
     async def run(self) -> None:
-        """Until the instance is closed."""
+        """Send messages until the instance is closed."""
         async with trio.open_nursery() as self._nursery:
             self._instance.outbox = self
             self._instance.connected.set()
@@ -57,49 +65,52 @@ class HttpSender:
                 self._nursery.cancel_scope.cancel()
 
     def send(self, data: bytes) -> None:
-        message, instance = parsing.from_server(data), self._instance
+        message = parsing.from_server(data)
+        instance = self._instance
         if message.method == "notifications/cancelled":
-            if post := self._posts.get(get(message.params, "requestId", int)):
+            post = self._posts.get(get(message.params, "requestId", int))
+            if post:
                 post.cancel()
-            if instance.is_modern:  # closing the connection says it
+            if instance.is_modern:  # Closing the connection is what cancels a modern request.
                 return
         if self._nursery.cancel_scope.cancel_called:
             return
         self.backlog += len(data)
         if message.method == "notifications/initialized":
             self._initialized = trio.Event()
-            self._nursery.start_soon(self._finish_opening, message, data, self._initialized)
+            self._nursery.start_soon(self._finish_handshake, message, data, self._initialized)
         elif message.method is not None and message.id is not UNSET:
             self._posts[message.id] = trio.CancelScope()
-            if (waiter := instance.find_pending(message.id)) and waiter.may_ask:
+            pending = instance.find_pending(message.id)
+            if pending and pending.may_ask:
                 self._unsent[message.id] = None
-            self._nursery.start_soon(self._ask, message, data)
-        elif self._notices.statistics().tasks_waiting < _MAX_UNSENT_NOTICES:
-            self._nursery.start_soon(self._tell, message, data)
+            self._nursery.start_soon(self._request, message, data)
+        elif self._notifications.statistics().tasks_waiting < _MAX_UNSENT_NOTIFICATIONS:
+            self._nursery.start_soon(self._notify, message, data)
         else:
             instance.close(FailureKind.SERVER, "it stopped reading its input")
 
     def _receive(self, message: bytes) -> None:
         if len(message) > self._instance.limits.message:
             raise ReplyTooLargeError("it sent a message that is over the limit")
-        # A host reads lines, and JSON over HTTP may be spread over several.
+        # A client reads lines, and JSON over HTTP may be spread over several.
         self._instance.receive([self._instance.redact(message.replace(b"\n", b" "))])
 
-    async def _tell(self, message: Message, data: bytes) -> None:
+    async def _notify(self, message: Message, data: bytes) -> None:
         with self._handling():
-            async with self._notices:
+            async with self._notifications:
                 with trio.move_on_after(self._instance.limits.start_timeout):
-                    await self.link.post(message, data, lambda _: None)
+                    await self.session.post(message, data, lambda _: None)
         self.backlog -= len(data)
 
-    async def _finish_opening(self, message: Message, data: bytes, done: trio.Event) -> None:
-        await self._tell(message, data)
+    async def _finish_handshake(self, message: Message, data: bytes, done: trio.Event) -> None:
+        await self._notify(message, data)
         done.set()
-        if not self.link.postbox:
+        if not self.session.post_url:
             with self._handling():
-                await self.link.listen(self._receive, self._on_error)
+                await self.session.listen(self._receive, self._on_error)
 
-    async def _ask(self, request: Message, data: bytes) -> None:
+    async def _request(self, request: Message, data: bytes) -> None:
         with self._posts[request.id], self._handling(request.id):
             if self._initialized is not None:
                 await self._initialized.wait()
@@ -114,18 +125,19 @@ class HttpSender:
         self.backlog -= len(data)
 
     async def _call(self, request: Message, data: bytes) -> None:
-        """A host's request, which is sent once at most."""
+        """Send a client's request, at most once."""
         async with self._calls:
             try:
-                await self.link.confirm_session()
+                await self.session.confirm_session()
             except SessionExpiredError as error:
                 self._on_error(error)
-            if self._instance.exit_reason is None:  # or else another instance may have it by now
+            if self._instance.exit_reason is None:  # Otherwise another instance may have it now.
                 del self._unsent[request.id]
                 await self._exchange(request, data)
 
     async def _exchange(self, request: Message, data: bytes) -> None:
-        instance, post = self._instance, self._posts[request.id]
+        instance = self._instance
+        post = self._posts[request.id]
 
         def take(message: bytes) -> None:
             if request.method == "tools/list" and instance.is_modern:
@@ -134,32 +146,33 @@ class HttpSender:
             if not instance.find_pending(request.id) and post.deadline == math.inf:
                 post.relative_deadline = _LINGER
 
-        refusal = await self.link.post(request, data, take)
-        if refusal and refusal.may_be_oldest and await self._nursery.start(self._listen_as_oldest):
-            refusal = await self.link.post(request, data, take)
+        refusal = await self.session.post(request, data, take)
+        if refusal and refusal.may_be_sse and await self._nursery.start(self._listen_over_sse):
+            refusal = await self.session.post(request, data, take)
         if refusal:
             take(refusal.reply)
-        elif not self.link.postbox and instance.find_pending(request.id) is not None:
+        elif not self.session.post_url and instance.find_pending(request.id) is not None:
             raise ExchangeError("its response ended without an answer")
 
-    async def _listen_as_oldest(self, task_status: trio.TaskStatus[bool]) -> None:
+    async def _listen_over_sse(self, task_status: trio.TaskStatus[bool]) -> None:
         with self._handling():
-            await self.link.listen_as_oldest(self._receive, lambda: task_status.started(True))
-        if self.link.postbox:
+            await self.session.listen_over_sse(self._receive, lambda: task_status.started(True))
+        if self.session.post_url:
             self._instance.close(FailureKind.OUTAGE, "its event stream ended")
         else:
             task_status.started(False)
 
     async def _subscribe(self, request: Message, data: bytes) -> None:
         """Proxies cut quiet streams. Listening changes nothing, so it is safe to ask again."""
-        pacing = Pacing()
+        delay = ReconnectDelay()
         while self._instance.find_pending(request.id) is not None:
             try:
-                if refusal := await self.link.post(request, data, self._receive):
+                refusal = await self.session.post(request, data, self._receive)
+                if refusal:
                     self._receive(refusal.reply)
             except (ExchangeError, UnreachableError) as error:
                 self._on_error(error)
-            await pacing.pause()
+            await delay.pause()
 
     @contextlib.contextmanager
     def _handling(self, upstream_id: object = None) -> Iterator[None]:
@@ -169,10 +182,10 @@ class HttpSender:
             self._on_error(error, upstream_id)
 
     def _on_error(self, error: RemoteError, upstream_id: object = None) -> None:
-        """It ends the request. It ends the instance only if that costs no other host's call."""
+        """End the request, and close the instance where rule 4 says so."""
         instance = self._instance
         cause = one_line(instance.redact(str(error).encode(errors="replace")).decode())
-        waiter = instance.forget(upstream_id)
+        pending = instance.forget(upstream_id)
         is_idle = not any(each.may_ask for each in instance.open_requests)
         match error:
             case ReplyTooLargeError():
@@ -192,7 +205,7 @@ class HttpSender:
                 instance.close(FailureKind.SETUP, cause)
             case _:
                 instance.note(cause)
-        if waiter and isinstance(error, UnreachableError | DeniedError):
-            waiter.on_unsent(cause)
-        elif waiter:
-            waiter.on_failure(instance.exit_reason.cause if instance.exit_reason else cause)
+        if pending and isinstance(error, UnreachableError | DeniedError):
+            pending.on_unsent(cause)
+        elif pending:
+            pending.on_failure(instance.exit_reason.cause if instance.exit_reason else cause)

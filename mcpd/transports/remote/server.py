@@ -1,4 +1,4 @@
-"""A unit's url and headers with their secrets filled in, and the way there."""
+"""This module fills the secrets into a remote unit's url and headers."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from mcpd.transports.remote.http_client import HttpClient
 from mcpd.transports.remote.token_store import OAuthClient
 
 _ACCEPT = "application/json, text/event-stream"
-_TILDE = Path("~")  # stays as it is: the user's home is no business of a remote server
+_TILDE = Path("~")  # It is not expanded, so a remote server does not learn the user's home.
 
 
 @dataclass(frozen=True)
@@ -22,27 +22,27 @@ class RemoteServer:
     name: str
     unit: Unit
     workspace: Path | None
-    secrets: Mapping[str, str]  # those with a lifetime change in place
+    secrets: Mapping[str, str]  # A secret with a lifetime is replaced in this mapping.
     web: HttpClient
 
     @property
     def url(self) -> httpx2.URL:
-        """It may hold a secret, so it is never shown."""
+        """The URL may hold a secret, so it is never shown."""
         assert self.unit.url
         quoted = {name: quote(value, safe="") for name, value in self.secrets.items()}
         workspace = self.workspace and Path(quote(bytes(self.workspace)))
         return httpx2.URL(expand(self.unit.url, _TILDE, workspace, quoted))
 
     def check(self) -> None:
-        """Raises DeniedError if what is filled in cannot be sent."""
+        """Raise DeniedError if the filled-in url or headers cannot be sent."""
         for name, value in self.unit.headers.items():
             if not self._expand(value).strip().isprintable():
                 fix = "set its secret again, on one line"
-                raise DeniedError(f"the header {name} would hold a control character; fix: {fix}")
+                raise DeniedError(f"the header {name} would hold a control character", fix)
         try:
             _ = self.url
         except httpx2.InvalidURL:
-            raise DeniedError("its url is malformed or too long; fix: correct it") from None
+            raise DeniedError("its url is malformed or too long", "correct it") from None
 
     def request(
         self, method: str, url: httpx2.URL, headers: Mapping[str, str], body: bytes = b""
@@ -53,10 +53,11 @@ class RemoteServer:
         return httpx2.Request(method, url, headers=every, content=body)
 
     def secret_of(self, client: OAuthClient) -> str | None:
-        """The unit's client secret, if it is this client's."""
+        """Return the unit's client secret, if it belongs to this OAuth client."""
         oauth = self.unit.oauth
-        is_its = oauth.client_secret and oauth.client_id == client.id
-        return self._expand(oauth.client_secret or "") if is_its else None
+        if oauth.client_secret and oauth.client_id == client.id:
+            return self._expand(oauth.client_secret)
+        return None
 
     def _expand(self, template: str) -> str:
         return expand(template, _TILDE, self.workspace, self.secrets)

@@ -1,8 +1,11 @@
-"""One conversation with a server, in whichever dialect of HTTP it speaks.
+"""This module holds the session with one server, in the variant of HTTP that it speaks.
 
-A modern request stands alone. A legacy server may issue a session, and keep a stream open for
-what it says unprompted. The oldest transport has only that stream, whose first event names
-where to POST.
+1. With a modern server, each request stands alone.
+2. A legacy server may issue a session id, and keep a stream open for its own messages.
+3. The HTTP+SSE transport of 2024-11-05 has only that stream. Its first event names the URL to which
+   messages are posted.
+4. A request is never posted again once the server may have acted on it. If its stream breaks, a GET
+   asks for the rest of the answer.
 """
 
 import contextlib
@@ -17,7 +20,7 @@ import trio
 from mcpd.protocol.messages import UNAVAILABLE, Fields, Message, encode, get, pack
 from mcpd.supervisor.instance import Instance
 from mcpd.transports.remote import http_client
-from mcpd.transports.remote.access import Authorizer
+from mcpd.transports.remote.authorizer import Authorizer
 from mcpd.transports.remote.errors import (
     DeniedError,
     ExchangeError,
@@ -27,36 +30,36 @@ from mcpd.transports.remote.errors import (
 from mcpd.transports.remote.events import Events, has_events
 from mcpd.transports.remote.mirroring import Mirrors
 
-_OPENINGS = ("server/discover", "initialize")
-_MAYBE_OLDEST = (400, 404, 405)
+_HANDSHAKES = ("server/discover", "initialize")
+_MAYBE_SSE = (400, 404, 405)
 _OUT_OF_SERVICE = (408, 429, 502, 503, 504)
 # The protocol asks for a 404. Servers that follow the TypeScript SDK's examples send a 400.
 _NO_SESSION = re.compile(rb"(?i)session[ -]?id|not initialized|session (not found|expired)")
-QUIET = 2  # seconds, after which a session may have ended unnoticed
-_PING_PATIENCE = 3  # a busy server may answer none
-_PING_LINGER = 0.05  # for its stream to end, so that the call can use the connection
+QUIET = 2  # After this many seconds, a session may have ended unnoticed.
+_PING_TIMEOUT = 3  # A busy server may answer no ping.
+_PING_LINGER = 0.05  # The ping's stream gets this long to end, so that its connection is reused.
 _PING = Message("mcpd-session", "ping", {})
 
-Take = Callable[[bytes], None]
+OnMessage = Callable[[bytes], None]
 
 
 class HttpRefusal(NamedTuple):
-    reply: bytes  # its error under the request's id, which servers often leave out
-    may_be_oldest: bool
+    reply: bytes  # This is the error with the request's id, which servers often leave out.
+    may_be_sse: bool
 
 
 class HttpSession:
     """Its methods raise RemoteError."""
 
-    def __init__(self, instance: Instance, access: Authorizer, mirrors: Mirrors) -> None:
-        self.postbox: httpx2.URL | None = None  # of the oldest transport
+    def __init__(self, instance: Instance, authorizer: Authorizer, mirrors: Mirrors) -> None:
+        self.post_url: httpx2.URL | None = None  # Only the HTTP+SSE transport has this.
         self._instance = instance
-        self._access = access
+        self._authorizer = authorizer
         self._mirrors = mirrors
-        self._url = access.server.url
+        self._url = authorizer.server.url
         self._limit = instance.limits.message
         self._session: str | None = None
-        self._is_listening = False  # then the end of that stream tells of the session's
+        self._is_listening = False  # If so, the stream's end shows that the session has ended.
         self._trusted_until = 0.0
         self._confirming = trio.Lock()
 
@@ -69,18 +72,19 @@ class HttpSession:
         session = {"mcp-session-id": self._session} if self._session else {}
         return {"mcp-protocol-version": self._instance.server_info.revision, **session}
 
-    def _events(self, take: Take) -> Events:
+    def _events(self, take: OnMessage) -> Events:
         def on_event(event: httpx2.ServerSentEvent) -> None:
             if event.event == "message" and event.data:
                 take(event.data.encode())
 
         return Events(self._limit, on_event)
 
-    async def post(self, message: Message, body: bytes, take: Take) -> HttpRefusal | None:
+    async def post(self, message: Message, body: bytes, take: OnMessage) -> HttpRefusal | None:
         """Give `take` all that comes back, unless the message is refused."""
-        events, url = self._events(take), self.postbox or self._url
+        events = self._events(take)
+        url = self.post_url or self._url
         try:
-            async with self._access.open("POST", url, self._headers(message), body) as response:
+            async with self._authorizer.open("POST", url, self._headers(message), body) as response:
                 if not response.is_success:
                     return await self._refusal(message, response)
                 self._trusted_until = trio.current_time() + QUIET
@@ -88,29 +92,30 @@ class HttpSession:
                     self._session = response.headers.get("mcp-session-id")
                 if has_events(response):
                     await events.read(response)
-                elif (
-                    content := await http_client.read(response, self._limit)
-                ) and not self.postbox:
-                    take(content)
+                else:
+                    content = await http_client.read(response, self._limit)
+                    if content and not self.post_url:
+                        take(content)
         except ExchangeError:
             if not self._can_resume(message, events):
                 raise
+        await self._resume(message, events)
+        return None
+
+    async def _resume(self, message: Message, events: Events) -> None:
         while self._can_resume(message, events):
-            await events.pacing.pause()
+            await events.delay.pause()
             try:
                 if not await self._get(events):
                     break
             except ExchangeError:
                 continue
-            except (
-                UnreachableError,
-                DeniedError,
-            ) as error:  # the request itself was sent all the same
-                raise ExchangeError(str(error)) from None
-        return None
+            except (UnreachableError, DeniedError) as error:
+                # Only the GET failed. The request itself was sent.
+                raise ExchangeError(error.cause, error.fix) from None
 
     async def confirm_session(self) -> None:
-        """A ping finds out that a session has ended, so that no call is lost to that."""
+        """Ping a quiet session, so that no call is lost to a session that has ended."""
         if not self._session or self._is_listening:
             return
         async with self._confirming:
@@ -120,9 +125,9 @@ class HttpSession:
 
     async def _ping(self) -> None:
         def on_answer(_: bytes) -> None:
-            patience.deadline = min(patience.deadline, trio.current_time() + _PING_LINGER)
+            timeout.deadline = min(timeout.deadline, trio.current_time() + _PING_LINGER)
 
-        with trio.move_on_after(_PING_PATIENCE) as patience, contextlib.suppress(ExchangeError):
+        with trio.move_on_after(_PING_TIMEOUT) as timeout, contextlib.suppress(ExchangeError):
             await self.post(_PING, encode(_PING), on_answer)
 
     def _can_resume(self, message: Message, events: Events) -> bool:
@@ -131,43 +136,46 @@ class HttpSession:
         return is_open and bool(events.last_id) and not self._instance.is_modern
 
     async def _refusal(self, request: Message, response: httpx2.Response) -> HttpRefusal:
-        status, error = response.status_code, None
+        status = response.status_code
+        error = None
         body = await self._check_session(response)
         with contextlib.suppress(msgspec.DecodeError, UnicodeError, RecursionError):
             error = get(msgspec.json.decode(body, type=Fields), "error", Fields)
         cause = f"HTTP {status} {httpx2.codes.get_reason_phrase(status)}".rstrip()
         if get(error, "code", int) is None:
-            error = pack(code=UNAVAILABLE, message=cause) if request.method in _OPENINGS else None
+            error = pack(code=UNAVAILABLE, message=cause) if request.method in _HANDSHAKES else None
         if not (error and request.method and request.id) or status in _OUT_OF_SERVICE:
             raise ExchangeError(f"it answered with {cause}")
-        is_unknown = request.method == "initialize" and status in _MAYBE_OLDEST
+        is_unknown = request.method == "initialize" and status in _MAYBE_SSE
         return HttpRefusal(
-            encode(Message(request.id, error=error)), is_unknown and not self.postbox
+            encode(Message(request.id, error=error)), is_unknown and not self.post_url
         )
 
     async def _check_session(self, refusal: httpx2.Response) -> bytes:
-        """The refusal's body. Raises SessionExpiredError if that is the reason for it."""
-        body = await http_client.read_notice(refusal, self._limit)
+        """Return the refusal's body. Raises SessionExpiredError if the session has ended."""
+        body = await http_client.read_error_body(refusal, self._limit)
         is_unknown = refusal.status_code == 400 and _NO_SESSION.search(body[:4096])
-        if (self._session or self.postbox) and (refusal.status_code == 404 or is_unknown):
+        if (self._session or self.post_url) and (refusal.status_code == 404 or is_unknown):
             raise SessionExpiredError
         return body
 
     async def _get(self, events: Events, on_open: Callable[[], None] = lambda: None) -> bool:
-        """Read a stream to its end. False if the server offers none."""
+        """Read a stream to its end. Return False if the server offers none."""
         headers = self._headers() | events.headers
-        async with self._access.open("GET", self._url, headers) as response:
+        async with self._authorizer.open("GET", self._url, headers) as response:
             if has_events(response):
                 on_open()
                 await events.read(response)
                 return True
             if response.is_server_error or response.status_code in (*_OUT_OF_SERVICE, 409):
                 raise ExchangeError(f"it answered with HTTP {response.status_code}")
-            if events.was_open:  # or else a 404 may only mean that there is no such route
+            if events.was_open:  # Otherwise a 404 may only mean that there is no such route.
                 await self._check_session(response)
             return False
 
-    async def listen(self, take: Take, on_setback: Callable[[UnreachableError], None]) -> None:
+    async def listen(
+        self, take: OnMessage, on_unreachable: Callable[[UnreachableError], None]
+    ) -> None:
         """Keep a legacy server's own stream open, for as long as it offers one."""
 
         def on_open() -> None:
@@ -179,32 +187,32 @@ class HttpSession:
                 if not await self._get(events, on_open):
                     return
             except UnreachableError as error:
-                on_setback(error)
+                on_unreachable(error)
             except ExchangeError:
                 pass
-            except DeniedError:  # calls may work all the same, and if not, they say why
+            except DeniedError:  # Calls may still work. If they do not, they report the cause.
                 return
             finally:
                 self._is_listening = False
-            await events.pacing.pause()
+            await events.delay.pause()
 
-    async def listen_as_oldest(self, take: Take, on_postbox: Callable[[], None]) -> None:
-        """Returns when the stream ends, or at once if there is none."""
+    async def listen_over_sse(self, take: OnMessage, on_post_url: Callable[[], None]) -> None:
+        """Read the stream of the HTTP+SSE transport. Return when it ends, or if there is none."""
 
         def on_event(event: httpx2.ServerSentEvent) -> None:
-            if event.event == "endpoint" and not self.postbox:
-                self.postbox = http_client.within_origin(self._url, event.data.strip())
-                on_postbox()
-            elif event.event == "message" and event.data and self.postbox:
+            if event.event == "endpoint" and not self.post_url:
+                self.post_url = http_client.within_origin(self._url, event.data.strip())
+                on_post_url()
+            elif event.event == "message" and event.data and self.post_url:
                 take(event.data.encode())
 
         events = Events(self._limit, on_event)
         with contextlib.suppress(ExchangeError):
-            async with self._access.open("GET", self._url, events.headers) as response:
+            async with self._authorizer.open("GET", self._url, events.headers) as response:
                 if has_events(response):
                     await events.read(response)
 
     async def end_session(self) -> None:
         if self._session:
-            async with self._access.open("DELETE", self._url, self._headers()):
+            async with self._authorizer.open("DELETE", self._url, self._headers()):
                 pass

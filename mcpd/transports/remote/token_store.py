@@ -1,4 +1,4 @@
-"""What a sign-in leaves behind, how it is kept, and how its tokens are obtained."""
+"""This module stores a unit's OAuth sign-in, and obtains and revokes its tokens."""
 
 import base64
 import contextlib
@@ -13,26 +13,28 @@ import msgspec
 import trio
 
 from mcpd.base import files
+from mcpd.base.errors import Code
 from mcpd.base.paths import Paths
 from mcpd.secrets.store import SIGN_IN, SecretError, SecretStore
 from mcpd.transports.remote.errors import ExchangeError, TokenRefusedError
 from mcpd.transports.remote.http_client import HttpClient
 
-_RENEW_AT = 0.9  # of a token's lifetime
+_RENEW_AT = 0.9  # A token is renewed after this part of its lifetime.
 _LOCK_POLL = 0.02
-_PASSING = "temporarily_unavailable", "server_error", "slow_down"  # these cost nobody a sign-in
+# These errors pass, so they must not end a sign-in.
+_TEMPORARY_ERRORS = "temporarily_unavailable", "server_error", "slow_down"
 
 
 class OAuthClient(msgspec.Struct, frozen=True):
     id: str
-    method: str  # of authenticating to the token endpoint
-    secret: str | None = None  # only one that registration gave: the unit's own is not copied
+    method: str  # The client authenticates to the token endpoint in this way.
+    secret: str | None = None  # Registration gave this. A unit's own secret is not copied here.
 
 
 class SignIn(msgspec.Struct, frozen=True):
-    """Stored as it is, so its fields are part of a format."""
+    """This is stored as it is, so its field names are part of a stored format."""
 
-    url: str  # as the unit had it. The tokens go nowhere else.
+    url: str  # This was the unit's url. The tokens go nowhere else.
     resource: str
     issuer: str
     token_endpoint: str
@@ -56,7 +58,7 @@ class _Tokens(msgspec.Struct):
 
 
 class TokenStore:
-    """One unit's grant in the secret store. Methods raise SecretError or OSError."""
+    """This keeps one unit's sign-in in the secret store. Methods raise SecretError or OSError."""
 
     def __init__(self, paths: Paths, unit: str) -> None:
         self._store = SecretStore(paths)
@@ -82,59 +84,65 @@ class TokenStore:
             return msgspec.json.decode(self._store.get(self._unit, SIGN_IN), type=SignIn)
         except msgspec.DecodeError:
             fix = f"run `mcpd secret rm {self._unit} {SIGN_IN}`, and sign in again"
-            raise SecretError(f"its sign-in is damaged; fix: {fix}") from None
+            raise SecretError("its sign-in is damaged", fix, Code.DAMAGED) from None
 
-    async def save(self, grant: SignIn) -> None:
-        encoded = msgspec.json.encode(grant).decode()
+    async def save(self, sign_in: SignIn) -> None:
+        encoded = msgspec.json.encode(sign_in).decode()
         await trio.to_thread.run_sync(self._store.set, self._unit, SIGN_IN, encoded)
 
     async def take(self) -> SignIn | None:
-        """Remove the grant, and return it."""
+        """Remove the sign-in, and return it."""
         async with self.locked():
-            if grant := await self.load():
+            sign_in = await self.load()
+            if sign_in:
                 await trio.to_thread.run_sync(self._store.remove, self._unit, SIGN_IN)
-        return grant
+        return sign_in
 
 
-async def obtain(web: HttpClient, grant: SignIn, client_secret: str | None, **form: str) -> SignIn:
-    """The grant with new tokens. Raises TokenRefusedError, or another RemoteError."""
-    form["resource"] = grant.resource
-    response = await _post(web, grant.token_endpoint, grant.client, client_secret, form)
+async def obtain(
+    web: HttpClient, sign_in: SignIn, client_secret: str | None, **form: str
+) -> SignIn:
+    """Return the sign-in with new tokens. Raises TokenRefusedError, or another RemoteError."""
+    form["resource"] = sign_in.resource
+    response = await _post(web, sign_in.token_endpoint, sign_in.client, client_secret, form)
     # Some issuers refuse with a 200.
-    if response.status_code in (200, 400, 401, 403) and (error := complaint(response)):
-        kind = ExchangeError if error in _PASSING else TokenRefusedError
-        raise kind(f"{grant.issuer} refused to issue a token: {error}")
+    error = oauth_error(response) if response.status_code in (200, 400, 401, 403) else None
+    if error:
+        kind = ExchangeError if error in _TEMPORARY_ERRORS else TokenRefusedError
+        raise kind(f"{sign_in.issuer} refused to issue a token: {error}")
     try:
         tokens = msgspec.json.decode(response.content, type=_Tokens, strict=False)
     except (ValueError, RecursionError):
-        cause = f"{grant.issuer} sent no bearer token (HTTP {response.status_code})"
+        cause = f"{sign_in.issuer} sent no bearer token (HTTP {response.status_code})"
         raise ExchangeError(cause) from None
     return msgspec.structs.replace(
-        grant,
+        sign_in,
         access_token=tokens.access_token,
-        refresh_token=tokens.refresh_token or grant.refresh_token,
+        refresh_token=tokens.refresh_token or sign_in.refresh_token,
         renew_at=time.time() + tokens.expires_in * _RENEW_AT if tokens.expires_in else None,
     )
 
 
-async def revoke(web: HttpClient, grant: SignIn, client_secret: str | None) -> None:
+async def revoke(web: HttpClient, sign_in: SignIn, client_secret: str | None) -> None:
     """Have the issuer withdraw the tokens. Raises RemoteError."""
-    if grant.revocation_endpoint is None:
-        raise TokenRefusedError(f"{grant.issuer} offers no way to revoke them")
-    for token in filter(None, (grant.refresh_token, grant.access_token)):
+    if sign_in.revocation_endpoint is None:
+        raise TokenRefusedError(f"{sign_in.issuer} offers no way to revoke them")
+    for token in filter(None, (sign_in.refresh_token, sign_in.access_token)):
         form = {"token": token}
-        response = await _post(web, grant.revocation_endpoint, grant.client, client_secret, form)
-        if not response.is_success and complaint(response) != "unsupported_token_type":
-            raise TokenRefusedError(f"{grant.issuer} answered with HTTP {response.status_code}")
+        response = await _post(
+            web, sign_in.revocation_endpoint, sign_in.client, client_secret, form
+        )
+        if not response.is_success and oauth_error(response) != "unsupported_token_type":
+            raise TokenRefusedError(f"{sign_in.issuer} answered with HTTP {response.status_code}")
 
 
-def complaint(response: httpx2.Response) -> str | None:
-    """An OAuth error's code. Its description is left out, since that may quote a token."""
+def oauth_error(response: httpx2.Response) -> str | None:
+    """Return an OAuth error's code. Its description is left out, since that may quote a token."""
     try:
         error = response.json()["error"]
     except (ValueError, LookupError, TypeError, RecursionError):
         return None
-    if not error:  # some issuers send the key along with their tokens
+    if not error:  # Some issuers send an empty "error" along with their tokens.
         return None
     return str(error) if re.fullmatch(r"[a-z_]{1,40}", str(error)) else "it gave no reason"
 
@@ -142,7 +150,8 @@ def complaint(response: httpx2.Response) -> str | None:
 async def _post(
     web: HttpClient, url: str, client: OAuthClient, client_secret: str | None, form: dict[str, str]
 ) -> httpx2.Response:
-    headers, secret = {"accept": "application/json"}, client.secret or client_secret
+    headers = {"accept": "application/json"}
+    secret = client.secret or client_secret
     form = form | {"client_id": client.id}
     if secret and client.method == "client_secret_post":
         form["client_secret"] = secret
@@ -151,7 +160,7 @@ async def _post(
         headers["authorization"] = f"Basic {base64.b64encode(login.encode()).decode()}"
     response = await web.fetch(httpx2.Request("POST", url, headers=headers, data=form))
     # Beside Basic, some issuers demand the client's id in the form, and others forbid it.
-    if "authorization" in headers and complaint(response) == "invalid_request":
+    if "authorization" in headers and oauth_error(response) == "invalid_request":
         del form["client_id"]
         response = await web.fetch(httpx2.Request("POST", url, headers=headers, data=form))
     return response

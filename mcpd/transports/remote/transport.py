@@ -1,4 +1,4 @@
-"""Runs an instance whose server is at a URL."""
+"""This module runs an instance whose server is at a URL."""
 
 import contextlib
 from collections.abc import Callable, Sequence
@@ -14,21 +14,21 @@ from mcpd.policy.redaction import AllSecrets, Redactor
 from mcpd.secrets.provision import Provision
 from mcpd.secrets.store import SecretError
 from mcpd.supervisor.instance import FailureKind, Instance
-from mcpd.transports.remote.access import Authorizer
+from mcpd.transports.remote.allowed_hosts import AllowedHosts
+from mcpd.transports.remote.authorizer import Authorizer
 from mcpd.transports.remote.bearer import Bearer
 from mcpd.transports.remote.errors import RemoteError
 from mcpd.transports.remote.http_client import HttpClient
-from mcpd.transports.remote.reach import Reach
 from mcpd.transports.remote.sender import HttpSender
 from mcpd.transports.remote.server import RemoteServer
 from mcpd.transports.remote.token_store import TokenStore
 from mcpd_sandbox.egress.rules import HostRule
 
-_FAREWELL = 2  # seconds for the server to hear that its session is over
+_END_SESSION_TIMEOUT = 2
 
 
 class RemoteTransport:
-    """The transport of a unit that has a url."""
+    """This is the transport of a unit that has a url."""
 
     def __init__(
         self,
@@ -41,30 +41,32 @@ class RemoteTransport:
         self._name = name
         self._unit = unit
         self._workspace = workspace
-        self._survey_site = read_system
+        self._read_system = read_system
         self._secrets = secrets
-        self._reach = Reach.of(name, unit)
+        self._allowed = AllowedHosts.of(name, unit)
 
     async def __call__(self, instance: Instance) -> None:
-        instance.address = str(self._reach.server)
+        instance.address = str(self._allowed.server)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._run, instance)
             await instance.closed.wait()
-            if not instance.connected.is_set():  # a secret's source may take minutes
+            if not instance.connected.is_set():  # A secret's source may take minutes.
                 nursery.cancel_scope.cancel()
 
     async def _run(self, instance: Instance) -> None:
-        name, unit = self._name, self._unit
-        instance.redact = redactor = Redactor(self._secrets)
+        name = self._name
+        unit = self._unit
+        redactor = Redactor(self._secrets)
+        instance.redact = redactor
 
         def record(topic: Topic, outcome: str, detail: str) -> None:
-            instance.unit_log.record(topic, outcome, redactor.text(detail))  # it may name a host
+            instance.unit_log.record(topic, outcome, redactor.text(detail))  # It may name a host.
 
-        system = await trio.to_thread.run_sync(self._survey_site, abandon_on_cancel=True)
+        system = await trio.to_thread.run_sync(self._read_system, abandon_on_cancel=True)
         provision = Provision(
             name, unit, redactor, lambda text: instance.note(redactor.text(text)), record
         )
-        async with contextlib.aclosing(HttpClient(self._reach, system, record)) as web:
+        async with contextlib.aclosing(HttpClient(self._allowed, system, record)) as web:
             server = RemoteServer(name, unit, self._workspace, provision.values, web)
             bearer = Bearer(server, TokenStore(system.paths, name), redactor, record)
             try:
@@ -75,17 +77,17 @@ class RemoteTransport:
             except (SecretError, RemoteError) as error:
                 instance.close(FailureKind.SETUP, one_line(str(error)))
                 return
-            courier = HttpSender(instance, Authorizer(server, bearer if unit.signs_in else None))
+            sender = HttpSender(instance, Authorizer(server, bearer if unit.signs_in else None))
             async with trio.open_nursery() as nursery:
                 provision.keep_fresh(nursery, system)
-                await courier.run()
+                await sender.run()
                 nursery.cancel_scope.cancel()
             if instance.exit_reason and instance.exit_reason.kind is not FailureKind.OUTAGE:
-                with trio.move_on_after(_FAREWELL), contextlib.suppress(RemoteError):
-                    await courier.link.end_session()
+                with trio.move_on_after(_END_SESSION_TIMEOUT), contextlib.suppress(RemoteError):
+                    await sender.session.end_session()
 
     def allow(self, reach: Sequence[HostRule]) -> None:
-        self._reach.granted = reach
+        self._allowed.granted = reach
 
     async def settled(self) -> None:
-        """Each request is checked as it is made."""
+        """New rules apply at once, because each request is checked when it is made."""

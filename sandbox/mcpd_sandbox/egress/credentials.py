@@ -1,4 +1,4 @@
-"""Swaps placeholders for secrets in a request. No I/O."""
+"""This module replaces placeholders with secrets in a request. It does no I/O."""
 
 import base64
 import binascii
@@ -19,8 +19,8 @@ KEY_HEADERS = frozenset(
         b"ocp-apim-subscription-key",
     )
 )
-_MIN_STAND_IN = 24
-# What issuers put before every token. Any other start may be part of the secret.
+_MIN_PLACEHOLDER = 24
+# Issuers put these before every token. Any other start may be part of the secret.
 _PUBLIC_PREFIX = re.compile(
     r"(gh[pousr]_|github_pat_|glpat-|xox[abpr]-|xapp-|sk-(ant-|proj-|or-)?|[spr]k_(live_|test_)?"
     r"|hf_|npm_|pypi-|ntn_|secret_|lin_api_|sbp_|sntry[su]_|shpat_|figd_|glsa_|dop_v1_|napi_|ph[cx]_"
@@ -30,7 +30,7 @@ _PUBLIC_PREFIX = re.compile(
 
 @dataclass(eq=False)
 class Credential:
-    """A secret that only `hosts` get. `value` may be replaced at any time."""
+    """A credential is a secret that only `hosts` get. `value` may be replaced at any time."""
 
     value: str
     placeholder: str
@@ -38,21 +38,21 @@ class Credential:
     header: str | None = None
     query: str | None = None
     on_use: Callable[[str], None] = lambda host: None
-    methods: Sequence[bytes] | None = None  # if given, no other request gets it in a header
+    methods: Sequence[bytes] | None = None  # If given, only these methods get it in a header.
 
 
 def placeholder_for(value: str) -> str:
-    """Random, but with a long token's length and well-known prefix, which servers check."""
+    """Make a random placeholder with the token's length and known prefix, which servers check."""
     prefix = _PUBLIC_PREFIX.match(value)
     start = prefix[0] if prefix else ""
-    count = max(len(value), _MIN_STAND_IN) - len(start)
+    count = max(len(value), _MIN_PLACEHOLDER) - len(start)
     return start + "".join(
         secrets.choice(string.ascii_letters + string.digits) for _ in range(count)
     )
 
 
 class Swapper:
-    """For one connection. Its `scrubber` knows every value that it was ever given."""
+    """A swapper serves one connection. Its `scrubber` knows every value that it has seen."""
 
     def __init__(self, credentials: Sequence[Credential], host: str) -> None:
         self._host = host
@@ -65,7 +65,8 @@ class Swapper:
             if each.methods is not None and method not in each.methods:
                 continue
             if name.lower() in KEY_HEADERS or name.decode().lower() == (each.header or "").lower():
-                before, swapped = swapped, _swap_in_header(swapped, each)
+                before = swapped
+                swapped = _swap_in_header(swapped, each)
                 if swapped != before:
                     each.on_use(self._host)
                     self.scrubber.learn(each.value, sent_as=swapped)
@@ -86,7 +87,8 @@ class Swapper:
 
 
 def _swap_in_header(sent: bytes, credential: Credential) -> bytes:
-    placeholder, value = credential.placeholder.encode(), credential.value.encode()
+    placeholder = credential.placeholder.encode()
+    value = credential.value.encode()
     scheme, _, encoded = sent.partition(b" ")
     if scheme.lower() != b"basic" or placeholder in sent:
         return sent.replace(placeholder, value)

@@ -1,4 +1,12 @@
-"""A sandbox's only way out: it answers lookups, accepts connections and applies the rules."""
+"""The gateway is a sandbox's only way out. It answers lookups and accepts connections.
+
+1. The gateway owns its listeners and connections. Cancelling `run` closes all of them. The caller
+   owns the namespace.
+2. It listens only on the addresses and ports that the rules allow. The kernel resets any other
+   connection, and a raw socket sees that reset, so the attempt can be reported.
+3. The rules are checked again for each connection, and for all open ones when they change.
+4. A connection that fails is reset and not closed, so a partial reply never looks complete.
+"""
 
 from __future__ import annotations
 
@@ -11,9 +19,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import h11
 import trio
 
-from mcpd_sandbox.egress import outbound, passage
+from mcpd_sandbox.egress import outbound, relay
+from mcpd_sandbox.egress.addresses import AddressTable, ListenAddress, Query
 from mcpd_sandbox.egress.credentials import Credential
-from mcpd_sandbox.egress.directory import Directory, Place, Query
 from mcpd_sandbox.egress.namespace import Namespace
 from mcpd_sandbox.egress.outbound import BlockedError, Outside
 from mcpd_sandbox.egress.rules import MAX_LISTENERS, HostRule, Target, best_rule, is_name
@@ -23,13 +31,14 @@ if TYPE_CHECKING:
     from mcpd_sandbox.egress.tls import CertificateAuthority
 
 MAX_CONNECTIONS = 1024
+_RESETS_AT_ONCE = 256
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 _BROKEN = (OSError, trio.BrokenResourceError, trio.ClosedResourceError)
 
 
 class BlockedAttempt(NamedTuple):
     target: Target
-    cause: str | None  # None if no rule allows it
+    cause: str | None  # This is None if no rule allows the target.
 
 
 class Gateway:
@@ -50,24 +59,28 @@ class Gateway:
         self._authority = authority
         self._on_refusal = on_refusal
         self._on_passage = on_passage
-        self._directory = Directory()
-        self._listeners: dict[Place, trio.CancelScope] = {}
-        self._passages: dict[trio.CancelScope, tuple[Target, HostRule]] = {}
+        self._addresses = AddressTable()
+        self._listeners: dict[ListenAddress, trio.CancelScope] = {}
+        self._connections: dict[trio.CancelScope, tuple[Target, HostRule]] = {}
         self._lock = trio.Lock()
         self._resets: socket.socket | None = None
         self._nursery: trio.Nursery
 
     async def run(self, task_status: trio.TaskStatus[None]) -> None:
         """Serve until cancelled. Raises SandboxError, before it has started, if it cannot."""
-        paths = sorted(self._directory.paths(self._rules))
+        listen_addresses = sorted(self._addresses.listen_addresses(self._rules))
         resolver, resets, *made = await self._namespace.sockets(
-            [await self._namespace.resolver_order(), "resets", *map(_order, paths)]
+            [
+                await self._namespace.resolver_request(),
+                "resets",
+                *map(_listener_request, listen_addresses),
+            ]
         )
         assert resolver and resets
         with resets, trio.socket.from_stdlib_socket(resolver) as lookups:
             resets.setblocking(False)
             async with trio.open_nursery() as self._nursery:
-                self._adopt(paths, made)
+                self._adopt(listen_addresses, made)
                 self._resets = resets
                 self._nursery.start_soon(self._answer_lookups, lookups)
                 task_status.started()
@@ -76,35 +89,44 @@ class Gateway:
                     self.catch_up()
 
     def catch_up(self) -> None:
-        """Report the connections that the kernel has refused for want of a listener."""
+        """Report the connections that the kernel has refused because nothing listens there."""
+        if self._resets is None:
+            return
         with contextlib.suppress(OSError):
-            for _ in range(256 if self._resets else 0):
-                address, port = struct.unpack_from("!12x4s4xH", self._resets.recv(64))  # type: ignore[union-attr]
-                target = self._directory.target(socket.inet_ntoa(address), port)
+            for _ in range(_RESETS_AT_ONCE):
+                address, port = struct.unpack_from("!12x4s4xH", self._resets.recv(64))
+                target = self._addresses.target(socket.inet_ntoa(address), port)
                 if best_rule(self._rules, target) is None:
                     self._on_refusal(BlockedAttempt(target, None))
 
     async def allow(self, rules: Sequence[HostRule]) -> None:
         """Replace the rules. Connections that the new ones would not make are ended."""
         self._rules = rules
-        for scope, (target, old) in self._passages.items():
+        for scope, (target, old) in self._connections.items():
             new = best_rule(rules, target)
-            if new is None or new.is_exact < old.is_exact:
+            if new is None or (old.is_exact and not new.is_exact):
                 scope.cancel()
         await self._listen()
 
     async def _listen(self) -> None:
         async with self._lock:
-            wanted = self._directory.paths(self._rules)
+            wanted = self._addresses.listen_addresses(self._rules)
             for place in self._listeners.keys() - wanted:
                 self._listeners.pop(place).cancel()
             missing = sorted(wanted - self._listeners.keys())
-            if paths := missing[: MAX_LISTENERS - len(self._listeners)]:
-                self._adopt(paths, await self._namespace.sockets(list(map(_order, paths))))
+            listen_addresses = missing[: MAX_LISTENERS - len(self._listeners)]
+            if listen_addresses:
+                self._adopt(
+                    listen_addresses,
+                    await self._namespace.sockets(list(map(_listener_request, listen_addresses))),
+                )
 
-    def _adopt(self, paths: list[Place], listeners: list[socket.socket | None]) -> None:
-        for place, listener in zip(paths, listeners, strict=True):
-            self._listeners[place] = scope = trio.CancelScope()
+    def _adopt(
+        self, listen_addresses: list[ListenAddress], listeners: list[socket.socket | None]
+    ) -> None:
+        for place, listener in zip(listen_addresses, listeners, strict=True):
+            scope = trio.CancelScope()
+            self._listeners[place] = scope
             if listener:
                 self._nursery.start_soon(self._accept, listener, scope)
 
@@ -124,7 +146,7 @@ class Gateway:
         if not rules:
             self._on_refusal(BlockedAttempt(target, None))
             return None
-        address = self._directory.enter(name, keep={rule.host for rule in self._rules})
+        address = self._addresses.enter(name, keep={rule.host for rule in self._rules})
         try:
             if any(rule.host.startswith("*") for rule in rules):
                 await self._listen()
@@ -138,14 +160,14 @@ class Gateway:
             while True:
                 try:
                     self._nursery.start_soon(self._serve, await listener.accept())
-                except OSError:  # out of descriptors or memory, which may pass
+                except OSError:  # Descriptors or memory have run out, which may pass.
                     await trio.sleep(0.1)
 
     async def _serve(self, inner: trio.SocketStream) -> None:
         with inner.socket:
-            target = self._directory.target(*inner.socket.getsockname()[:2])
+            target = self._addresses.target(*inner.socket.getsockname()[:2])
             try:
-                await self._pass(inner, target)
+                await self._connect(inner, target)
             except* BlockedError as blocked:
                 self._on_refusal(BlockedAttempt(target, str(_first(blocked)) or None))
                 _reset(inner)
@@ -153,29 +175,29 @@ class Gateway:
                 self._on_refusal(BlockedAttempt(target, "its HTTP is broken off, or is not HTTP/1"))
                 _reset(inner)
             except* _BROKEN:
-                _reset(inner)  # so that a cut-off reply is not taken for a whole one
+                _reset(inner)
 
-    async def _pass(self, inner: trio.SocketStream, target: Target) -> None:
+    async def _connect(self, inner: trio.SocketStream, target: Target) -> None:
         rule = best_rule(self._rules, target)
         if rule is None:
             raise BlockedError
-        if len(self._passages) >= MAX_CONNECTIONS:
+        if len(self._connections) >= MAX_CONNECTIONS:
             raise BlockedError(f"the server has {MAX_CONNECTIONS:,} connections open already")
         credentials = [each for each in self._credentials if best_rule(each.hosts, target)]
         with trio.CancelScope() as scope:
-            self._passages[scope] = target, rule
+            self._connections[scope] = target, rule
             try:
                 outer = await outbound.connect(target, rule, self._outside)
                 with outer.socket:
                     self._on_passage(target)
-                    await passage.carry(inner, outer, target, credentials, self._authority)
+                    await relay.relay_connection(inner, outer, target, credentials, self._authority)
             finally:
-                del self._passages[scope]
+                del self._connections[scope]
         if scope.cancelled_caught:
             raise BlockedError
 
 
-def _order(place: Place) -> str:
+def _listener_request(place: ListenAddress) -> str:
     return "listener {} {}".format(*place)
 
 

@@ -1,4 +1,13 @@
-"""Relays HTTP/1.1, checking every request's host and, with a swapper, handling secrets."""
+"""This module relays HTTP/1.1 between the sandboxed program and one host.
+
+Here the "client" is the program in the sandbox, and the "server" is the host.
+
+1. Every request must name the host of the connection. Another site may share its address.
+2. With a Swapper, each request gets the secret in place of its placeholder.
+3. With a Swapper, no byte of a reply reaches the program before it has been scrubbed. A compressed
+   reply is decompressed first, and one that cannot be searched is refused.
+4. The caller owns and closes both streams.
+"""
 
 import contextlib
 import math
@@ -19,8 +28,8 @@ from mcpd_sandbox.egress.streams import CHUNK, finish, pump
 from mcpd_sandbox.egress.websocket import ScrubbedFrames
 
 _MAX_HEAD = 256 << 10
-_BULK = 1 << 20  # h11 takes half the time over a body that comes in reads this large
-_FEW_SIDES = 16  # with more than these, stalled readers could tie up much memory in such reads
+_BULK = 1 << 20  # h11 takes half the time over a body that comes in reads this large.
+_FEW_SIDES = 16  # With more sides than this, stalled readers could hold much memory in such reads.
 # A binary message can end in any byte, so only the host's silence shows that it is whole.
 _QUIET = 0.5
 _TEXTUAL = re.compile(rb"(?i)$|text/|.*(json|xml|javascript|yaml|urlencoded)")
@@ -46,7 +55,8 @@ class _Side:
 
     async def flush(self) -> None:
         if self.unsent:
-            data, self.unsent = b"".join(self.unsent), []
+            data = b"".join(self.unsent)
+            self.unsent = []
             await self.stream.send_all(data)
 
 
@@ -63,7 +73,7 @@ class HttpRelay:
         self._inflater: Inflater | None = None
         self._body: ScrubbedStream
         self._is_binary_stream = False
-        self._may_be_whole = False  # the host's last bytes may have ended a binary message
+        self._may_be_whole = False  # The host's last bytes may have ended a binary message.
         self._is_chunked = False
         self._is_websocket = False
         self._moved_on = trio.lowlevel.ParkingLot()
@@ -123,7 +133,7 @@ class HttpRelay:
     async def _on_request(self, event: h11.Event) -> None:
         if isinstance(event, h11.Request):
             self._check_host(event)
-            if event.http_version < b"1.1":  # h11 speaks only 1.1
+            if event.http_version < b"1.1":  # h11 sends only HTTP/1.1.
                 headers = [*event.headers.raw_items(), (b"Connection", b"close")]
                 if all(name != b"host" for name, _ in event.headers):
                     headers.append((b"Host", self._host.encode()))
@@ -145,17 +155,19 @@ class HttpRelay:
             raise BlockedError("a request on it named another host")
 
     async def _on_response(self, event: h11.Event) -> None:
-        swapper, put = self._swapper, self._client.put
+        swapper = self._swapper
+        put = self._client.put
         self._may_be_whole = False
         if isinstance(event, h11.Response | h11.InformationalResponse):
-            headers, reason = event.headers.raw_items(), event.reason
+            headers = event.headers.raw_items()
+            reason = event.reason
             if swapper:
                 scrub = swapper.scrubber.scrub
                 self._begin_reply(dict(event.headers), swapper.scrubber)
                 decoded = self._without_encoding(headers)
                 headers = [(scrub(name), scrub(value)) for name, value in decoded]
                 reason = scrub(reason)
-            if event.http_version < b"1.1":  # h11 speaks only 1.1, where this has to be said
+            if event.http_version < b"1.1":  # h11 sends HTTP/1.1, which needs this header.
                 headers.append((b"Connection", b"close"))
             put(type(event)(status_code=event.status_code, headers=headers, reason=reason))
         elif swapper is None:
@@ -163,7 +175,7 @@ class HttpRelay:
         elif isinstance(event, h11.Data):
             data = bytes(event.data)
             for piece in self._inflater.feed(data) if self._inflater else [data]:
-                if len(self._client.unsent) > 16:  # a small body can inflate to a huge one
+                if len(self._client.unsent) > 16:  # A small body can inflate to a huge one.
                     await self._client.flush()
                 self._put_data(self._body.feed(piece))
             is_mid_chunk = self._is_chunked and not event.chunk_end
@@ -171,7 +183,7 @@ class HttpRelay:
             self._may_be_whole = self._is_binary_stream and not (is_mid_chunk or is_mid_block)
         elif self._inflater and self._inflater.is_mid_member:
             raise BlockedError("its compressed reply was cut off")
-        else:  # the end; any trailers are dropped
+        else:  # The reply has ended. Its trailers are dropped.
             self._put_data(self._body.release())
             put(h11.EndOfMessage())
 
@@ -198,20 +210,27 @@ class HttpRelay:
         return [h for h in headers if h[0].lower() not in (b"content-encoding", b"content-length")]
 
     async def _relay_switched(self, early: bytes) -> None:
-        inner, outer, swapper = self._client.stream, self._server.stream, self._swapper
+        inner = self._client.stream
+        outer = self._server.stream
+        swapper = self._swapper
         if swapper is None:
             await inner.send_all(early)
             await pump(outer, inner)
         elif self._is_websocket:
             frames = ScrubbedFrames(swapper.scrubber)
             await inner.send_all(frames.feed(early))
-            while received := await outer.receive_some(CHUNK):
+            received = await outer.receive_some(CHUNK)
+            while received:
                 await inner.send_all(frames.feed(bytes(received)))
+                received = await outer.receive_some(CHUNK)
         else:
             await self._relay_unknown_protocol(early)
 
     async def _relay_unknown_protocol(self, early: bytes) -> None:
-        inner, outer, body = self._client.stream, self._server.stream, self._body
+        inner = self._client.stream
+        outer = self._server.stream
+        body = self._body
+        # `data` is None when the host has been quiet, and empty when it has closed.
         data: bytes | None = early or bytes(await outer.receive_some(CHUNK))
         while data != b"":
             await inner.send_all(body.feed(data) if data else body.release())
@@ -231,5 +250,5 @@ def _with_secrets(request: h11.Request, swapper: Swapper) -> h11.Request:
     headers.append((b"Accept-Encoding", b"identity"))
     try:
         return h11.Request(method=request.method, target=target, headers=headers)
-    except h11.LocalProtocolError:  # whose text would quote the value
+    except h11.LocalProtocolError:  # Its text would quote the secret.
         raise BlockedError("its secret holds characters that a header cannot") from None

@@ -1,4 +1,4 @@
-"""The other way: a port of this machine, forwarded to the same port on a sandbox's loopback."""
+"""This module forwards a port of this machine to the same port on a sandbox's loopback."""
 
 import contextlib
 import socket

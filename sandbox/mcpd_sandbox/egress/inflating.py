@@ -1,4 +1,4 @@
-"""Unpacks a gzip or deflate body as it arrives. No I/O."""
+"""This module decompresses a gzip or deflate body as it arrives. It does no I/O."""
 
 import zlib
 from collections.abc import Iterator
@@ -7,13 +7,14 @@ from mcpd_sandbox.egress.outbound import BlockedError
 from mcpd_sandbox.egress.streams import CHUNK
 
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
-_FLUSH = b"\0\0\xff\xff"  # the empty block with which a sender ends a message
+_FLUSH = b"\0\0\xff\xff"  # A sender ends a message with this empty block.
 
 
 class Inflater:
-    """It gives pieces of one size, and a shorter one only where the host flushed or finished.
+    """It yields pieces of one size, and a shorter one only where the host flushed or finished.
 
-    How much a packet unpacks to depends on how well a guess compresses beside an echoed secret.
+    Other sizes would leak a secret: how much a packet expands to depends on how well a server's
+    guess compresses beside the secret.
     """
 
     def __init__(self) -> None:
@@ -35,9 +36,11 @@ class Inflater:
                 self._piece += self._zlib.decompress(data, CHUNK - len(self._piece))
             except zlib.error:
                 raise BlockedError("its compressed reply is damaged") from None
-            data, self.is_mid_member = self._zlib.unconsumed_tail, not self._zlib.eof
-            if self._zlib.eof:  # a gzip body may have several members
-                data, self._zlib = self._zlib.unused_data, zlib.decompressobj(_GZIP_OR_ZLIB)
+            data = self._zlib.unconsumed_tail
+            self.is_mid_member = not self._zlib.eof
+            if self._zlib.eof:  # A gzip body may have several members.
+                data = self._zlib.unused_data
+                self._zlib = zlib.decompressobj(_GZIP_OR_ZLIB)
             is_full = len(self._piece) == CHUNK
             if is_full:
                 yield self._take()
@@ -45,5 +48,6 @@ class Inflater:
             yield self._take()
 
     def _take(self) -> bytes:
-        piece, self._piece = bytes(self._piece), bytearray()
+        piece = bytes(self._piece)
+        self._piece = bytearray()
         return piece

@@ -1,4 +1,4 @@
-"""A sandbox's network namespace, seen from outside."""
+"""This module makes sockets in a sandbox's network namespace, from outside it."""
 
 import array
 import contextlib
@@ -21,20 +21,20 @@ _compiling = trio.Lock()
 
 
 async def _routes(cache: Path) -> list[str]:
-    """What routes.py prints. A copy in `cache` serves unless it is damaged or out of date."""
+    """Return what routes.py prints. A copy in `cache` is used unless it is damaged or outdated."""
     file = cache / "routes"
     async with _compiling:
         with contextlib.suppress(OSError, ValueError):
-            seal, *routes = file.read_text().split()
-            if seal == _seal(routes):
+            checksum, *routes = file.read_text().split()
+            if checksum == _checksum(routes):
                 return routes
         routes = (await _run([sys.executable, "-I", str(_ROUTES)])).split()
         with contextlib.suppress(OSError):
-            file.write_text("\n".join([_seal(routes), *routes]))
+            file.write_text("\n".join([_checksum(routes), *routes]))
         return routes
 
 
-def _seal(routes: list[str]) -> str:
+def _checksum(routes: list[str]) -> str:
     facts = routes, _ROUTES.read_bytes(), os.uname().machine, socket.has_dualstack_ipv6()
     return hashlib.sha256(repr(facts).encode()).hexdigest()
 
@@ -44,14 +44,14 @@ async def _run(command: Sequence[str], descriptors: Sequence[int] = ()) -> str:
         command, pass_fds=descriptors, env={}, capture_stdout=True, capture_stderr=True, check=False
     )
     if ended.returncode:
-        said = ended.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise SandboxError(f"its network cannot be set up: {said}", "run `mcpd doctor`")
+        last_line = ended.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise SandboxError(f"its network cannot be set up: {last_line}", "run `mcpd doctor`")
     return ended.stdout.decode()
 
 
 class Namespace:
     def __init__(self, pid: int, cache: Path) -> None:
-        """Make it while `pid` waits at the gate: a program can close its /proc entry.
+        """Create this while `pid` waits at the gate, since a program can close its /proc entry.
 
         `cache` is a folder that no sandbox can write to.
         """
@@ -63,7 +63,7 @@ class Namespace:
         os.close(self._handle)
 
     def dead_ends(self) -> int:
-        """How many lookups and connections have failed there, by the kernel's own counters."""
+        """Count the lookups and connections that have failed there, by the kernel's counters."""
         counters: dict[str, str] = {}
         with contextlib.suppress(OSError):
             rows = [
@@ -75,18 +75,18 @@ class Namespace:
             int(counters.get(name, 0)) for name in ("OutNoRoutes", "NoPorts", "AttemptFails")
         )
 
-    async def resolver_order(self) -> str:
-        """For the socket that answers lookups, and the routes to it. Raises SandboxError."""
+    async def resolver_request(self) -> str:
+        """Return the request for the DNS socket and the routes. Raises SandboxError."""
         return " ".join(["resolver", RESOLVER, *await _routes(self._cache)])
 
-    async def sockets(self, orders: Sequence[str]) -> list[socket.socket | None]:
-        """One for each order that the helper can fill. Raises SandboxError."""
+    async def sockets(self, requests: Sequence[str]) -> list[socket.socket | None]:
+        """Return a socket for each request, or None if it is unavailable. Raises SandboxError."""
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         descriptors = self._handle, theirs.fileno()
         made: list[socket.socket | None] = []
 
         async def collect() -> None:
-            while len(made) < len(orders):
+            while len(made) < len(requests):
                 _, extra, _, _ = await channel.recvmsg(1, 64, socket.MSG_CMSG_CLOEXEC)
                 made.append(
                     socket.socket(fileno=array.array("i", extra[0][2])[0]) if extra else None
@@ -96,7 +96,7 @@ class Namespace:
             try:
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(collect)
-                    await _run([*_HELPER, *map(str, descriptors), *orders], descriptors)
+                    await _run([*_HELPER, *map(str, descriptors), *requests], descriptors)
             except* SandboxError as failed:
                 raise failed.exceptions[0] from None
         return made

@@ -1,4 +1,7 @@
-"""The real connection: resolve a name, check where it leads, and connect to just that."""
+"""This module makes the real connection: it resolves a name, checks the addresses, and connects.
+
+It connects to an address that it has checked, so a second DNS answer cannot lead elsewhere.
+"""
 
 import base64
 import contextlib
@@ -14,7 +17,7 @@ import trio
 from mcpd_sandbox.egress.rules import LOCALHOST, Address, HostRule, Target, address_of, is_public
 
 _CONNECT_TIMEOUT = 30
-_HEAD_START = 0.25  # for each address over the next, as RFC 8305 advises
+_HEAD_START = 0.25  # The next address is tried after this long, as RFC 8305 advises.
 
 
 class BlockedError(Exception):
@@ -23,12 +26,13 @@ class BlockedError(Exception):
 
 @dataclass(frozen=True)
 class Outside:
-    """The user's own network settings."""
+    """These are the user's own network settings."""
 
     proxy: str | None = None
     no_proxy: str = ""
-    authorities: str = ""  # certificates to trust beside the system's, as PEM
-    closed_ports: Callable[[], Collection[int]] = tuple  # of this machine, whatever the rules say
+    authorities: str = ""  # These PEM certificates are trusted beside the system's.
+    # These ports of this machine stay closed, whatever the rules say.
+    closed_ports: Callable[[], Collection[int]] = tuple
 
 
 async def connect(target: Target, rule: HostRule, outside: Outside) -> trio.SocketStream:
@@ -38,7 +42,7 @@ async def connect(target: Target, rule: HostRule, outside: Outside) -> trio.Sock
             return await _connect(target, rule, outside)
     except trio.TooSlowError:
         raise BlockedError("it did not answer") from None
-    except ValueError:  # whose text could quote its password
+    except ValueError:  # Its text could quote the proxy's password.
         raise BlockedError("the address of the proxy is malformed") from None
     except (OSError, trio.BrokenResourceError, h11.ProtocolError) as error:
         raise BlockedError(f"it cannot be reached ({error})") from None
@@ -61,7 +65,7 @@ async def _connect(target: Target, rule: HostRule, outside: Outside) -> trio.Soc
             raise BlockedError("it has no public address, so only an entry of its own can allow it")
     if target.port in outside.closed_ports() and any(map(_is_own, addresses)):
         raise BlockedError("no grant reaches that port of this machine")
-    if is_proxied:  # by address, or the proxy's own lookup could lead elsewhere
+    if is_proxied:  # The proxy gets the address, since its own lookup could lead elsewhere.
         return await _tunnel(Target(str(addresses[0]), target.port), outside)
     return await _first_to_answer(addresses, target.port)
 
@@ -70,14 +74,15 @@ def _is_own(address: Address) -> bool:
     """The kernel reaches one of this machine's addresses from that same address."""
     family = socket.AF_INET6 if address.version == 6 else socket.AF_INET
     with contextlib.suppress(OSError), socket.socket(family, socket.SOCK_DGRAM) as probe:
-        probe.connect((str(address), 9))  # for a datagram socket, this sends nothing
+        probe.connect((str(address), 9))  # For a datagram socket, this sends nothing.
         source = address_of(probe.getsockname()[0])
         return source == address or bool(source and source.is_loopback)
     return False
 
 
 async def _first_to_answer(addresses: list[Address], port: int) -> trio.SocketStream:
-    streams, errors = list[trio.SocketStream](), list[OSError]()
+    streams: list[trio.SocketStream] = []
+    errors: list[OSError] = []
 
     async def attempt(address: Address, failed: trio.Event) -> None:
         try:
@@ -89,7 +94,8 @@ async def _first_to_answer(addresses: list[Address], port: int) -> trio.SocketSt
 
     async with trio.open_nursery() as nursery:
         for address in addresses:
-            nursery.start_soon(attempt, address, failed := trio.Event())
+            failed = trio.Event()
+            nursery.start_soon(attempt, address, failed)
             with trio.move_on_after(_HEAD_START):
                 await failed.wait()
     for surplus in streams[1:]:
@@ -103,7 +109,8 @@ async def _tunnel(target: Target, outside: Outside) -> trio.SocketStream:
     proxy = urlsplit(outside.proxy if "//" in str(outside.proxy) else f"http://{outside.proxy}")
     if proxy.scheme != "http" or not proxy.hostname:
         raise BlockedError("the proxy that is set is not an http:// one")
-    place = f"[{target.host}]:{target.port}" if ":" in target.host else "{}:{}".format(*target)
+    host = f"[{target.host}]" if ":" in target.host else target.host
+    place = f"{host}:{target.port}"
     headers = [("Host", place)]
     if proxy.username:
         login = f"{unquote(proxy.username)}:{unquote(proxy.password or '')}".encode()
@@ -115,8 +122,11 @@ async def _tunnel(target: Target, outside: Outside) -> trio.SocketStream:
         await stream.send_all(
             http.send(h11.Request(method="CONNECT", target=place, headers=headers))
         )
-        while (reply := http.next_event()) is h11.NEED_DATA:
-            http.receive_data(await stream.receive_some(1))  # what follows is the target's
+        reply = http.next_event()
+        while reply is h11.NEED_DATA:
+            # Read one byte at a time, because what follows the proxy's reply is from the target.
+            http.receive_data(await stream.receive_some(1))
+            reply = http.next_event()
         if not isinstance(reply, h11.Response) or reply.status_code != 200:
             raise BlockedError(
                 f"the proxy refused it ({getattr(reply, 'status_code', 'no answer')})"

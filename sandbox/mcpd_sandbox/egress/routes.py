@@ -1,14 +1,14 @@
-"""Prints, in hex, the netlink requests that make every address local to a network namespace.
+"""This program prints, in hex, the netlink requests that make every address local.
 
-They are the same for every sandbox, so an owner keeps the output. It is a process of its own
-because pyroute2 is large, and takes ten times as long to import as a sandbox takes to build.
+They are the same for every sandbox, so the output is cached. It is a separate process because
+pyroute2 is large, and takes ten times as long to import as a sandbox takes to build.
 """
 
 import socket
 
 from pyroute2 import IPBatch
 
-_OWN_ADDRESS = "11.0.0.1"  # getaddrinfo's AI_ADDRCONFIG wants one beside loopback
+_OWN_ADDRESS = "11.0.0.1"  # getaddrinfo's AI_ADDRCONFIG needs an address other than loopback.
 _LOOPBACK = 1
 _LOCAL_TABLE = 255
 

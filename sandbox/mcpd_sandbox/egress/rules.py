@@ -1,4 +1,4 @@
-"""Which hosts, ports and addresses a sandbox may reach. No I/O."""
+"""This module decides which hosts, ports and addresses a sandbox may reach. It does no I/O."""
 
 import ipaddress
 import re
@@ -10,35 +10,35 @@ Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 PUBLIC = "public"
 LOCALHOST = "localhost"
 WEB_PORTS = frozenset((80, 443))
-MAX_RANGE = 1024  # each port takes a listener
+MAX_RANGE = 1024  # Each port takes a listener.
 MAX_LISTENERS = 8192
 
 _NAME = re.compile(r"(?=.{1,253}$)([a-z0-9_][a-z0-9_-]{0,62}\.)*[a-z_][a-z0-9_-]{0,62}")
 _ENTRY = re.compile(r"(\[(?P<v6>.+)\]|(?P<host>[^:]+))(:(?P<low>\d{1,5})(-(?P<high>\d{1,5}))?)?")
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 _UNICAST_V6 = ipaddress.ip_network("2000::/3")
-# Tunnels and special blocks that `is_global` passes in some releases of Python.
+# In some releases of Python, `is_global` accepts these tunnels and special blocks.
 _NOT_PUBLIC = tuple(map(ipaddress.ip_network, ("192.0.0.0/24", "2001::/23", "2002::/16")))
 
 
 class Target(NamedTuple):
-    host: str  # a lower-case name, or an address
-    port: int | None  # None for a lookup
+    host: str  # This is a lower-case name, or an address.
+    port: int | None  # A lookup has no port.
 
     def __str__(self) -> str:
-        """As the entry that would allow it."""
+        """Write the target as the entry that would allow it."""
         host = f"[{self.host}]" if ":" in self.host else self.host
         is_implied = self.port is None or (self.port in WEB_PORTS and self.host != LOCALHOST)
         return host if is_implied else f"{host}:{self.port}"
 
 
 class HostRule(NamedTuple):
-    host: str  # a name, "*.name", an address or PUBLIC
+    host: str  # This is a name, "*.name", an address or PUBLIC.
     ports: frozenset[int]
 
     @classmethod
     def parse(cls, entry: str) -> Self:
-        """Raises ValueError, saying what is wrong."""
+        """Raise ValueError, with what is wrong, unless `entry` is valid."""
         if "/" in entry or "@" in entry:
             raise ValueError("an entry is a host, not a URL or a range of addresses")
         text = entry.strip().lower()
@@ -62,7 +62,7 @@ class HostRule(NamedTuple):
 
     @property
     def listeners(self) -> int:
-        """How many it takes; a wildcard takes that many for each name that is looked up."""
+        """Count the listeners that the rule needs. A wildcard needs them for each name."""
         return len(self.ports) * (2 if self.host in (PUBLIC, LOCALHOST) else 1)
 
     def covers(self, target: Target) -> bool:
@@ -75,7 +75,7 @@ class HostRule(NamedTuple):
 
 
 def best_rule(rules: Iterable[HostRule], target: Target) -> HostRule | None:
-    """An exact rule if one covers the target, since only that may lead to a private address."""
+    """Prefer an exact rule, since only that kind may lead to a private address."""
     return max((r for r in rules if r.covers(target)), key=lambda r: r.is_exact, default=None)
 
 
@@ -92,9 +92,12 @@ def address_of(host: str) -> Address | None:
 
 
 def canonical(host: str) -> str:
-    """One spelling for each host. The loopback addresses are LOCALHOST."""
-    name = (host if host.isascii() else host.encode("idna").decode()).lower().removesuffix(".")
-    if address := address_of(name):
+    """Return the one spelling of a host. The loopback addresses become LOCALHOST."""
+    if not host.isascii():
+        host = host.encode("idna").decode()
+    name = host.lower().removesuffix(".")
+    address = address_of(name)
+    if address:
         return LOCALHOST if str(address) in ("127.0.0.1", "::1") else str(address)
     return name
 

@@ -1,4 +1,4 @@
-"""Copying between streams."""
+"""These helpers copy between streams."""
 
 import trio
 
@@ -6,14 +6,16 @@ CHUNK = 256 << 10
 
 
 async def pump(source: trio.abc.Stream, sink: trio.abc.Stream) -> None:
-    """Copy until the end, and pass that on."""
-    while data := await source.receive_some(CHUNK):
+    """Copy until the source ends, and then end the sink."""
+    data = await source.receive_some(CHUNK)
+    while data:
         await sink.send_all(data)
+        data = await source.receive_some(CHUNK)
     await finish(sink)
 
 
 async def finish(stream: trio.abc.Stream) -> None:
-    """Say that no more will be sent. TLS has no way to say only that."""
+    """Say that no more will be sent. A TLS stream cannot be half closed, so it is closed."""
     if isinstance(stream, trio.abc.HalfCloseableStream):
         await stream.send_eof()
     else:
@@ -21,7 +23,7 @@ async def finish(stream: trio.abc.Stream) -> None:
 
 
 class Rewound(trio.abc.HalfCloseableStream):
-    """A stream with the bytes that were already read from it put back."""
+    """This stream first returns the bytes that were already read from it."""
 
     def __init__(self, stream: trio.SocketStream, read: bytes) -> None:
         self._stream = stream
@@ -30,7 +32,8 @@ class Rewound(trio.abc.HalfCloseableStream):
     async def receive_some(self, max_bytes: int | None = None) -> bytes:
         if not self._read:
             return await self._stream.receive_some(max_bytes)
-        data, self._read = self._read[:max_bytes], self._read[max_bytes or len(self._read) :]
+        data = self._read[:max_bytes]
+        self._read = self._read[len(data) :]
         return data
 
     async def send_all(self, data: bytes | bytearray | memoryview) -> None:

@@ -1,4 +1,4 @@
-"""Standing in for a host in TLS, under an authority that lives as long as one sandbox."""
+"""This module terminates TLS with certificates from an authority that one sandbox trusts."""
 
 import datetime
 import functools
@@ -20,7 +20,7 @@ _SIGNS_CERTIFICATES = x509.KeyUsage(False, False, False, False, False, True, Fal
 
 
 class CertificateAuthority:
-    """Its key exists only in this process's memory."""
+    """The authority lasts as long as its sandbox. Its key is only in this process's memory."""
 
     def __init__(self, also_trusted: str) -> None:
         self._key = ec.generate_private_key(ec.SECP256R1())
@@ -30,7 +30,7 @@ class CertificateAuthority:
             .add_extension(_SIGNS_CERTIFICATES, critical=True)
         )
         self.certificate = root.sign(self._key, hashes.SHA256()).public_bytes(_PEM).decode()
-        self.impersonating = functools.lru_cache(256)(self._impersonating)
+        self.server_context = functools.lru_cache(256)(self._server_context)
         self._also_trusted = also_trusted
 
     @property
@@ -38,8 +38,9 @@ class CertificateAuthority:
         """This context is for the connection to the real host."""
         return verifying_context(self._also_trusted)
 
-    def _impersonating(self, host: str) -> ssl.SSLContext:
-        key, address = ec.generate_private_key(ec.SECP256R1()), address_of(host)
+    def _server_context(self, host: str) -> ssl.SSLContext:
+        key = ec.generate_private_key(ec.SECP256R1())
+        address = address_of(host)
         names: list[x509.GeneralName] = [x509.IPAddress(address) if address else x509.DNSName(host)]
         if host == LOCALHOST:
             names += [x509.IPAddress(ipaddress.ip_address(each)) for each in ("127.0.0.1", "::1")]
@@ -56,14 +57,16 @@ class CertificateAuthority:
         )
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.set_alpn_protocols(["http/1.1"])
-        with open(os.memfd_create("leaf"), "wb", buffering=0) as memory:  # ssl reads only files
+        # The ssl module reads keys only from files.
+        with open(os.memfd_create("leaf"), "wb", buffering=0) as memory:
             memory.write(leaf.public_bytes(_PEM) + secret)
             context.load_cert_chain(f"/proc/self/fd/{memory.fileno()}")
         return context
 
     @staticmethod
     def _draft(subject: x509.Name, key: ec.EllipticCurvePrivateKey) -> x509.CertificateBuilder:
-        now, public = datetime.datetime.now(datetime.UTC), key.public_key()
+        now = datetime.datetime.now(datetime.UTC)
+        public = key.public_key()
         return x509.CertificateBuilder(
             _ISSUER, subject, public, x509.random_serial_number(), now - _DAY, now + 3650 * _DAY
         ).add_extension(x509.SubjectKeyIdentifier.from_public_key(public), critical=False)

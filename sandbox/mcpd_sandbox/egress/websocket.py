@@ -1,14 +1,18 @@
-"""Takes secrets out of the messages that a host sends on a WebSocket (RFC 6455). No I/O."""
+"""This module removes secrets from a host's WebSocket messages (RFC 6455). It does no I/O."""
 
 import struct
 
 from mcpd_sandbox.egress.outbound import BlockedError
 from mcpd_sandbox.egress.scrubbing import ScrubbedStream, Scrubber
 
-_FINAL, _EXTENSIONS, _CONTROL = 0x80, 0x70, 0x08  # in a frame's first byte
-_MASKED = 0x80  # in its second
+# These bits are in a frame's first byte.
+_FINAL = 0x80
+_EXTENSIONS = 0x70
+_CONTROL = 0x08
+# This bit is in its second byte.
+_MASKED = 0x80
 _LENGTH_BYTES = {126: 2, 127: 8}
-_MAX_FRAME = 1 << 20  # a longer one goes on as several
+_MAX_FRAME = 1 << 20  # A longer frame is passed on as several.
 
 
 class ScrubbedFrames:
@@ -47,7 +51,7 @@ class ScrubbedFrames:
         return _head(kind, len(clean)) + clean
 
     def _scrubbed(self, kind: int, payload: bytes) -> bytes:
-        if kind & _CONTROL:  # it may come between the frames of a message
+        if kind & _CONTROL:  # A control frame may come between the frames of a message.
             return self._scrubber.scrub(payload)
         clean = self._messages.feed(payload)
         return clean + self._messages.release() if kind & _FINAL else clean

@@ -13,9 +13,9 @@ import trio
 import trio.testing
 
 from mcpd_sandbox import mountinfo
-from mcpd_sandbox.egress import opening
+from mcpd_sandbox.egress import sniffing
+from mcpd_sandbox.egress.addresses import Query
 from mcpd_sandbox.egress.credentials import Credential, Swapper
-from mcpd_sandbox.egress.directory import Query
 from mcpd_sandbox.egress.http import HttpRelay
 from mcpd_sandbox.egress.outbound import BlockedError
 from mcpd_sandbox.egress.rules import HostRule, Target
@@ -58,10 +58,10 @@ def _hello():
 @target(_hello(), "\r\nGET / HTTP/1.1\r\n", "SSH-2.0")
 def first_bytes(data):
     with contextlib.suppress(ValueError):
-        opening.may_be_whole(data)
-        if opening.classify(data) is opening.Protocol.HTTP:  # it may not pass unchecked in parts
+        sniffing.may_be_whole(data)
+        if sniffing.classify(data) is sniffing.Protocol.HTTP:  # it may not pass unchecked in parts
             assert (
-                opening.classify(data[: len(data) // 2].split(b"\0")[0]) != opening.Protocol.OTHER
+                sniffing.classify(data[: len(data) // 2].split(b"\0")[0]) != sniffing.Protocol.OTHER
             )
 
 

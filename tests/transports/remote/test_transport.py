@@ -145,7 +145,7 @@ async def test_a_stream_that_brings_only_ids_is_opened_ever_more_slowly(autojump
         body = httpx2.ByteStream(f"id: {len(opened)}\ndata: {data}\n\n".encode())
         kind, request = {"content-type": "text/event-stream"}, httpx2.Request("GET", "/")
         await events.read(httpx2.Response(200, headers=kind, stream=body, request=request))
-        await events.pacing.pause()
+        await events.delay.pause()
     assert opened == [0, 0.1, 0.3, 0.7, 1.5, 1.6]
 
 

@@ -1,4 +1,7 @@
-"""One allowed connection, from its first bytes to its end."""
+"""This module relays one allowed connection, from its first bytes to its end.
+
+`inner` is the stream to the sandboxed program, and `outer` is the stream to the host.
+"""
 
 from __future__ import annotations
 
@@ -9,21 +12,21 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from mcpd_sandbox.egress import opening
+from mcpd_sandbox.egress import sniffing
 from mcpd_sandbox.egress.credentials import Credential, Swapper
 from mcpd_sandbox.egress.http import HttpRelay
-from mcpd_sandbox.egress.opening import Protocol
 from mcpd_sandbox.egress.outbound import BlockedError
 from mcpd_sandbox.egress.rules import LOCALHOST, Target, address_of, canonical
+from mcpd_sandbox.egress.sniffing import Protocol
 from mcpd_sandbox.egress.streams import CHUNK, Rewound, pump
 
 if TYPE_CHECKING:
     from mcpd_sandbox.egress.tls import CertificateAuthority
 
-_SILENCE = 0.25  # after this, a bare word such as ZooKeeper's "ruok" is taken as it is
+_SILENCE = 0.25  # After this long, a bare word such as ZooKeeper's "ruok" counts as complete.
 
 
-async def carry(
+async def relay_connection(
     inner: trio.SocketStream,
     outer: trio.SocketStream,
     target: Target,
@@ -32,18 +35,20 @@ async def carry(
 ) -> None:
     """`credentials` are those bound to this host and port. Raises BlockedError."""
     host = target.host
-    is_named = host != LOCALHOST and not address_of(host)  # so others may share its address
+    is_named = host != LOCALHOST and not address_of(host)  # Others may share its address.
     protocol, first = await _read_opening(inner, outer)
     if protocol is Protocol.OTHER and first and is_named and target.port == 80:
         raise BlockedError("what it sent to port 80 is not HTTP")
     client = Rewound(inner, first)
     if protocol is Protocol.TLS:
-        if canonical(opening.server_name(first) or host) != host:
-            raise BlockedError("its TLS greeting named another host")
+        if canonical(sniffing.server_name(first) or host) != host:
+            raise BlockedError("its TLS ClientHello named another host")
         if credentials and authority:
-            await _relay_http(*await _terminate(client, outer, host, authority), host, credentials)
+            plain_inner, plain_outer = await _terminate(client, outer, host, authority)
+            await _relay_http(plain_inner, plain_outer, host, credentials)
             return
     elif protocol is Protocol.HTTP and (is_named or not first.startswith(b"PRI * HTTP/2")):
+        # A secret is sent without TLS only to this machine.
         await _relay_http(client, outer, host, credentials if host == LOCALHOST else ())
         return
     async with trio.open_nursery() as nursery:
@@ -55,7 +60,8 @@ async def _read_opening(
     inner: trio.SocketStream, outer: trio.SocketStream
 ) -> tuple[Protocol, bytes]:
     """Wait for the client to show its protocol, unless the host speaks first, as in SSH."""
-    first, protocol = b"", None
+    first = b""
+    protocol = None
 
     async def notice_host() -> None:
         await trio.lowlevel.wait_readable(outer.socket)
@@ -63,15 +69,19 @@ async def _read_opening(
 
     async with trio.open_nursery() as nursery:
         nursery.start_soon(notice_host)
-        while protocol is None and (data := await inner.receive_some(CHUNK)):
+        while protocol is None:
+            data = await inner.receive_some(CHUNK)
+            if not data:
+                break
+            first += data
             try:
-                protocol = opening.classify(first := first + data)
+                protocol = sniffing.classify(first)
             except ValueError as error:
                 raise BlockedError(str(error)) from None
-            if protocol is None and len(first) > opening.MAX_OPENING:
-                raise BlockedError("its first line or TLS greeting is too long")
-            patience = _SILENCE if opening.may_be_whole(first) else math.inf
-            nursery.cancel_scope.deadline = trio.current_time() + patience
+            if protocol is None and len(first) > sniffing.MAX_OPENING:
+                raise BlockedError("its first line or TLS ClientHello is too long")
+            timeout = _SILENCE if sniffing.may_be_whole(first) else math.inf
+            nursery.cancel_scope.deadline = trio.current_time() + timeout
         nursery.cancel_scope.cancel()
     return protocol or Protocol.OTHER, first
 
@@ -83,10 +93,11 @@ async def _terminate(
     try:
         await real.do_handshake()
     except trio.BrokenResourceError as error:
-        if isinstance(cause := error.__cause__, ssl.SSLCertVerificationError):
+        cause = error.__cause__
+        if isinstance(cause, ssl.SSLCertVerificationError):
             raise BlockedError(f"its certificate is not trusted ({cause.verify_message})") from None
         raise
-    context = authority.impersonating(host)
+    context = authority.server_context(host)
     return trio.SSLStream(inner, context, server_side=True, https_compatible=True), real
 
 

@@ -1,4 +1,4 @@
-"""Requests to the server itself: with its token, and with what to do when that is refused."""
+"""This module adds the access token to a request, and handles the server's refusal of it."""
 
 import contextlib
 import re
@@ -11,11 +11,13 @@ from mcpd.transports.remote.bearer import Bearer
 from mcpd.transports.remote.errors import DeniedError, SignedOutError
 from mcpd.transports.remote.server import RemoteServer
 
-_MAX_RENEWALS = 2  # the first may only find a token that another instance got long ago
+_MAX_RENEWALS = 2  # The first may only find a token that another instance got long ago.
 _SCOPE = re.compile(r'\bscope=(?:"([ !#-\[\]-~]{1,1000})"|([\w:./-]{1,200}))', re.ASCII)
 
 
 class Authorizer:
+    """`bearer` is None if the unit has its own Authorization header."""
+
     def __init__(self, server: RemoteServer, bearer: Bearer | None) -> None:
         self.server = server
         self._bearer = bearer
@@ -24,7 +26,7 @@ class Authorizer:
     async def open(
         self, method: str, url: httpx2.URL, headers: Mapping[str, str], body: bytes = b""
     ) -> AsyncIterator[httpx2.Response]:
-        """Raises RemoteError. A 401 means that nothing was done, so that may be sent again."""
+        """Raises RemoteError. After a 401 the server has done nothing, so the request is resent."""
         token = await self._bearer.token() if self._bearer else None
         for renewals in range(_MAX_RENEWALS + 1):
             bearer = {"authorization": f"Bearer {token}"} if token else {}
@@ -32,21 +34,29 @@ class Authorizer:
             async with self.server.web.stream(request) as response:
                 challenge = response.headers.get("www-authenticate", "")
                 if response.status_code == 403 and "insufficient_scope" in challenge:
-                    raise DeniedError(self._needs("a sign-in with more rights", challenge))
+                    raise DeniedError(*self._explain("a sign-in with more rights", challenge))
                 if response.status_code != 401:
                     yield response
                     return
-            may_renew = renewals < _MAX_RENEWALS
-            if not (may_renew and self._bearer and (token := await self._bearer.replace(token))):
-                kind = SignedOutError if self._bearer else DeniedError
-                raise kind(self._needs("a sign-in", challenge))
+            if self._bearer is None:
+                raise DeniedError(*self._explain("a sign-in", challenge))
+            if renewals == _MAX_RENEWALS:
+                break
+            token = await self._bearer.replace(token)
+            if not token:
+                break
+        raise SignedOutError(*self._explain("a sign-in", challenge))
 
-    def _needs(self, what: str, challenge: str) -> str:
+    def _explain(self, needed: str, challenge: str) -> tuple[str, str]:
+        """Return the cause and the fix of a refusal."""
         if self._bearer is None:
             fix = "correct it in [headers], or set its secret again"
-            return f"it refused the Authorization header; fix: {fix}"
+            return "it refused the Authorization header", fix
         command = ["mcpd", "login", self.server.name]
-        if found := _SCOPE.search(challenge):
+        found = _SCOPE.search(challenge)
+        if found:
             command += [f"--scope={scope}" for scope in (found[1] or found[2]).split()]
-        other = ", or correct [headers]" if self.server.unit.headers else ""
-        return f"it needs {what}; fix: run `{shlex.join(command)}`{other}"
+        fix = f"run `{shlex.join(command)}`"
+        if self.server.unit.headers:
+            fix += ", or correct [headers]"
+        return f"it needs {needed}", fix

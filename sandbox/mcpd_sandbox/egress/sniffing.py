@@ -1,4 +1,4 @@
-"""What the first bytes of a connection say about it. No I/O."""
+"""This module tells a connection's protocol from its first bytes. It does no I/O."""
 
 import contextlib
 import enum
@@ -9,7 +9,7 @@ import ssl
 MAX_OPENING = 64 << 10
 
 _HANDSHAKE = b"\x16\x03"
-# Generous, since whatever some web server would take for a request must be checked as one.
+# This pattern is wide, because whatever some web server takes for a request must be checked as one.
 _METHOD = rb"\s*+[!#-'*+.^-`|~\w-]{1,24}+"
 _REQUEST_LINE = re.compile(_METHOD + rb"[^\S\n][^\n]*HTTP/")
 _UNFINISHED_LINE = re.compile(rb"\s*+|" + _METHOD + rb"([^\S\n][^\n\0]*+)?")
@@ -23,7 +23,7 @@ class Protocol(enum.Enum):
 
 
 def classify(opening: bytes) -> Protocol | None:
-    """None until there is enough to tell."""
+    """Return None until there are enough bytes to tell."""
     if opening[:2] in (_HANDSHAKE, _HANDSHAKE[:1]):
         return Protocol.TLS if server_name(opening) is not None else None
     if _REQUEST_LINE.match(opening):
@@ -32,15 +32,15 @@ def classify(opening: bytes) -> Protocol | None:
 
 
 def may_be_whole(opening: bytes) -> bool:
-    """Whether an opening that `classify` cannot place may be all of some other protocol's."""
+    """Say whether bytes that `classify` cannot place may be a whole message of another protocol."""
+    if opening[:1] == _HANDSHAKE[:1]:
+        return False
     word = opening.lstrip()[:7].upper()
-    return opening[:1] != _HANDSHAKE[:1] and not any(
-        v[: len(word)] == word[: len(v)] for v in _VERBS
-    )
+    return not any(verb.startswith(word) or word.startswith(verb) for verb in _VERBS)
 
 
 def server_name(hello: bytes) -> str | None:
-    """The name in a ClientHello: "" if it has none, and None if it is not whole yet.
+    """Return the name in a ClientHello: "" if it has none, and None if it is not whole yet.
 
     Raises ValueError if it is not a ClientHello.
     """
@@ -51,10 +51,10 @@ def server_name(hello: bytes) -> str | None:
         reader.do_handshake()
     except ssl.SSLWantReadError:
         return None
-    except ssl.SSLError:  # it has no certificate to go on with
+    except ssl.SSLError:  # The handshake stops after the name, for lack of a certificate.
         with contextlib.suppress(AttributeError):
             return str(reader.asked_for or "")  # type: ignore[attr-defined]
-    raise ValueError("its TLS greeting cannot be read")
+    raise ValueError("its TLS ClientHello cannot be read")
 
 
 @functools.cache

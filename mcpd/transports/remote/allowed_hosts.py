@@ -1,4 +1,4 @@
-"""Where a remote server, and the documents that it names, may lead mcpd. No I/O."""
+"""This module decides where a remote server and its documents may lead mcpd. It does no I/O."""
 
 import shlex
 from collections.abc import Sequence
@@ -12,10 +12,10 @@ from mcpd_sandbox.egress.rules import PUBLIC, HostRule, Target, best_rule
 
 
 @dataclass
-class Reach:
+class AllowedHosts:
     unit: str
     server: Target
-    granted: Sequence[HostRule]  # the server itself, and the unit's [network] allow
+    granted: Sequence[HostRule]  # These are the server itself and the unit's [network] allow.
 
     @classmethod
     def of(cls, name: str, unit: Unit) -> Self:
@@ -34,11 +34,9 @@ class Reach:
             return HostRule(target.host, ports)
         rule = best_rule([*self.granted, HostRule(PUBLIC, ports)], target)
         if rule is None:
-            raise DeniedError(
-                f"it named {target}, which is not public; {self.how_to_allow(target)}"
-            )
+            raise DeniedError(f"it named {target}, which is not public", self.how_to_allow(target))
         return rule
 
     def how_to_allow(self, target: Target) -> str:
         command = shlex.join(["mcpd", "allow", self.unit, "--host", str(target)])
-        return f"fix: if you trust that host, run `{command}`"
+        return f"if you trust that host, run `{command}`"
