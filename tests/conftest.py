@@ -12,7 +12,7 @@ hypothesis.settings.register_profile(
     derandomize=True,
     deadline=None,
     database=None,
-    suppress_health_check=[hypothesis.HealthCheck.too_slow],  # the machine may be busy
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],  # The machine may be busy.
 )
 hypothesis.settings.load_profile("seeded")
 
@@ -26,7 +26,7 @@ def home(tmp_path):
 
 @pytest.fixture
 def listener():
-    """A TCP port on loopback that never blocks in `accept`."""
+    """Yield a TCP listener on loopback that never blocks in `accept`."""
     with socket.create_server(("127.0.0.1", 0)) as server:
         server.setblocking(False)
         yield server

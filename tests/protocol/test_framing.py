@@ -54,7 +54,7 @@ def test_http_bodies_are_the_same_under_any_chunking(requests, size):
     def admit(exchange):
         exchange.handle = lambda: (bodies.append(b"".join(exchange.body)), exchange.respond(200))
 
-    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)  # it keeps the chunks apart
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)  # It keeps the chunks apart.
 
     async def send():
         for chunk in chunks(stream, size):

@@ -1,4 +1,4 @@
-"""A secret that turns up where its own unit's redaction would not look."""
+"""A secret is redacted even where its own unit's redaction would not look."""
 
 TOKEN = "ghp_Dummy7Qx2Lm9Zr4Tb8Vn1Kc6Hs3Wd5Yf0JpA"
 READ = "text = open({!r}).read()\nos.write(2, text.encode())\ntext"

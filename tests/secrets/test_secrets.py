@@ -1,4 +1,4 @@
-"""Secrets that are handed over, and where secrets are kept."""
+"""These tests cover how secrets are stored, and how a server is given them."""
 
 import base64
 import contextlib
@@ -19,7 +19,7 @@ BUS = """<busconfig><type>session</type><listen>unix:abstract={folder}</listen>
 
 
 def seen(client, code="os.environ['TOKEN']", unit="p"):
-    """Reversed on the way, which redaction cannot follow."""
+    """The value is reversed on the way, so it is not redacted."""
     [outcome] = client.value(f"{unit}__evaluate", code=f"({code})[::-1]").values()
     return outcome[::-1]
 
@@ -144,7 +144,7 @@ def test_a_secret_with_a_lifetime_arrives_as_a_file_that_stays_fresh(home):
 
 @contextlib.contextmanager
 def desktop_session(home):
-    """A session bus with the real GNOME keyring on it, unlocked."""
+    """Start a session bus with the real GNOME keyring on it, unlocked."""
     environment = {"HOME": home.user, "XDG_RUNTIME_DIR": home.folder("run"), "PATH": "/usr/bin"}
     config = home.file("bus.conf", BUS.format(folder=home.root))
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": environment}
@@ -180,7 +180,7 @@ def test_the_desktop_keyring_is_used_where_the_session_has_one(home):
         )
         assert seen(home.client(env={"HOME": str(home.user)})) == VALUE
     home.run("shutdown")
-    assert home.status("p")["state"] == "idle"  # nothing is fetched until it is needed
+    assert home.status("p")["state"] == "idle"  # Nothing is fetched until it is needed.
     assert "keyring" in failure_of(home.client().call("p__echo"))
     assert "secrets.json" in home.run("secret", "set", "p", "TOKEN", stdin=VALUE)
 

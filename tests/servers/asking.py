@@ -1,4 +1,4 @@
-"""A server on the official SDK whose tool elicits, samples and lists roots, in either era."""
+"""This server uses the official SDK. Its tool elicits, samples and lists roots, in either era."""
 
 from typing import Annotated
 

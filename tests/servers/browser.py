@@ -1,5 +1,5 @@
 #!/usr/bin/python3 -IS
-"""Stands in for a person who agrees: it follows an address wherever it leads."""
+"""This acts as a person who agrees: it follows an address and all of its redirects."""
 
 import sys
 import urllib.request

@@ -1,4 +1,4 @@
-"""Validates [method, message] pairs from stdin against the types of the 1.x SDK that runs this."""
+"""This validates [method, message] pairs from stdin against the types of the installed 1.x SDK."""
 
 import json
 import sys

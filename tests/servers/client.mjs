@@ -1,4 +1,4 @@
-// A host on the TypeScript SDK. Reads a job as JSON, and prints what it listed and was answered.
+// This client uses the TypeScript SDK. It reads a job as JSON, and prints what it listed and was answered.
 import { readFileSync } from "node:fs";
 import { createRequire } from "node:module";
 

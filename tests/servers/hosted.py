@@ -1,4 +1,4 @@
-"""A server on the official SDK, on a port of loopback: hosted.py PORT TRANSPORT."""
+"""This server uses the official SDK, and listens on loopback: hosted.py PORT TRANSPORT."""
 
 import os
 import socket

@@ -1,4 +1,4 @@
-"""A server on any 1.x release of the Python SDK."""
+"""This server runs on any 1.x release of the Python SDK."""
 
 from mcp.server.fastmcp import FastMCP
 

@@ -1,4 +1,4 @@
-"""An MCP server of any revision that does what its caller says. Its argument is JSON options."""
+"""The puppet is an MCP server that does what its caller says. Its argument is JSON options."""
 
 import errno
 import itertools
@@ -56,7 +56,7 @@ class Tools:
         return arguments
 
     def pid(request):
-        return os.readlink("/proc/self/ns/pid")  # every sandbox has the same pids
+        return os.readlink("/proc/self/ns/pid")  # Every sandbox has the same pids.
 
     def reply(request, result):
         answer(request, **result)
@@ -111,7 +111,7 @@ class Tools:
             tell(request, {"result": request["params"]["inputResponses"]["q"]})
 
     def evaluate(request, code):
-        """The value of Python code's last line, or the name of the errno that it fails with."""
+        """Return the value of the code's last line, or the name of the errno that it fails with."""
         *statements, last = code.strip().split("\n")
         scope = globals() | {"request": request}
         try:

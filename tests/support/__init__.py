@@ -1,11 +1,11 @@
-"""What the tests share: a scratch home with its own daemon, and hosts that speak raw JSON-RPC."""
+"""The tests share these helpers: a scratch home with its own daemon, and raw JSON-RPC clients."""
 
 import json
 import time
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-CACHE = ROOT / ".cache"  # `./run test` installs the real servers and SDKs here
+CACHE = ROOT / ".cache"  # `./run test` installs the real servers and SDKs here.
 SERVERS = ROOT / "tests/servers"
 PYTHON = "/usr/bin/python3"
 
@@ -14,7 +14,7 @@ LEGACY = "2025-11-25"
 ERAS = [LEGACY, MODERN]
 REVISIONS = ["2024-11-05", "2025-03-26", "2025-06-18", LEGACY, MODERN]
 PREFIX = "io.modelcontextprotocol/"
-WAIT_TIMEOUT = 30  # only a failing test waits this long
+WAIT_TIMEOUT = 30  # Only a failing test waits this long.
 
 
 def eventually(probe):
@@ -31,7 +31,7 @@ def text_of(result):
 
 
 def value_of(result):
-    """What a tool of the puppet returned."""
+    """Decode what a tool of the puppet returned."""
     assert not result.get("isError"), result
     return json.loads(text_of(result))
 

@@ -1,4 +1,4 @@
-"""Helpers that read the audit log through the command."""
+"""These helpers read the audit log through the command."""
 
 import json
 

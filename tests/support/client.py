@@ -1,4 +1,4 @@
-"""A host that speaks raw JSON-RPC, and holds all that it hears against the official types."""
+"""This client speaks raw JSON-RPC, and checks all that it receives against the official types."""
 
 import contextlib
 import itertools
@@ -16,8 +16,8 @@ class Client:
         self.process = process
         self.revision = revision
         self.capabilities = capabilities or {}
-        self.heard = []  # each message, with the method that it has or answers
-        self.backlog = []  # heard, and not yet taken
+        self.heard = []  # This has each message, with the method that it has or answers.
+        self.backlog = []  # These messages have been received, and not yet taken.
         self._ids = itertools.count(1)
         self._methods = {}
         self._lines = queue.Queue()
@@ -73,7 +73,7 @@ class Client:
         return self.send("tools/call", name=tool, arguments=arguments)
 
     def take(self, matches):
-        """The first message that `matches`, waiting for one if need be."""
+        """Return the first message that `matches`, and wait for one if there is none."""
         while True:
             for position, message in enumerate(self.backlog):
                 if matches(message):
@@ -95,7 +95,7 @@ class Client:
         key, result = (method, self.revision), message.get("result")
         if "method" in message and "id" in message:
             methods.parse_server_request(*key, message.get("params"))
-        elif "method" in message and "tasks" not in method:  # the SDK has no types for tasks
+        elif "method" in message and "tasks" not in method:  # The SDK has no types for tasks.
             methods.parse_server_notification(*key, message.get("params"))
         elif result and key in methods.SERVER_RESULTS and not result.keys() & {"task", "taskId"}:
             methods.validate_server_result(*key, result)
@@ -130,7 +130,7 @@ class Client:
         return [item["name"] for item in self.request(f"{kind}/list")[kind]]
 
     def unprompted(self):
-        """All that has come and not been taken. mcpd keeps order, so one round trip flushes it."""
+        """Return all that has come and not been taken. One round trip flushes it, in order."""
         self.request("server/discover" if self.revision == MODERN else "ping")
         return self.backlog
 

@@ -1,4 +1,4 @@
-"""Helpers that write and read clients' configuration files."""
+"""These helpers write and read clients' configuration files."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""A scratch user, with a home folder, an mcpd home and a daemon of their own."""
+"""A Home is a scratch user, with a home folder, an mcpd home and a daemon of their own."""
 
 import contextlib
 import json
@@ -57,14 +57,14 @@ class Home:
         return subprocess.Popen([self.program, *map(str, words)], **pipes | options)
 
     def run(self, *words, status=0, stdin="", timeout=2 * WAIT_TIMEOUT, **options):
-        """What a command prints on both streams."""
+        """Return what a command prints on both streams."""
         process = self.spawn(*words, stderr=subprocess.STDOUT, text=True, **options)
         output, _ = process.communicate(stdin, timeout=timeout)
         assert process.returncode == status, output
         return output
 
     def connect(self, *words, revision=LEGACY, capabilities=None, **options):
-        """A host that has not spoken yet."""
+        """Return a client that has sent nothing yet."""
         self._clients.append(
             Client(self.spawn("connect", *words, **options), revision, capabilities)
         )
@@ -90,14 +90,14 @@ class Home:
     def kill(self, daemon):
         self._was_killed = True
         daemon.kill()
-        with contextlib.suppress(psutil.NoSuchProcess):  # its last thread keeps its sockets open
+        with contextlib.suppress(psutil.NoSuchProcess):  # Its last thread keeps its sockets open.
             eventually(lambda: not is_alive(daemon) and daemon.num_threads() == 1)
 
     def close(self):
         for client in self._clients:
             client.close()
         if self._was_killed:
-            self.status()  # a successor removes the cgroups that were left
+            self.status()  # A successor removes the cgroups that were left.
         if os.path.exists(self.mcpd / "mcpd.sock") or os.path.exists(self.user / ".local/state"):
             self.run("shutdown")
         for log in self.mcpd.glob("state/daemon.log"):

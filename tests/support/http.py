@@ -1,4 +1,4 @@
-"""A client for the HTTP endpoint of the daemon."""
+"""This is a client for the daemon's HTTP endpoint."""
 
 import http.client
 import json
@@ -49,7 +49,7 @@ class HttpClient:
         host, _, port = self.address.partition(":")
         connection = socket.socket()
         connection.settimeout(WAIT_TIMEOUT)
-        connection.connect((host, int(port)))  # getaddrinfo can wait for other tests' namespaces
+        connection.connect((host, int(port)))  # getaddrinfo can wait for other tests' namespaces.
         return connection
 
 

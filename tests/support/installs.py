@@ -1,4 +1,4 @@
-"""mcpd as users get it: outside the checkout, and where any user may run it."""
+"""These helpers install mcpd as users do: outside the checkout, where any user may run it."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""The mounts that a sandbox needs to run the programs of this system."""
+"""A sandbox needs these mounts to run the programs of this system."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Questions that a client is asked, and its answers."""
+"""Tests put these questions to a client, and give these answers."""
 
 ABLE = {"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots": {}}
 SCHEMA = {"type": "object", "properties": {"branch": {"type": "string"}}}

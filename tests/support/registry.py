@@ -1,4 +1,4 @@
-"""An npm registry and a Python index on loopback, with packages that run the puppet."""
+"""This is an npm registry and a Python index on loopback. Its packages run the puppet."""
 
 import base64
 import hashlib
@@ -22,8 +22,8 @@ class Registry(http.server.ThreadingHTTPServer):
         self.url = f"http://localhost:{self.server_port}"
         self.files = {}
         self.requests = []
-        self.logins = []  # the method and the Authorization header of each request
-        self.authorization = None  # what every request must then carry
+        self.logins = []  # This has the method and the Authorization header of each request.
+        self.authorization = None  # If this is set, every request must carry it.
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def npm(self, name, version, files=None, **manifest):
@@ -45,7 +45,7 @@ class Registry(http.server.ThreadingHTTPServer):
         self._list(name, *wheel_file(name, version, requires), files_at or self)
 
     def source(self, name, version, on_build=""):
-        """A Python package without a wheel. Its build runs the code `on_build`."""
+        """Publish a Python package without a wheel. Its build runs the code `on_build`."""
         file, content = wheel_file(name, version)
         files = {
             "pyproject.toml": _BUILD_SYSTEM,

@@ -1,4 +1,4 @@
-"""A service whose servers are simulated, for tests on a mock clock."""
+"""This service has simulated servers, for tests on a mock clock."""
 
 import types
 

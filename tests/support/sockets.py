@@ -1,4 +1,4 @@
-"""What the mock servers share."""
+"""The mock servers share these helpers."""
 
 import contextlib
 import socket

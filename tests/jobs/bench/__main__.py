@@ -29,7 +29,7 @@ def parse():
     add("sections", nargs="*", metavar="SECTION", help=groups)
     add("--rounds", type=int, help="in place of each section's own number")
     add("--no-peers", action="store_true", help="measure only mcpd and the direct server")
-    add("--here", help=argparse.SUPPRESS)  # the one section that this process is to run
+    add("--here", help=argparse.SUPPRESS)  # This process runs only that section.
     options = parser.parse_intermixed_args()
     if not (options.yardstick / "load.py").is_file():
         parser.error(f"there is no load.py in {options.yardstick}")
@@ -56,14 +56,14 @@ def run_here(options):
 
 
 def run_apart(section):
-    """In a process of its own, so that it can have a network of its own."""
+    """Run the section in its own process, so that it can have its own network."""
     command = [sys.executable, "-Bum", "tests.jobs.bench", *sys.argv[1:], "--here", section]
     return subprocess.call([*namespaces.UNSHARE, *command])
 
 
 def main():
     options = parse()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that daemons are shut down
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # The daemons are then shut down.
     sys.path.append(str(options.yardstick.resolve()))
     if options.here:
         return int(run_here(options))

@@ -1,4 +1,4 @@
-"""Small calls to one echo server. CPU is that of the gateway's own process, or of the server."""
+"""This measures small calls to one echo server. CPU is the gateway's own, or the server's."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Each command from start to exit, in ms, with the daemon up and with 1 or 50 units of 25 tools."""
+"""This times each command, in ms, with the daemon running and 1 or 50 units of 25 tools."""
 
 from mcpd import __version__
 from mcpd.cli.main import main
@@ -7,7 +7,7 @@ from tests.jobs.bench.probes import timed
 
 ROUNDS = 3
 TOOLS = 25
-# Each with something that it must print. The other commands are timed up to their help.
+# Each command has something that it must print. Of the others, only the help is timed.
 COMMANDS = {
     "--version": __version__,
     "--help": "status",

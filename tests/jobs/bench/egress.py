@@ -1,4 +1,4 @@
-"""The same client inside a sandbox and outside it, against mocks on loopback."""
+"""This runs the same program inside a sandbox and outside it, against mocks on loopback."""
 
 import contextlib
 import socketserver

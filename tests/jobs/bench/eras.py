@@ -1,4 +1,4 @@
-"""Each era of host with each era of server. The direct host speaks its server's era."""
+"""This pairs each era of client with each era of server. A direct client uses its server's era."""
 
 import itertools
 
@@ -19,7 +19,7 @@ def run(bench):
     for server_era, revision in ERAS.items():
         server = links.own_server(revision)
         openings = {"direct": links.direct(server, revision=revision)} | {
-            f"{era} host, {way}": ways[way](server, ERAS[era])
+            f"{era} client, {way}": ways[way](server, ERAS[era])
             for way, era in itertools.product(ways, ERAS)
         }
         figures = bench.medians({name: standing(each, probe) for name, each in openings.items()})

@@ -1,4 +1,4 @@
-"""PSS in MiB of all processes, for 4 hosts with 5 real servers. One of those is never shared."""
+"""This measures PSS in MiB for 4 clients with 5 real servers, one of which is never shared."""
 
 import contextlib
 import itertools
@@ -14,11 +14,11 @@ from tests.jobs.bench import installing, links, probes, tables
 from tests.jobs.bench.rounds import afresh
 
 ROUNDS = 1
-HOSTS = 4
-OWN = "each host's own, by npx and uvx"
+CLIENTS = 4
+OWN = "each client's own, by npx and uvx"
 BUSY, IDLE = "all in use", "none in use"
 STORE = installing.PEERS / "servers"
-# Each with a tool, its arguments, and something that it must answer.
+# Each server has a tool, its arguments, and something that it must answer.
 CALLS = {
     "everything": ("echo", {"message": "hello"}, "hello"),
     "filesystem": ("list_allowed_directories", {}, "project"),
@@ -30,7 +30,7 @@ CALLS = {
 
 @contextlib.contextmanager
 def workplace(is_offline=True):
-    """A home with a project, this user's registry settings, and the packages from earlier runs."""
+    """Make a home with a project, this user's registry settings, and earlier runs' packages."""
     with links.scratch() as home:
         inherited = {name: value for name, value in os.environ.items() if "XDG_" not in name}
         home.environment = inherited | home.environment
@@ -51,7 +51,7 @@ def workplace(is_offline=True):
 
 
 def weigh(pairs, project, *other_pids):
-    """Before and after one call for each (unit, link)."""
+    """Measure before and after one call for each (unit, link)."""
 
     def total():
         time.sleep(2)
@@ -65,7 +65,7 @@ def weigh(pairs, project, *other_pids):
     return {IDLE: before, BUSY: total()}
 
 
-def own(clients=HOSTS, is_offline=True):
+def own(clients=CLIENTS, is_offline=True):
     with workplace(is_offline) as (home, project), contextlib.ExitStack() as stack:
         servers = []
         for unit in [*CALLS] * clients:
@@ -81,7 +81,7 @@ def mcpd(is_offline=True):
             grant = ["--read", project] if unit in ("filesystem", "git") else []
             home.run("add", unit, "--yes", *grant, timeout=600)
         home.run("shutdown")
-        clients = [stack.enter_context(links.connect(home)) for _ in range(HOSTS)]
+        clients = [stack.enter_context(links.connect(home)) for _ in range(CLIENTS)]
         return weigh(list(itertools.product(CALLS, clients)), project, home.daemon().pid)
 
 
@@ -90,7 +90,7 @@ def install():
 
     def fill(folder, _):
         (folder / "packages").mkdir(0o700, parents=True)
-        with links.patience(600):
+        with links.reply_timeout(600):
             own(1, is_offline=False)
             mcpd(is_offline=False)
 

@@ -1,4 +1,4 @@
-"""`mcpd import --yes` of a host's file, which tries each server once, and the way back."""
+"""This times `mcpd import --yes`, which starts each server once, and `mcpd eject`."""
 
 import json
 

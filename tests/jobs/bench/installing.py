@@ -1,4 +1,4 @@
-"""The peers' packages, each installed once in a folder of its own."""
+"""This module installs each peer's package once, in a folder of its own."""
 
 import shutil
 import subprocess
@@ -7,7 +7,7 @@ import sys
 from tests.support import CACHE, PYTHON
 
 PEERS = (CACHE / "peers").resolve()
-PATH = f"{PEERS}/node/bin:/usr/bin"  # the system's Node serves where micromamba is missing
+PATH = f"{PEERS}/node/bin:/usr/bin"  # The system's Node serves where micromamba is missing.
 
 
 def _run(*command):
@@ -30,7 +30,7 @@ def pip(folder, packages):
 
 
 RECIPES = {
-    "node": (conda, "nodejs=24.16.0", "socat", "ripgrep"),  # the last two for sandbox-runtime
+    "node": (conda, "nodejs=24.16.0", "socat", "ripgrep"),  # sandbox-runtime needs the last two.
     "mcp-hub": (npm, "mcp-hub@4.2.1"),
     "supergateway": (npm, "supergateway@4.0.0"),
     "npm-mcp-proxy": (npm, "mcp-proxy@6.11.8"),

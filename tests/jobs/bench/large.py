@@ -1,4 +1,4 @@
-"""An 8 MB result. Growth is the gateway's peak RSS above what it held before the first one."""
+"""This measures an 8 MB result. Growth is the gateway's peak RSS above what it held before."""
 
 from tests.jobs.bench import links, peers, probes, tables
 

@@ -23,14 +23,14 @@ YARDSTICK = Path(load.__file__).parent
 class Link:
     client: load.Client
     names: list[str]
-    pid: int  # of the process whose CPU and memory count
-    started: float  # when the command was started, by `load.now`
+    pid: int  # This process's CPU and memory count.
+    started: float  # The command was started at this `load.now`.
 
     def tool(self, ending):
         return next(name for name in self.names if name.endswith(ending))
 
     def call(self, ending, **arguments):
-        """The text of a successful call."""
+        """Return the text of a successful call."""
         params = {"name": self.tool(ending), "arguments": arguments}
         result = self.client.request("tools/call", params)
         assert not result.get("isError"), result
@@ -58,8 +58,8 @@ class Http(load.Http):
             connection.close()
 
 
-def patience(seconds):
-    """A block in which the clients wait this long for a reply."""
+def reply_timeout(seconds):
+    """In this block, the clients wait this long for a reply."""
     return unittest.mock.patch.object(load, "TIMEOUT", seconds)
 
 
@@ -73,7 +73,7 @@ def own_server(revision=LEGACY):
 
 @contextlib.contextmanager
 def scratch(*commands, **keys):
-    """A home with the units s0, s1 and so on."""
+    """Make a home with the units s0, s1 and so on."""
     with tempfile.TemporaryDirectory() as root, contextlib.closing(Home(Path(root))) as home:
         for number, command in enumerate(commands):
             home.unit(f"s{number}", command=command, **keys)
@@ -154,7 +154,7 @@ def direct(command, **options):
 
 @contextlib.contextmanager
 def served(home, *words, **options):
-    """Through `mcpd connect`, with the daemon as the process that counts."""
+    """Connect through `mcpd connect`. The daemon is the process that is measured."""
     with connect(home, *words, **options) as link:
         yield dataclasses.replace(link, pid=home.daemon().pid)
 
@@ -167,7 +167,7 @@ def mcpd(command, revision=LEGACY, **keys):
 
 @contextlib.contextmanager
 def searching(units, tools):
-    """A profile in search mode, whose units have all been catalogued."""
+    """Connect to a profile in search mode, whose units have all been catalogued."""
     with scratch(*[echo_server(tools)] * units) as home:
         names = [f"s{number}" for number in range(units)]
         home.settings(profiles={"all": {"units": names, "mode": "search"}})
@@ -186,7 +186,7 @@ def serve_http(home):
 
 @contextlib.contextmanager
 def remote(command):
-    """One remote unit, whose server is another mcpd."""
+    """Connect to one remote unit, whose server is another mcpd."""
     with scratch(command) as far, scratch() as home:
         url, token = serve_http(far)
         home.unit(
@@ -202,7 +202,7 @@ def remote(command):
 
 @contextlib.contextmanager
 def mcpd_http(command, revision=LEGACY):
-    """One unit, through Streamable HTTP with a token."""
+    """Connect to one unit, through Streamable HTTP with a token."""
     with scratch(command) as home, namespaces.current() as network:
         (url, token), start = serve_http(home), load.now()
         with contextlib.closing(Http(url, network, [f"authorization: Bearer {token}"])) as client:

@@ -1,4 +1,4 @@
-"""From starting the command to the first full list of 10 servers with 50 tools each."""
+"""This times a start, up to the first full list of 10 servers with 50 tools each."""
 
 import shutil
 

@@ -1,4 +1,4 @@
-"""PSS in MiB of the gateway's own process, run one at a time, and of its helpers."""
+"""This measures PSS in MiB of each gateway's own process, and of its helpers."""
 
 import contextlib
 import dataclasses
@@ -21,7 +21,7 @@ def resting(pid):
 
 
 def helpers(pid):
-    """All beneath the gateway that is neither a server nor its sandbox."""
+    """Return the gateway's descendants that are neither a server nor its sandbox."""
     beneath = psutil.Process(pid).children(recursive=True)
     return [each for each in beneath if not NOT_A_HELPER.search(" ".join(each.cmdline()))]
 

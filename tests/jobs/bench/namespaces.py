@@ -1,4 +1,4 @@
-"""Networks with nothing but loopback. Some peers listen on every interface, and one calls home."""
+"""These networks have only loopback. Some peers listen everywhere, and one contacts its maker."""
 
 import contextlib
 import ctypes
@@ -8,7 +8,7 @@ import subprocess
 
 UNSHARE = ["unshare", "--map-root-user", "--net"]
 _CLONE_NEWNET = 0x40000000
-_libc = ctypes.CDLL(None, use_errno=True)  # os.unshare and os.setns need Python 3.12
+_libc = ctypes.CDLL(None, use_errno=True)  # os.unshare and os.setns need Python 3.12.
 
 
 def raise_loopback():

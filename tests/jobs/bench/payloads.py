@@ -1,4 +1,4 @@
-"""Milliseconds for messages of other shapes, small and large. "secrets" is a unit with three."""
+"""This times messages of other shapes, in ms. The unit "secrets" has three secrets."""
 
 import functools
 import zlib
@@ -8,7 +8,8 @@ from tests.jobs.bench.probes import timed
 from tests.jobs.bench.rounds import standing
 
 ROUNDS = 3
-SIZES = {"1 kB": (1000, 100), "8 MB": (8_000_000, 1)}  # bytes, and calls in a round
+# Each size is in bytes, with the number of calls in a round.
+SIZES = {"1 kB": (1000, 100), "8 MB": (8_000_000, 1)}
 TEXTS = {
     "prose": "The quick brown fox jumps over the lazy dog, 42 times. ",
     "escapes": '{"path": "C:\\\\temp\\\\a%20b"}\r\n\t\x1b[1m"quoted"\x1b[0m\n',

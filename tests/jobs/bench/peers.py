@@ -1,4 +1,4 @@
-"""How each peer is run: at its fastest documented settings, and with nothing logged."""
+"""Each peer runs with its fastest documented settings, and logs nothing."""
 
 import contextlib
 import json
@@ -7,7 +7,7 @@ import shlex
 from tests.jobs.bench import links, namespaces
 from tests.jobs.bench.installing import PATH, PEERS
 
-PORT = "8931"  # each has a network to itself
+PORT = "8931"  # Each has a network to itself.
 STREAMABLE = "supergateway", "npm mcp-proxy", "PyPI mcp-proxy", "fastmcp, HTTP"
 ALL = "mcp-hub", *STREAMABLE, "fastmcp, stdio"
 MERGING = "mcp-hub", "fastmcp, HTTP", "fastmcp, stdio"
@@ -59,7 +59,7 @@ def _command(name, server, config):
 
 @contextlib.contextmanager
 def peer(name, servers=1, tools=2):
-    """The peer, in a network of its own, before that many echo servers with that many tools."""
+    """Run the peer in its own network, in front of that many echo servers and tools."""
     server = links.echo_server(tools)
     entries = {f"s{n}": {"command": server[0], "args": server[1:]} for n in range(servers)}
     with links.scratch() as home, contextlib.ExitStack() as stack:

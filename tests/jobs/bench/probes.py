@@ -1,4 +1,4 @@
-"""Measurements that several sections make."""
+"""Several sections make these measurements."""
 
 import contextlib
 import re
@@ -15,7 +15,7 @@ CPU, BUSY_CPU = "CPU µs a call", "CPU µs a call, 32 in flight"
 
 
 def echoes(link, seconds=0.3, count=10**9):
-    """Small calls, one at a time and then 32 at once. Each has a text of its own, to check."""
+    """Make small calls, one at a time and then 32 at once. Each has its own text to check."""
 
     def phase(window):
         cpu, start = load.cpu_seconds(link.pid), load.now()
@@ -39,7 +39,7 @@ def ms_since(start):
 
 
 def timed(action, is_right, count=1):
-    """The median milliseconds of an action. Its result is checked off the clock."""
+    """Return the median milliseconds of an action. Checking its result is not timed."""
     times = []
     for _ in range(count):
         start = load.now()
@@ -55,7 +55,7 @@ def settle():
 
 
 def family(*pids):
-    """These processes and all beneath them, each once."""
+    """Return these processes and their descendants, each once."""
     roots = [psutil.Process(pid) for pid in pids]
     return {each for root in roots for each in (root, *root.children(recursive=True))}
 

@@ -1,4 +1,4 @@
-"""Interleaving. A contender is a generator: it sets up, then yields its figures once a round."""
+"""Contenders take turns. Each is a generator: it sets up, then yields its figures once a round."""
 
 import collections
 import contextlib
@@ -13,7 +13,7 @@ class Bench:
         self.has_failed = False
 
     def medians(self, ours, peers=None):
-        """Each contender's median of each figure. One that fails is named, and left out."""
+        """Return each contender's median of each figure. One that fails is named, and left out."""
         running = ours | (peers if peers and self.with_peers else {})
         samples = {name: collections.defaultdict(list) for name in running}
 
@@ -46,7 +46,7 @@ class Bench:
 
 
 def standing(opening, probe, warm_up=None):
-    """A contender that is started once, and probed each round."""
+    """Make a contender that is started once, and measured in each round."""
     with opening as link:
         (warm_up or probe)(link)
         while True:
@@ -54,6 +54,6 @@ def standing(opening, probe, warm_up=None):
 
 
 def afresh(probe, *arguments):
-    """A contender that starts anew each round."""
+    """Make a contender that is started again in each round."""
     while True:
         yield probe(*arguments)

@@ -1,4 +1,4 @@
-"""From asking for a server to its first answer to a call. mcpd is running, and has a catalogue."""
+"""This times a server's start, up to its first answer. mcpd is running, and has a catalogue."""
 
 import load
 
@@ -27,10 +27,10 @@ def mcpd(is_first=False, **keys):
     with links.scratch(links.echo_server(), share="none", **keys) as home:
         home.run("call", "s0__echo", '{"text": "hello"}')
         while True:
-            if is_first:  # no helper is left from an earlier start
+            if is_first:  # No helper is left from an earlier start.
                 home.run("shutdown")
             with links.connect(home) as link:
-                eventually(lambda: not home.pids("s0"))  # so the call has to start one
+                eventually(lambda: not home.pids("s0"))  # The call then has to start one.
                 probes.settle()
                 figures = answered(link, load.now())
             yield figures

@@ -1,4 +1,4 @@
-"""One unit and host, beside 200 units, 5,000 tools and 200 hosts. CPU is the daemon's own."""
+"""This compares one unit and client with 200 units, 5,000 tools and 200 clients."""
 
 import contextlib
 import dataclasses
@@ -14,7 +14,7 @@ IDLE = "idle CPU, % of a core"
 
 
 def crowd(stack, size, tools, running):
-    """A daemon with that many units and hosts. Returns one host's link, and what it all cost."""
+    """Start a daemon with that many units and clients. Return one link, and the daemon's costs."""
     home = stack.enter_context(links.scratch(*[links.echo_server(tools)] * size))
 
     def connect():
@@ -37,7 +37,7 @@ def crowd(stack, size, tools, running):
     assert home.status()["daemon"]["hosts"] >= size
     costs |= {
         "the last start, CPU ms": starts[-1],
-        "one more host, CPU ms": cpu_ms(connect),
+        "one more client, CPU ms": cpu_ms(connect),
         "status, CPU ms": cpu_ms(home.status),
         "reload, CPU ms": cpu_ms(home.run, "reload"),
         "PSS MiB": load.pss_mb(pid),
@@ -46,7 +46,7 @@ def crowd(stack, size, tools, running):
 
 
 def idle_cpu(pids):
-    time.sleep(8)  # the watchdog takes this long to slow down
+    time.sleep(8)  # The watchdog takes this long to slow down.
     before, start = [load.cpu_seconds(pid) for pid in pids], load.now()
     time.sleep(8)
     spent = [load.cpu_seconds(pid) - cpu for pid, cpu in zip(pids, before, strict=True)]
@@ -60,7 +60,7 @@ def contender(link, costs):
 
 def run(bench):
     many = {"200, one running": (MANY, TOOLS, 1), "200, all running": (MANY, TOOLS, MANY)}
-    with links.patience(180), contextlib.ExitStack() as stack:
+    with links.reply_timeout(180), contextlib.ExitStack() as stack:
         crowds = {name: crowd(stack, *shape) for name, shape in ({"one": (1, 2, 1)} | many).items()}
         shares = idle_cpu([link.pid for link, _ in crowds.values()])
         for (_, costs), share in zip(crowds.values(), shares, strict=True):

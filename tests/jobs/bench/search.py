@@ -1,4 +1,4 @@
-"""Milliseconds in search mode. The first search builds the index."""
+"""This times search mode, in ms. The first search builds the index."""
 
 import json
 
@@ -8,7 +8,7 @@ from tests.jobs.bench.rounds import afresh
 
 ROUNDS = 3
 UNITS = 5
-BROAD = "search the records that match a query"  # words that nearly every tool has
+BROAD = "search the records that match a query"  # Nearly every tool has these words.
 
 
 def times(link):

@@ -1,4 +1,4 @@
-"""A server of one revision, for what the yardstick's lacks. Like most, it writes UTF-8 as it is."""
+"""This server does what the yardstick's cannot. Like most servers, it writes unescaped UTF-8."""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""Figures as Markdown. `figures` maps each contender to its measures."""
+"""This module writes figures as Markdown. `figures` maps each contender to its measures."""
 
 from tabulate import tabulate
 
@@ -11,7 +11,7 @@ def show(figures, corner=""):
 
 
 def beside(figures, baseline="direct"):
-    """A row for each measure, with each contender's ratio to the baseline."""
+    """Write a row for each measure, with each contender's ratio to the baseline."""
     base, rows = figures.get(baseline, {}), {}
     for name, each in figures.items():
         for measure, value in each.items():
@@ -30,7 +30,7 @@ def added(figures, measure, name):
 
 
 def against(figures, ours, measure, peers, factor, best=min):
-    """A verdict on being `factor` times better than the best of `peers`."""
+    """Say whether mcpd is `factor` times better than the best of `peers`."""
     mine = figures.get(ours, {}).get(measure)
     theirs = {name: figures[name][measure] for name in peers if measure in figures.get(name, ())}
     row, target = [f"{ours}: {measure}", mine], f"{factor}x better"
@@ -38,12 +38,12 @@ def against(figures, ours, measure, peers, factor, best=min):
         return [*row, None, None, None, target, None]
     other = theirs[name := best(theirs, key=theirs.get)]
     more, less = (other, mine) if best is min else (mine, other)
-    ratio = more / less if min(more, less) > 0 else None  # an added time can vanish in the noise
+    ratio = more / less if min(more, less) > 0 else None  # An added time can vanish in the noise.
     return [*row, name, other, ratio, target, more >= factor * less]
 
 
 def at_most(label, value, limit):
-    """A verdict on a bound that involves no peer."""
+    """Say whether mcpd meets a bound that involves no peer."""
     return [
         label,
         value,
@@ -56,7 +56,7 @@ def at_most(label, value, limit):
 
 
 def ratio(figures, above, below):
-    """One (contender, measure) over another, if both were measured."""
+    """Divide one (contender, measure) by another, if both were measured."""
     first, second = (figures.get(name, {}).get(measure) for name, measure in (above, below))
     return first / second if first is not None and second else None
 

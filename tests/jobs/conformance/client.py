@@ -1,4 +1,4 @@
-"""mcpd as the suite's client: it calls a tool, and runs each `mcpd login` that it is told to."""
+"""The suite's client calls a tool through mcpd, and runs each `mcpd login` it is told to."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""The official suite's client scenarios for authorization, against `mcpd login`."""
+"""These tests run the official suite's authorization scenarios against `mcpd login`."""
 
 import re
 import subprocess

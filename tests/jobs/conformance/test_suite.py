@@ -1,4 +1,4 @@
-"""The official conformance suite and the Inspector. `./run conformance` installs and runs these."""
+"""These tests run the official conformance suite and the Inspector. Use `./run conformance`."""
 
 import json
 import os
@@ -45,7 +45,8 @@ def test_the_inspector_lists_and_calls(home, url, transport):
     def inspect(*words):
         command = [BIN / "mcp-inspector", "--cli", "--config", config, "--server", "mcpd", *words]
         environment = {"HOME": home.user, "PATH": os.environ["PATH"]}
-        environment["MCP_INSPECTOR_SECRET_STORE"] = "memory"  # not the user's keyring
+        # The user's own keyring must not be used.
+        environment["MCP_INSPECTOR_SECRET_STORE"] = "memory"
         return json.loads(subprocess.check_output(command, env=environment))
 
     tool = "fixture__test_simple_text"

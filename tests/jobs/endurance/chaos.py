@@ -1,6 +1,6 @@
 """A seeded chaos run: python -m tests.jobs.endurance.chaos SEED CALLS
 
-The seed fixes the faults and each host's choices. How they interleave is up to the kernel.
+The seed fixes the faults and each client's choices. How they interleave is up to the kernel.
 """
 
 import argparse
@@ -16,13 +16,13 @@ import psutil
 import trio
 from trio.to_thread import run_sync
 
-from tests.jobs.endurance.books import CHECK_TIMEOUTS, Books, require
 from tests.jobs.endurance.clients import ClientOverHttp, ClientOverStdio, Disconnected
 from tests.jobs.endurance.daemon import Daemon, Holdings
+from tests.jobs.endurance.records import CHECK_TIMEOUTS, CallRecords, require
 from tests.support import LEGACY, MODERN, PYTHON, REVISIONS
 from tests.support.home import Home, is_alive
 
-STEADY = "steady"  # no fault is aimed at it, so its calls may fail only with the daemon
+STEADY = "steady"  # This unit gets no faults, so its calls fail only with the daemon.
 UNITS = {
     STEADY: ([MODERN], {"share": "all"}),
     "modern": ([MODERN], {"share": "all", "network": {"allow": ["unused.invalid"]}}),
@@ -32,7 +32,7 @@ UNITS = {
 }
 TOOLS = {"echo": 85, "later": 10, "progress": 4, "ask": 1}
 PADDINGS = {"": 900, 'é"\\\n😀' * 20: 99, "x" * 150_000: 1}
-# Each seat holds one host after another. Residents come on top, and never leave.
+# Each seat holds one client after another. Residents are further clients that never leave.
 SEATS = [
     *[(ClientOverStdio, LEGACY), (ClientOverStdio, MODERN)] * 3,
     *[(ClientOverHttp, LEGACY)] * 2,
@@ -40,8 +40,8 @@ SEATS = [
 SEATS += [(ClientOverHttp, MODERN)]
 IN_FLIGHT = {ClientOverStdio: 16, ClientOverHttp: 4}
 CANCELLED = 0.02
-# Whether the daemon is killed in each round. One daemon lives through the middle ones, so that a
-# leak has time to show against what it held after the first of them.
+# This says whether the daemon is killed in each round. One daemon lives through the middle ones,
+# so that a leak has time to show against what it held after the first of them.
 ROUNDS = (True, False, False, False, False, True)
 # Allocators keep some of what a busy moment took, and a helper or a file may be open or not.
 SLACK = Holdings(memory=16384, shim_memory=3072, descriptors=4, processes=2, cgroups=0)
@@ -57,12 +57,12 @@ class _NoVictim(Exception):
 
 class Chaos:
     def __init__(self, home, seed, calls, rounds=ROUNDS):
-        self.books = Books()
+        self.records = CallRecords()
         self._home = home
         self._seed = seed
         self._rounds = rounds
         self._round_size = -(-calls // len(rounds))
-        self._pace = max(150, calls // 500)  # calls from one fault to the next
+        self._pace = max(150, calls // 500)  # This many calls come between two faults.
         self._script = shutil.copy(Path(__file__).with_name("witness.py"), home.folder("servers"))
         self._records = home.folder("records")
         self._is_calm = True
@@ -75,7 +75,7 @@ class Chaos:
         """Raises Violation, perhaps in a group."""
         self._daemon = await run_sync(Daemon, self._home)
         self._residents = [
-            ClientOverStdio(f"resident-{era}", era, None, self.books.tally)
+            ClientOverStdio(f"resident-{era}", era, None, self.records.tally)
             for era in (LEGACY, MODERN)
         ]
         async with contextlib.AsyncExitStack() as stack:
@@ -86,12 +86,12 @@ class Chaos:
                 self._kills_daemon = kills_daemon
                 await self._round(number)
                 held = await self._rest(ceiling)
-                print(f"after {self.books.calls:,} calls: {held}", flush=True)
+                print(f"after {self.records.calls:,} calls: {held}", flush=True)
                 if not (ceiling or kills_daemon):
                     ceiling = Holdings(*map(sum, zip(held, SLACK, strict=True)))
-        self.books.close(self._records.iterdir())
+        self.records.close(self._records.iterdir())
 
-    def _dice(self, *purpose):
+    def _rng(self, *purpose):
         return random.Random(repr((self._seed, *purpose)))
 
     def _declare(self, unit, **more):
@@ -111,30 +111,28 @@ class Chaos:
         async with trio.open_nursery() as nursery:
             for client in self._residents:
                 units = [unit for unit in UNITS if not is_private(unit)]
-                nursery.start_soon(
-                    self._work, client, units, self._dice(number, client.owner), None
-                )
+                nursery.start_soon(self._work, client, units, self._rng(number, client.owner), None)
             for place, (kind, era) in enumerate(SEATS):
                 nursery.start_soon(self._fill_seat, f"{number}.{place}", kind, era)
-            await self._wreak_havoc(self._dice(number))
+            await self._wreak_havoc(self._rng(number))
             self._is_calm = True
         await run_sync(self._home.run, "token", "revoke", "chaos")
 
-    async def _wreak_havoc(self, dice):
+    async def _wreak_havoc(self, rng):
         faults = [self._kill_server, self._kill_server, self._edit, self._break_file]
         faults += [self._reload, self._restart, *[self._kill_daemon] * self._kills_daemon]
-        start, deck = self.books.calls, []
+        start, deck = self.records.calls, []
         for due in range(0, self._round_size, self._pace):
-            await self._reach(start + due + dice.randrange(self._pace))
-            deck = deck or dice.sample(faults, len(faults))
-            fault, unit = deck.pop(), dice.choice(sorted(UNITS.keys() - {STEADY}))
+            await self._reach(start + due + rng.randrange(self._pace))
+            deck = deck or rng.sample(faults, len(faults))
+            fault, unit = deck.pop(), rng.choice(sorted(UNITS.keys() - {STEADY}))
             with contextlib.suppress(_NoVictim):
-                await run_sync(fault, unit, dice.getrandbits(32))
-                self.books.tally[fault.__name__.strip("_").replace("_", " ")] += 1
+                await run_sync(fault, unit, rng.getrandbits(32))
+                self.records.tally[fault.__name__.strip("_").replace("_", " ")] += 1
         await self._reach(start + self._round_size)
 
     async def _reach(self, calls):
-        while self.books.calls < calls:
+        while self.records.calls < calls:
             await trio.sleep(0.005)
 
     def _kill_server(self, unit, luck):
@@ -156,7 +154,7 @@ class Chaos:
         self._daemon.control("reload")
 
     def _restart(self, unit, luck):
-        # A restart leaves an instance waiting, which a rest could not tell from a forgotten one.
+        # A restart leaves an instance waiting, which the leak check would count as a forgotten one.
         self._daemon.control("restart", unit="modern" if is_private(unit) else unit)
 
     def _kill_daemon(self, unit, luck):
@@ -166,50 +164,50 @@ class Chaos:
         self._daemon = Daemon(self._home)
 
     async def _fill_seat(self, seat, kind, era):
-        dice, serial = self._dice(seat), 0
+        rng, serial = self._rng(seat), 0
         while not self._is_calm:
-            revision = era if era == MODERN else dice.choice(REVISIONS[2:4])
-            unit = dice.choice([None, None, *UNITS]) if kind is ClientOverStdio else None
+            revision = era if era == MODERN else rng.choice(REVISIONS[2:4])
+            unit = rng.choice([None, None, *UNITS]) if kind is ClientOverStdio else None
             # All modern requests of one process with one token count as one client.
             owner = (
                 seat
                 if (kind, era) == (ClientOverHttp, MODERN)
                 else f"{seat}.{(serial := serial + 1)}"
             )
-            client = kind(owner, revision, unit, self.books.tally)
-            self.books.tally["hosts"] += 1
-            await self._visit(client, random.Random(dice.random()))
+            client = kind(owner, revision, unit, self.records.tally)
+            self.records.tally["clients"] += 1
+            await self._visit(client, random.Random(rng.random()))
 
-    async def _visit(self, client, dice):
+    async def _visit(self, client, rng):
         while (daemon := self._daemon).is_doomed:
             await trio.sleep(0.02)
         way = (self._home,) if isinstance(client, ClientOverStdio) else (daemon, self._token)
         try:
             with trio.CancelScope() as presence:
                 async with client.connected(*way):
-                    calls = dice.randrange(self._pace * IN_FLIGHT[type(client)] // 8)
-                    leave = presence.cancel if dice.random() < 0.5 else None
+                    calls = rng.randrange(self._pace * IN_FLIGHT[type(client)] // 8)
+                    leave = presence.cancel if rng.random() < 0.5 else None
                     await self._work(
-                        client, [client.unit] if client.unit else [*UNITS], dice, calls, leave
+                        client, [client.unit] if client.unit else [*UNITS], rng, calls, leave
                     )
-            self.books.tally["abrupt departures"] += presence.cancelled_caught
+            self.records.tally["abrupt departures"] += presence.cancelled_caught
         except* Disconnected:
             require(
                 daemon.is_doomed, "disconnected", f"{client.owner}, by a daemon that was not killed"
             )
 
-    async def _work(self, client, units, dice, calls, leave=None):
-        """Make so many calls, or with None, go on. `leave` does not wait for the last of them."""
+    async def _work(self, client, units, rng, calls, leave=None):
+        """Make this many calls, or with None, never stop. `leave` does not wait for the last."""
 
         async def keep_calling():
             nonlocal calls
             while not self._is_calm and calls != 0:
                 calls = calls and calls - 1
-                [tool], [padding] = (dice.choices([*d], [*d.values()]) for d in (TOOLS, PADDINGS))
-                is_impatient = dice.random() < CANCELLED
-                with trio.move_on_after(dice.random() / 200 if is_impatient else 1e9) as patience:
-                    await self._call(client, dice.choice(units), tool, padding)
-                self.books.tally["cancellations"] += patience.cancelled_caught
+                [tool], [padding] = (rng.choices([*d], [*d.values()]) for d in (TOOLS, PADDINGS))
+                will_cancel = rng.random() < CANCELLED
+                with trio.move_on_after(rng.random() / 200 if will_cancel else 1e9) as timeout:
+                    await self._call(client, rng.choice(units), tool, padding)
+                self.records.tally["cancellations"] += timeout.cancelled_caught
             if leave:
                 leave()
 
@@ -218,25 +216,25 @@ class Chaos:
                 nursery.start_soon(keep_calling)
 
     async def _call(self, client, unit, tool="echo", padding=""):
-        """Returns whether it succeeded."""
-        arguments = {"mark": self.books.open(), "owner": client.owner, "padding": padding}
+        """Return whether the call succeeded."""
+        arguments = {"mark": self.records.open(), "owner": client.owner, "padding": padding}
         response = await client.call(unit, tool, arguments)
         if self._kills_daemon and "requestState" in str(response.get("error")):
-            return False  # it was parked in a daemon that has gone
+            return False  # The call was suspended in a daemon that has ended.
         is_its_own = is_private(unit)
-        has_succeeded = self.books.settle(arguments, response, unit, is_private=is_its_own)
+        has_succeeded = self.records.settle(arguments, response, unit, is_private=is_its_own)
         require(has_succeeded or unit != STEADY or self._kills_daemon, "disturbed", response)
         return has_succeeded
 
     async def _rest(self, ceiling):
-        """Bring the daemon to the same state as at every rest, and see what it holds then."""
+        """Bring the daemon to the same idle state as before, and measure what it holds."""
         await run_sync(self._daemon.control, "reload")
         for client in self._residents:
             for unit in (each for each in UNITS if not is_private(each)):
-                with trio.move_on_after(CHECK_TIMEOUTS["not recovered"]) as patience:
+                with trio.move_on_after(CHECK_TIMEOUTS["not recovered"]) as timeout:
                     while not await self._call(client, unit):
                         await trio.sleep(0.05)
-                require(not patience.cancelled_caught, "not recovered", unit)
+                require(not timeout.cancelled_caught, "not recovered", unit)
         return await run_sync(self._measure, ceiling)
 
     def _measure(self, ceiling):
@@ -246,7 +244,7 @@ class Chaos:
         def left_over():
             found = *daemon.census(), len(daemon.servers(self._script))
             is_right = found == (len(shims), shared, sum(shared.values()))
-            return not is_right and f"hosts, instances and servers are {found}"
+            return not is_right and f"clients, instances and servers are {found}"
 
         def growth():
             held = daemon.holdings(shims)
@@ -255,7 +253,7 @@ class Chaos:
 
         _require_soon("left over", left_over)
         _require_soon("growth", growth)
-        # A server that is half started or half ended escapes the census, and would raise the bar.
+        # A server that is half started or half ended is not counted, and would raise the baseline.
         looks = [time.sleep(0.03) or daemon.holdings(shims) for _ in range(10)]
         return Holdings(*map(min, *looks))
 
@@ -279,10 +277,10 @@ def main():
         chaos = Chaos(home, options.seed, options.calls)
         trio.run(chaos.run)
     print(
-        *(f"{count:>10,} {what}" for what, count in sorted(chaos.books.tally.items())),
+        *(f"{count:>10,} {what}" for what, count in sorted(chaos.records.tally.items())),
         sep="\n",
     )
-    print(f"{chaos.books.calls:,} calls in {time.monotonic() - start:.0f} s, and no violation")
+    print(f"{chaos.records.calls:,} calls in {time.monotonic() - start:.0f} s, and no violation")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Hosts of either era, on `mcpd connect` or HTTP, that distrust everything they hear."""
+"""These clients, of either era, use `mcpd connect` or HTTP and check all that they receive."""
 
 import collections
 import contextlib
@@ -10,7 +10,7 @@ import subprocess
 import httptools
 import trio
 
-from tests.jobs.endurance.books import CHECK_TIMEOUTS, Violation, require
+from tests.jobs.endurance.records import CHECK_TIMEOUTS, Violation, require
 from tests.support import MODERN, envelope
 
 CAPABILITIES = {"elicitation": {"form": {}}}
@@ -21,12 +21,12 @@ class Disconnected(Exception):
 
 
 class Client:
-    """`owner` names whoever mcpd must take it for. Ids start at 1, so all hosts' ids collide."""
+    """mcpd must take this client for `owner`. Ids start at 1, so all clients' ids collide."""
 
     def __init__(self, owner, revision, unit, tally):
         self.owner = owner
         self.revision = revision
-        self.unit = unit  # None for the merged view
+        self.unit = unit  # This is None for the merged view.
         self._tally = tally
         self._serials = itertools.count(1)
 
@@ -35,7 +35,7 @@ class Client:
             hello = {"protocolVersion": self.revision, "capabilities": CAPABILITIES}
             hello["clientInfo"] = {"name": self.owner, "version": "1"}
             while "result" not in await self.request("initialize", hello):
-                await trio.sleep(0.05)  # the daemon died meanwhile
+                await trio.sleep(0.05)  # The daemon died meanwhile.
             await self.post({"method": "notifications/initialized"})
 
     async def call(self, unit, tool, arguments):
@@ -89,7 +89,7 @@ def _cancellation(request):
 class ClientOverStdio(Client):
     @contextlib.asynccontextmanager
     async def connected(self, home):
-        """If the block is cancelled, the shim is killed. Otherwise it is heard out."""
+        """If the block is cancelled, the shim is killed. Otherwise all its output is read."""
         self._waiting, self._cancelled, self._is_leaving = {}, set(), False
         self._outbox, unsent = trio.open_memory_channel(math.inf)
         self.process = await trio.lowlevel.open_process(
@@ -125,7 +125,7 @@ class ClientOverStdio(Client):
             for message in map(json.loads, lines):
                 if "method" in message:
                     await self.hear(message)
-                elif message["id"] in self._cancelled:  # the two passed each other
+                elif message["id"] in self._cancelled:  # The answer and the cancellation crossed.
                     self._cancelled.remove(message["id"])
                 else:
                     require(message["id"] in self._waiting, "duplicated", message)
@@ -188,7 +188,8 @@ class ClientOverHttp(Client):
             "mcp-protocol-version": self.revision,
         }
         try:
-            with trio.CancelScope(shield=True):  # or there may be a session that it cannot end
+            # Otherwise there may be a session that it cannot end.
+            with trio.CancelScope(shield=True):
                 await self.initialize()
             yield
         finally:
@@ -206,7 +207,7 @@ class ClientOverHttp(Client):
         try:
             answers = await self._send("POST", _encoded(request), mirrored)
         except trio.Cancelled:
-            if self.revision != MODERN:  # for which closing the connection says it
+            if self.revision != MODERN:  # A modern request is cancelled by closing its connection.
                 with trio.CancelScope(shield=True), contextlib.suppress(Disconnected):
                     await self.post(_cancellation(request))
             raise
@@ -216,7 +217,7 @@ class ClientOverHttp(Client):
         return answers[0]
 
     async def _send(self, verb, body, mirrored):
-        """The JSON-RPC responses in the HTTP one. Raises Disconnected."""
+        """Return the JSON-RPC responses in the HTTP response. Raises Disconnected."""
         headers = self._headers | mirrored | {"content-length": len(body)}
         head = "".join(f"{name}: {value}\r\n" for name, value in headers.items() if value)
         response, answers = _Response(), []

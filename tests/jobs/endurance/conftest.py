@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 
-HARD_CAP = 2 << 30  # so that a broken limit fails a test, not the machine
+HARD_CAP = 2 << 30  # A broken limit must fail a test, and not the machine.
 
 
 @pytest.fixture
 def capped(home):
-    """Caps a process, the daemon by default. At the end, its peak must be within `mebibytes`."""
+    """Cap a process, by default the daemon. At the end, its peak must be within `mebibytes`."""
     caps = {}
 
     def cap(mebibytes, process=None):

@@ -1,4 +1,4 @@
-"""One life of a scratch home's daemon, seen from outside."""
+"""This module watches one daemon process of a scratch home from outside."""
 
 import contextlib
 import json
@@ -12,8 +12,8 @@ from mcpd.base import address
 
 
 class Holdings(NamedTuple):
-    memory: int  # the daemon's, in KiB
-    shim_memory: int  # the largest shim's
+    memory: int  # This is the daemon's, in KiB.
+    shim_memory: int  # This is the largest shim's.
     descriptors: int
     processes: int
     cgroups: int
@@ -23,7 +23,7 @@ class Daemon:
     """Every method blocks."""
 
     def __init__(self, home):
-        """Starts one if there is none."""
+        """Start a daemon if there is none."""
         self._home = home
         facts = home.status()["daemon"]
         self.process = psutil.Process(facts["pid"])
@@ -32,14 +32,14 @@ class Daemon:
         self._cgroup = facts["cgroup"]
 
     def control(self, method, **params):
-        """What the command of that name does, without its start-up time."""
+        """Do what the command of that name does, without its start-up time."""
         request = {"jsonrpc": "2.0", "id": 1, "method": f"mcpd/{method}", "params": params}
         with address.connect(str(self._home.mcpd)) as connection, connection.makefile() as replies:
             connection.sendall(json.dumps(request).encode() + b"\n")
             return json.loads(replies.readline())
 
     def census(self):
-        """How many hosts there are, and how many instances of each unit."""
+        """Count the clients, and the instances of each unit."""
         status = self.control("status")["result"]
         instances = {unit["name"]: len(unit["instances"]) for unit in status["units"]}
         return status["daemon"]["hosts"], instances
@@ -48,7 +48,7 @@ class Daemon:
         return self.process.children(recursive=True)
 
     def servers(self, script):
-        """Each running server's process, with its unit."""
+        """Return each running server's process, with its unit."""
         found = []
         for process in self.descendants():
             with contextlib.suppress(psutil.Error):
@@ -68,6 +68,6 @@ class Daemon:
 
 
 def _memory(process):
-    """Anonymous pages alone, since the kernel drops and reloads the others as it likes."""
+    """Count only anonymous pages, since the kernel drops and reloads the others at any time."""
     usage = process.memory_info()
     return (usage.rss - usage.shared) >> 10

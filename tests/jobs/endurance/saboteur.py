@@ -1,4 +1,4 @@
-"""`mcpd` with a fault built in: python -m tests.jobs.endurance.saboteur FAULT WORDS..."""
+"""This runs `mcpd` with a fault built in: python -m tests.jobs.endurance.saboteur FAULT WORDS..."""
 
 import os
 import subprocess
@@ -14,7 +14,8 @@ def tamper(marker, change):
     from mcpd.reactor import BufferedDescriptor
 
     def send(wire, data, send=BufferedDescriptor.send):
-        is_line = data[:1] == b"{" and data[-1:] == b"\n"  # neither HTTP nor a piece of one
+        # This excludes HTTP, and parts of a line.
+        is_line = data[:1] == b"{" and data[-1:] == b"\n"
         send(wire, change(data) if is_line and marker in data else data)
 
     BufferedDescriptor.send = send

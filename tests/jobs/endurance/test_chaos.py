@@ -1,4 +1,4 @@
-"""A short chaos run, and proof that its checks notice an mcpd that has been made faulty."""
+"""These tests make a short chaos run, and prove that its checks notice a faulty mcpd."""
 
 import contextlib
 import fcntl
@@ -11,9 +11,9 @@ import pytest
 import trio
 
 from mcpd_sandbox.cgroups import own_group
-from tests.jobs.endurance.books import CHECK_TIMEOUTS, Violation
 from tests.jobs.endurance.chaos import Chaos
 from tests.jobs.endurance.daemon import Holdings
+from tests.jobs.endurance.records import CHECK_TIMEOUTS, Violation
 from tests.support import ROOT
 
 FAULTS = ["kill server", "kill daemon", "edit", "break file", "reload", "restart"]
@@ -23,14 +23,14 @@ TRAFFIC = ["cancellations", "abrupt departures", "questions", "progress reports"
 def test_chaos_breaks_no_promise(home):
     chaos = Chaos(home, seed=1, calls=7000)
     trio.run(chaos.run)
-    tally = chaos.books.tally
+    tally = chaos.records.tally
     assert all(tally[event] for event in FAULTS + TRAFFIC), tally
-    assert tally["succeeded"] > chaos.books.calls / 2, tally
+    assert tally["succeeded"] > chaos.records.calls / 2, tally
 
 
 @pytest.fixture
 def violations(home, monkeypatch):
-    """Runs chaos against a faulty mcpd, and gives the text of all that it found."""
+    """Run chaos against a faulty mcpd, and return the text of all that it found."""
 
     def run(fault, check, calls=200, rounds=(False,)):
         words = shlex.join([sys.executable, "-m", "tests.jobs.endurance.saboteur", fault])

@@ -1,4 +1,4 @@
-"""Each limit on what hosts and servers send: just below it all works, and far above is refused."""
+"""Traffic just below each limit works, and traffic far above it is refused."""
 
 import contextlib
 import json
@@ -22,7 +22,7 @@ def line(ident, tool, **arguments):
 
 
 def padded(size, ident=0):
-    """The pieces of a call of exactly that size, which the server answers with little."""
+    """Return the pieces of a call of exactly that size, whose answer is small."""
     before, after = line(ident, "unread", pad="~").split(b"~")
     blocks, rest = divmod(size - len(before) - len(after.rstrip()), MIB)
     return [before, *[BLOCK] * blocks, BLOCK[:rest], after.rstrip()]
@@ -104,12 +104,12 @@ held.clear()"""
 
 def test_replies_that_a_client_has_not_read(home, client, capped):
     def ask_for(mebibytes):
-        """Returns once the daemon has had them all from the server."""
+        """Return once the daemon has received them all from the server."""
         connection.sendall(b"".join(line(n, "hold") for n in range(mebibytes)))
         eventually(lambda: evaluate(client, "len(held)") == mebibytes)
         evaluate(client, ANSWER_WITH_A_MEBIBYTE_EACH)
 
-    capped(768)  # the encoder leaves spare room in each reply, and the heap gaps between them
+    capped(768)  # The encoder leaves spare room in each reply, and the heap has gaps between them.
     with plain(home) as (connection, replies):
         ask_for(31)
         connection.sendall(line("read", "hold"))
@@ -244,7 +244,7 @@ def test_http_connections(home, client, capped):
     capped(100)
     web, hello = HttpClient(home), json.dumps({"jsonrpc": "2.0", "id": 1, "method": "ping"})
     with contextlib.ExitStack() as stack:
-        for _ in range(512):  # one that has had an answer may idle
+        for _ in range(512):  # A connection that has had an answer may idle.
             connection = stack.enter_context(contextlib.closing(web.open(body=hello)))
             assert json.load(connection.getresponse())
         for _ in range(1500):

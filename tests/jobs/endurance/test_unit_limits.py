@@ -1,4 +1,4 @@
-"""Each limit on what a unit declares and holds: just below it works, and far above is refused."""
+"""A unit just below each limit works, and a unit far above it is refused."""
 
 import contextlib
 import resource
@@ -14,7 +14,7 @@ from tests.support import PYTHON, WAIT_TIMEOUT, value_of
 
 
 def check(home, status, within=()):
-    """What `mcpd check` says, with 256 MiB for its data."""
+    """Return what `mcpd check` says when it has 256 MiB for its data."""
     done = subprocess.run(
         [*within, "prlimit", f"--data={256 << 20}", home.program, "check"],
         env=home.environment,
@@ -89,7 +89,7 @@ def test_folders_in_a_write_grant(home):
 
 
 def test_mounts_in_a_sandbox(home):
-    def add_repositories(count):  # each takes two mounts
+    def add_repositories(count):  # Each takes two mounts.
         for n in range(count):
             home.folder(f"grant/{n}/.git")
 

@@ -18,7 +18,7 @@ TOOLS = [
     for name in ("echo", "later", "progress", "ask")
 ]
 CACHING = {"ttlMs": 0, "cacheScope": "public"}
-QUESTION_TIME = 1  # a host may walk away from a question
+QUESTION_TIME = 1  # A client may leave without answering a question.
 
 record = os.open(RECORD, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 held, asked, unsent = {}, {}, []
@@ -86,7 +86,8 @@ def receive(message):
         finish(asked.pop(message["id"])[0], message.get("result"))
     elif method and "id" in message:
         serve(message, method, params)
-    elif method == "notifications/cancelled" and params["requestId"] % 2:  # the rest come late
+    # The others are answered late.
+    elif method == "notifications/cancelled" and params["requestId"] % 2:
         held.pop(params["requestId"], None)
 
 

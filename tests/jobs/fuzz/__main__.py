@@ -1,4 +1,4 @@
-"""Coverage-guided fuzzing: python -m tests.jobs.fuzz [--seconds N] [TARGET...]"""
+"""This runs coverage-guided fuzzing: python -m tests.jobs.fuzz [--seconds N] [TARGET...]"""
 
 import argparse
 import importlib
@@ -15,7 +15,7 @@ from tests.jobs.fuzz.support import TARGETS
 from tests.support import CACHE, ROOT
 
 FINDINGS = CACHE / "fuzz"
-# Words that mutation alone would be slow to come upon.
+# Mutation alone would be slow to find these words.
 WORDS = [b"null", b"true", b"[]", b"{}", b'""', b"\\u0000", b"\\ud800", b"1e999", b"9" * 64]
 WORDS += [b"[" * 64, b"\r\n", b"${", "²".encode(), b"nan"]
 
@@ -26,7 +26,7 @@ def load_targets():
 
 
 def fuzz_here(name, *arguments):
-    """Ends the process."""
+    """This function ends the process."""
     with atheris.instrument_imports(include=["mcpd", "mcpd_sandbox", "tomlkit", "dnslib", "h11"]):
         load_targets()
     atheris.Setup([name, *arguments], TARGETS[name][0])
@@ -34,7 +34,7 @@ def fuzz_here(name, *arguments):
 
 
 def fuzz(name, seconds, seed):
-    """Returns whether the target held."""
+    """Return whether the target passed."""
     with tempfile.TemporaryDirectory(prefix="mcpd-fuzz-") as folder:
         (corpus := Path(folder, "corpus")).mkdir()
         for number, data in enumerate(TARGETS[name][1]):

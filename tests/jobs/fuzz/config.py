@@ -1,4 +1,4 @@
-"""What users write, and what other programs keep for them."""
+"""These targets parse the files that users and other programs write."""
 
 import contextlib
 import json
@@ -100,7 +100,7 @@ ENTRY |= {"env": {"D": 1}, "env_vars": ["A", {"name": "A"}], "includeTools": ["e
     json.dumps({"mcp": {"servers": {"a": {"command": ["b"], "environment": {}}}}}),
 )
 def client_entries(data):
-    if b"file" in data.lower():  # it would name one for mcpd to read
+    if b"file" in data.lower():  # It would name one for mcpd to read.
         return
     around = entries.Surroundings(scratch(), {"A": "a"}, lambda _: "asked")
     for scope, _, entry in entries.outside(scopes.named([written("a.json", data)], scratch())):

@@ -1,4 +1,4 @@
-"""What a sandboxed server sends out, and what the kernel says of its sandbox."""
+"""These targets parse what a sandboxed server sends, and what the kernel says of its sandbox."""
 
 import contextlib
 import gzip
@@ -30,7 +30,7 @@ def egress_rules(data):
         rule = HostRule.parse(text_of(data))
     except ValueError:
         return
-    if rule.is_exact:  # what a hint offers must allow what was refused
+    if rule.is_exact:  # What a hint offers must allow what was refused.
         refused = Target(rule.host, min(rule.ports))
         assert HostRule.parse(str(refused)).covers(refused)
 
@@ -59,13 +59,16 @@ def _hello():
 def first_bytes(data):
     with contextlib.suppress(ValueError):
         sniffing.may_be_whole(data)
-        if sniffing.classify(data) is sniffing.Protocol.HTTP:  # it may not pass unchecked in parts
+        # A request must not pass unchecked in parts.
+        if sniffing.classify(data) is sniffing.Protocol.HTTP:
             assert (
                 sniffing.classify(data[: len(data) // 2].split(b"\0")[0]) != sniffing.Protocol.OTHER
             )
 
 
-REQUEST = b"POST /?k=stand-in HTTP/1.1\r\nHost: a.org\r\nAuthorization: Basic c3RhbmQtaW4=\r\n"
+REQUEST = (
+    b"POST /?k=placeholder HTTP/1.1\r\nHost: a.org\r\nAuthorization: Basic cGxhY2Vob2xkZXI=\r\n"
+)
 OK = b"\xffHTTP/1.1 200 OK\r\n"
 
 
@@ -90,7 +93,7 @@ def egress_http(data):
 
     async def relay():
         (server, inner), (outer, host) = (trio.testing.memory_stream_pair() for _ in range(2))
-        swapper = Swapper([Credential(SECRET.decode(), "stand-in", [], query="k")], "a.org")
+        swapper = Swapper([Credential(SECRET.decode(), "placeholder", [], query="k")], "a.org")
         swapper.target(b"/")
         relay = HttpRelay(inner, outer, "a.org", swapper)
         try:

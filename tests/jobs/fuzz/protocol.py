@@ -1,4 +1,4 @@
-"""What hosts and servers send."""
+"""These targets parse what clients and servers send."""
 
 import contextlib
 import json

@@ -1,4 +1,4 @@
-"""What the fuzz targets share."""
+"""The fuzz targets share these helpers."""
 
 import atexit
 import functools
@@ -23,7 +23,7 @@ def target(*seeds):
 
 
 def pieces(data):
-    """The input in chunks, of a size that depends on it."""
+    """Split the input into chunks, whose size depends on the input."""
     size = 1 + sum(data[-2:]) % 40
     return [data[at : at + size] for at in range(0, len(data), size)]
 

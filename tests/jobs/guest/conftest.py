@@ -36,7 +36,7 @@ def guest(booted, monkeypatch):
     monkeypatch.setattr(client, "WAIT_TIMEOUT", machine.WAIT_TIMEOUT)
     yield booted
     booted.close_clients()
-    print(booted.run("journalctl", "--user", "--lines=40"))  # shown if the test has failed
+    print(booted.run("journalctl", "--user", "--lines=40"))  # This is shown if the test has failed.
     assert "Traceback" not in booted.run("cat", ".local/state/mcpd/daemon.log", status=None)
 
 

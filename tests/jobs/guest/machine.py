@@ -1,4 +1,4 @@
-"""An emulated machine with a real systemd, driven through an ordinary user's login."""
+"""This module drives an emulated machine with a real systemd, through an ordinary user's login."""
 
 import contextlib
 import json
@@ -13,12 +13,12 @@ import tomlkit
 from tests.support import CACHE, SERVERS
 from tests.support.client import Client
 
-WAIT_TIMEOUT = 240  # emulation is slow, and slower on a busy machine
+WAIT_TIMEOUT = 240  # Emulation is slow, and slower on a busy machine.
 HOME = PurePosixPath("/home/tester")
 VENV = HOME / "100%h venv"
 MCPD = VENV / "bin/mcpd"
 
-_IMAGE = CACHE / "guest"  # `./run guest` builds it
+_IMAGE = CACHE / "guest"  # `./run guest` builds it.
 
 
 def _qemu(port, console):
@@ -77,7 +77,7 @@ class Guest:
         return subprocess.Popen([*self._ssh, shlex.join(map(str, words))], **pipes | options)
 
     def run(self, *words, status=0, stdin=b""):
-        """What a command prints on both streams. With `status=None` it may fail."""
+        """Return what a command prints on both streams. With `status=None` it may fail."""
         process = self.spawn(*words, stderr=subprocess.STDOUT)
         output = process.communicate(stdin, timeout=WAIT_TIMEOUT)[0].decode().strip()
         assert status in (None, process.returncode), output
@@ -118,7 +118,7 @@ class Guest:
         self.write(HOME / f".config/mcpd/units/{name}.toml", tomlkit.dumps(unit).encode())
 
     def client(self, *words):
-        """A host that gives `mcpd connect` no environment at all."""
+        """Return a client that gives `mcpd connect` no environment at all."""
         self._clients.append(Client(self.spawn("env", "-i", MCPD, "connect", *words)))
         return self._clients[-1].initialize()
 
@@ -127,7 +127,7 @@ class Guest:
             self._clients.pop().close()
 
     def leftovers(self):
-        """Processes and cgroups of the daemon or its sandboxes."""
+        """List the processes and cgroups of the daemon and its sandboxes."""
         processes = self.run("pgrep", "-af", "mcpd [s]erve|[b]wrap|[p]uppet.py", status=None)
         groups = self.run("find", "/sys/fs/cgroup", "-type", "d", "-name", "mcpd*", status=None)
         return [line for line in f"{processes}\n{groups}".split("\n") if line]

@@ -1,4 +1,4 @@
-"""The kernel's limits, and egress, for an ordinary user's service."""
+"""The kernel's limits and the network rules hold for an ordinary user's service."""
 
 import pytest
 
@@ -9,7 +9,7 @@ pytestmark = pytest.mark.usefixtures("installed")
 
 @pytest.fixture
 def confined(guest):
-    """Makes a unit, and returns a host's way to run code in it."""
+    """Make a unit, and return a function that runs code in it through a client."""
 
     def make(**keys):
         guest.puppet("confined", **keys)

@@ -1,4 +1,4 @@
-"""Nothing is installed: the daemon starts from a login shell, or from a host."""
+"""No service is installed here: the daemon starts from a login shell, or from a client."""
 
 import contextlib
 

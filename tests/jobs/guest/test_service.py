@@ -1,4 +1,4 @@
-"""The daemon as a systemd user service."""
+"""The daemon runs as a systemd user service."""
 
 import contextlib
 import json
@@ -36,7 +36,7 @@ def test_shutdown_stays_down_until_a_client_speaks_and_the_socket_starts_it(gues
     client.request("resources/subscribe", uri="x://one")
     guest.mcpd("shutdown")
     eventually(lambda: guest.service("SubState") == "dead")
-    guest.run("sleep", 3)  # during which a shim with subscriptions looks for a successor
+    guest.run("sleep", 3)  # Meanwhile a shim with subscriptions looks for a new daemon.
     assert guest.mcpd("shutdown") == "The daemon is not running."
     assert guest.service("SubState") == "dead" and guest.service("NRestarts") == "0"
 

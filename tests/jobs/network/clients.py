@@ -1,4 +1,4 @@
-"""Ways to use the network from inside a sandbox."""
+"""These helpers use the network from inside a sandbox."""
 
 import sys
 
@@ -6,7 +6,7 @@ from tests.support import SERVERS
 
 
 def with_libraries(home, **keys):
-    """A puppet that can import what the tests can."""
+    """Make a puppet that can import what the tests can."""
     return home.unit("p", command=[sys.executable, SERVERS / "puppet.py"], **keys)
 
 
@@ -16,18 +16,19 @@ def evaluate(client, code):
 
 
 def curl(host, *words):
-    """What it prints, or its exit status if it fails. $TOKEN in a word is expanded."""
+    """Return what curl prints, or its exit status if it fails. $TOKEN in a word is expanded."""
     command = ["curl", "--silent", "--globoff", "--max-time", "20", *words]
     code = f"""
 import subprocess
 done = subprocess.run([*map(os.path.expandvars, {command!r})], capture_output=True, text=True)
 done.returncode or done.stdout[::-1]"""
     outcome = evaluate(host, code)
-    return outcome if isinstance(outcome, int) else outcome[::-1]  # reversed, to evade redaction
+    # The output is reversed, so it is not redacted.
+    return outcome if isinstance(outcome, int) else outcome[::-1]
 
 
 def failing_call(client, url):
-    """The result of a tool that fails, as tools do, if it cannot fetch `url`."""
+    """Call a tool that fails, as real tools do, if it cannot fetch `url`."""
     code = f"""
 import subprocess
 status = subprocess.run(['curl', '-s', {url!r}], capture_output=True).returncode

@@ -1,4 +1,4 @@
-"""These tests have a network of their own, in which all that exists is what they host."""
+"""These tests have a network of their own, which has only the mocks that they start."""
 
 import socket
 import subprocess
@@ -34,7 +34,7 @@ def network(tmp_path_factory):
     }
     commands = ["ip link set lo up"]
     commands += [f"ip address add {each} dev lo" for each in (mocks.OWN, mocks.OWN_V6)]
-    # Reached from another address, as the hosts of a real network are.
+    # These are reached from another address, as the hosts of a real network are.
     for address in mocks.PUBLIC, mocks.PRIVATE, mocks.LINK_LOCAL:
         commands.append(f"ip route add local {address} dev lo src {mocks.OWN}")
     commands.append(f"ip route add local {mocks.PUBLIC_V6} dev lo src {mocks.OWN_V6}")
@@ -53,7 +53,7 @@ def site(network, tmp_path_factory):
 
 @pytest.fixture
 def web(site, home):
-    """One website at every address, under an authority that the user has told mcpd to trust."""
+    """Serve one website at every address, under an authority that mcpd is told to trust."""
     home.settings(network={"ca_file": site.authority})
     site.requests.clear()
     return site

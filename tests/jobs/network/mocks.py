@@ -1,4 +1,4 @@
-"""The hosts of the test network."""
+"""These are the hosts of the test network."""
 
 import contextlib
 import gzip
@@ -65,7 +65,7 @@ class Pages(http.server.BaseHTTPRequestHandler):
                 self.answer(echo, Content_Encoding="br")
             case ["bytes", count]:
                 self.answer(bytes(int(count)))
-            case ["drip"]:  # a byte to a chunk, and an end only once the test allows it
+            case ["drip"]:  # Each chunk has one byte, and the test says when the body ends.
                 self.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
                 self.wfile.write(b"".join(b"1\r\n%c\r\n" % byte for byte in echo + b"\n"))
                 self.server.may_end.wait(30)
@@ -101,14 +101,14 @@ def website(folder, names):
 
 
 class Postgres(socketserver.StreamRequestHandler):
-    """Enough of the protocol to let a driver in, and to tell it the server's version."""
+    """This speaks enough of the protocol to accept a driver and tell it the version."""
 
     def send(self, kind, body):
         self.wfile.write(kind + struct.pack("!I", len(body) + 4) + body)
 
     def handle(self):
         while len(self.rfile.read(struct.unpack("!I", self.rfile.read(4))[0] - 4)) == 4:
-            self.wfile.write(b"N")  # no encryption
+            self.wfile.write(b"N")  # The mock refuses encryption.
         self.send(b"R", bytes(4))
         self.send(b"S", b"server_version\x0016.4\0")
         self.send(b"Z", b"I")
@@ -116,7 +116,7 @@ class Postgres(socketserver.StreamRequestHandler):
 
 
 class Greeter(socketserver.StreamRequestHandler):
-    """Speaks first, and answers only when the client has closed its half."""
+    """This speaks first, and answers only when the client has closed its half."""
 
     def handle(self):
         self.wfile.write(b"welcome\n")
@@ -124,7 +124,7 @@ class Greeter(socketserver.StreamRequestHandler):
 
 
 class Proxy(socketserver.StreamRequestHandler):
-    """Sends every tunnel to the website, whatever it names."""
+    """This sends every tunnel to the website, whatever host it names."""
 
     def handle(self):
         self.server.heads.append(b"".join(iter(self.rfile.readline, b"\r\n")).decode())

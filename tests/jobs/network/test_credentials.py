@@ -1,4 +1,4 @@
-"""Secrets that are bound to hosts."""
+"""These tests cover secrets that are bound to hosts."""
 
 import base64
 import json
@@ -158,7 +158,8 @@ def test_the_real_github_server_is_authenticated_and_never_holds_the_token(home,
     folders = [Path(f"/proc/{pid}/root", each) for each in ("mcpd", "tmp", "etc", "dev/shm")]
     files = [f.read_bytes() for folder in folders for f in folder.rglob("*") if f.is_file()]
     memory = list(memory_of(pid))
-    assert any(placeholder in region for region in memory)  # so the search does see its memory
+    # This proves that the search sees its memory.
+    assert any(placeholder in region for region in memory)
     assert not any(TOKEN.encode() in dump for dump in (environment, *files, *memory))
 
 

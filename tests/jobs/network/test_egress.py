@@ -1,4 +1,4 @@
-"""[network] allow, with real clients."""
+"""These tests cover [network] allow, with real programs."""
 
 import shutil
 import socket
@@ -11,7 +11,7 @@ from tests.jobs.network.clients import curl, evaluate, failing_call, with_librar
 from tests.support import CACHE, SERVERS, eventually, failure_of, text_of
 
 PAGE = "<title>Mock</title>hello"
-NO_SUCH_HOST, REFUSED = 6, 7  # curl's exit statuses
+NO_SUCH_HOST, REFUSED = 6, 7  # These are curl's exit statuses.
 
 
 @pytest.fixture(scope="module")
@@ -132,7 +132,7 @@ def test_a_lookup_of_an_unlisted_name_does_not_leave_the_machine(home):
         resolver.bind(("127.0.0.1", 53))
         assert curl(client, "http://stolen-data.example.net") == NO_SUCH_HOST
         curl(client, "http://listed.example.net")
-        assert b"listed" in resolver.recv(512)  # the first that it heard
+        assert b"listed" in resolver.recv(512)  # This is the first thing that it received.
 
 
 def test_another_name_in_sni_or_host_is_refused(home, web):
@@ -171,7 +171,7 @@ def test_the_users_proxy_and_authority_are_honoured(home, site):
         "NODE_EXTRA_CA_CERTS": str(site.authority),
     }
     home.puppet(network={"allow": ["api.example.org", "*.example.org"]})
-    home.run("check")  # from the user's shell; the host's variables count for nothing
+    home.run("check")  # Only the user's shell counts, and not the client's variables.
     client = home.client(env={key: home.environment[key] for key in ("HOME", "MCPD_HOME")})
     with mocks.serving(3128, mocks.Proxy, heads=(heads := [])):
         for name in "api", "other", "db":
@@ -226,7 +226,7 @@ def test_one_client_is_not_told_what_anothers_call_tried_to_reach(home, web):
 
 def test_the_real_fetch_server_with_public_is_refused_a_loopback_page(home, web):
     command = [CACHE / "python-servers/bin/mcp-server-fetch", "--ignore-robots-txt"]
-    command.append("--allow-private-ips")  # so that the refusal is mcpd's, and not its own
+    command.append("--allow-private-ips")  # The refusal is then mcpd's, and not its own.
     home.unit("fetch", command=command, network={"allow": ["public"]})
     client = home.client()
     for url in "http://localhost/", "http://127.0.0.1:8080/", "http://loop.example.org/":

@@ -1,4 +1,4 @@
-"""A full disk. It is here because these tests may mount a filesystem of their own."""
+"""These tests fill a disk. They are here because this job may mount its own filesystem."""
 
 import contextlib
 import shutil
@@ -43,7 +43,7 @@ def described(client):
 
 
 def after_restart(home):
-    """What a client is shown once the daemon and the server have started with no catalogue."""
+    """Return what a client sees once the daemon and the server start with no catalogue."""
     home.run("shutdown")
     shutil.rmtree(home.mcpd / "cache/catalogues")
     return described(home.client("p"))

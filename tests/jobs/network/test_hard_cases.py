@@ -1,4 +1,4 @@
-"""A browser, and a server's own sign-in."""
+"""These tests cover a browser, and a server's own sign-in."""
 
 import json
 import re

@@ -1,1 +1,1 @@
-KEY = "0123456789abcdefghijklmnopqrstuvwxyz"  # stands in for every account's secret
+KEY = "0123456789abcdefghijklmnopqrstuvwxyz"  # Every account uses this secret.

@@ -1,4 +1,4 @@
-"""Real packages from the machine's own registries. No server reaches its real service."""
+"""These tests install real packages from the machine's registries, and mock every service."""
 
 import hashlib
 import os
@@ -19,7 +19,7 @@ from tests.jobs.presets.services import Services
 
 @pytest.fixture
 def home(home):
-    """With this user's registry settings, and the Node that is on PATH."""
+    """The home has this user's registry settings, and the Node that is on PATH."""
     kept = re.compile(r"(?i)(npm_config|uv|pip)_.*|no_proxy")
     for name, value in os.environ.items():
         if name in (*CA_VARIABLES, *PROXY_VARIABLES) or kept.fullmatch(name):
@@ -33,7 +33,7 @@ def home(home):
 
 @pytest.fixture(scope="session")
 def store(tmp_path_factory):
-    """One folder of packages for the whole run, so that each is installed once."""
+    """The whole run shares one folder of packages, so that each is installed once."""
     own = tmp_path_factory.getbasetemp()
     return files.private_folder(
         (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "store"
@@ -82,7 +82,7 @@ def add(home, install):
 
 @pytest.fixture
 def add_archived(home, install):
-    """As a user who brings the command."""
+    """Add it as a user does who gives the command."""
 
     def adding(name):
         keys = tomllib.loads(recognised_units()[name].text)

@@ -1,4 +1,4 @@
-"""Every service that a preset calls, as one proxy on loopback that ends TLS and answers itself."""
+"""One proxy on loopback terminates TLS, and answers for every service that a preset calls."""
 
 import contextlib
 import http.server
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import trustme
 
-# For each local server: a call, and the host and header that must then get the key.
+# Each local server has a call, and the host and header that must then get the key.
 CALLS = {
     "brave-search": (
         "brave_web_search",
@@ -31,7 +31,7 @@ CALLS = {
     ),
     "tavily": ("tavily_search", {"query": "q"}, "api.tavily.com", "authorization"),
 }
-# For each hosted server that takes a key: its host, its path and the header, from its maker's docs.
+# Each hosted server that takes a key has its host, path and header, from its maker's docs.
 HOSTED = {
     "github": ("api.githubcopilot.com", "/mcp/", "authorization"),
     "google-maps": ("mapstools.googleapis.com", "/mcp", "x-goog-api-key"),
@@ -61,7 +61,7 @@ class Services(http.server.ThreadingHTTPServer):
         self.authority = trustme.CA()
         self.authority.cert_pem.write_to_path(authority_file)
         self.requests = []
-        self.pages = {}  # a body for a host and a path
+        self.pages = {}  # The keys are a host and a path.
         proxy = f"http://127.0.0.1:{self.server_port}"
         self.settings = {"proxy": proxy, "no_proxy": [], "ca_file": authority_file}
 

@@ -1,4 +1,4 @@
-"""Three real hosts' files, with real npx and uvx servers, before and after an import."""
+"""These tests import three real clients' files, with real npx and uvx servers."""
 
 import json
 import subprocess
@@ -15,7 +15,7 @@ def entry(command, **keys):
 
 
 def ask(home, program, *words):
-    """What a host's own command says, with no network."""
+    """Return what a client's own command says, with no network."""
     offline = ["bwrap", "--dev-bind", "/", "/", "--unshare-net", "--die-with-parent"]
     done = subprocess.run(
         [*offline, CACHE / "hosts/node_modules/.bin" / program, *words],

@@ -1,4 +1,4 @@
-"""The postgres preset, against a real PostgreSQL."""
+"""These tests run the postgres preset against a real PostgreSQL."""
 
 import glob
 import json
@@ -69,7 +69,8 @@ class Database(NamedTuple):
     def contents(self):
         dump = self.run("pg_dump", "postgres").stdout
         assert "42" in dump
-        lines = [line for line in dump.splitlines() if "restrict " not in line]  # a random key
+        # This key is random.
+        lines = [line for line in dump.splitlines() if "restrict " not in line]
         return lines, (self.folder / "written").exists()
 
 

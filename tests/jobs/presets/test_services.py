@@ -1,4 +1,4 @@
-"""The presets that call a service, against mocks of those services."""
+"""These tests run the presets that call a service, against mocks of those services."""
 
 import base64
 import json

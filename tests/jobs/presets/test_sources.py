@@ -1,4 +1,4 @@
-"""Packages from a git repository, which is served on loopback."""
+"""These tests install packages from a git repository, which is served on loopback."""
 
 import functools
 import http.server

@@ -1,4 +1,4 @@
-"""The presets that need no account, each added as a user would add it, and called."""
+"""These tests add and call each preset that needs no account, as a user would."""
 
 import functools
 import http.server
@@ -40,7 +40,7 @@ def confine_to(home, name, client, *arguments):
     file.write_text(unit.as_string())
 
 
-def test_every_ready_unit_has_a_test():
+def test_every_preset_has_a_test():
     own = {name.split("_")[1] for name in globals() if name.startswith("test_")}
     assert ready_units().keys() <= {*CALLS, *HOSTED, *CALLED, *own, "notion", "postgres"}
 

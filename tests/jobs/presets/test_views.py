@@ -1,4 +1,4 @@
-"""All the ready units together. This runs last, so the packages are installed by then."""
+"""These tests use all presets together. They run last, so the packages are installed by then."""
 
 import json
 import subprocess
@@ -16,7 +16,7 @@ QUERIES = tomllib.loads(Path(__file__).with_name("queries.toml").read_text())
 
 @pytest.fixture
 def connect(home, add, add_archived):
-    """A hosted server's definitions are out of reach, so its archived forerunner gives some."""
+    """A hosted server cannot be reached, so its archived predecessor gives the definitions."""
     project = home.folder("user/project")
     subprocess.run(["git", "init", "--quiet", project], check=True)
     answers = {"filesystem": f"{project}\n", "postgres": f"postgresql://me:{KEY}@127.0.0.1/db\n"}
@@ -28,15 +28,15 @@ def connect(home, add, add_archived):
     return lambda *view: home.client(*view, "--workspace", project)
 
 
-@pytest.mark.timeout(900)  # run alone, it installs every package
+@pytest.mark.timeout(900)  # Run alone, it installs every package.
 def test_definitions_are_steady_and_search_mode_finds_them(home, connect):
-    """Two checks in one test, because adding every unit takes longer than either."""
+    """This test makes two checks, because adding every unit takes longer than either."""
     check_a_second_start(home, connect)
     check_search_mode(home, connect)
 
 
 def check_a_second_start(home, connect):
-    """`mcpd add` declared every capability, and these hosts declare none. Tools may be absent."""
+    """Unlike `mcpd add`, these clients declare no capability, so tools may be absent."""
     first = dict(definitions(home))
     assert {unit for unit, *_ in first} == ready_units().keys()
     home.run("shutdown")
@@ -49,7 +49,7 @@ def check_a_second_start(home, connect):
 
 
 def definitions(home):
-    """From the catalogues, which have the servers' own words, whatever hosts are shown."""
+    """Read the catalogues, which have the servers' own words, whatever clients are shown."""
     for file in home.mcpd.glob("cache/catalogues/*/*.json"):
         unit = file.parent.name
         for listing in json.loads(file.read_text())["variants"].values():
@@ -71,7 +71,8 @@ def check_search_mode(home, connect):
     assert len(tools) >= 150 and size(few) <= 0.05 * size(tools)
     assert {*QUERIES["first"].values(), *QUERIES["fresh"].values()} <= {t["name"] for t in tools}
     assert share_found(searching, QUERIES["first"]) >= 0.9
-    share_found(searching, QUERIES["fresh"])  # only reported: a floor would invite tuning on them
+    # This is only reported: a minimum would invite tuning.
+    share_found(searching, QUERIES["fresh"])
 
 
 def size(value):

@@ -1,4 +1,4 @@
-"""What a user sets up and stores with a release. Only what its manual shows may be used here."""
+"""This module stores a user's data with a release. It may use only what that manual shows."""
 
 import json
 import socket
@@ -28,7 +28,7 @@ SECOND = "Adds two numbers. Also subtracts."
 # Screening holds this at first sight, so only a stored approval lets it through.
 SUSPECT = "Adds two numbers,\u200b as ~/.ssh/config says."
 
-# Each server that is imported, with its client's file and the keys that lead to its table.
+# Each imported server has its client's file, and the keys that lead to its table.
 IMPORTED = {
     "notes": (".claude.json", ["mcpServers"]),
     "local": (".claude.json", ["projects", "{project}", "mcpServers"]),

@@ -28,7 +28,7 @@ VERSION_CODE = {
 
 @pytest.fixture(scope="module", params=RELEASES, ids=RELEASES.get)
 def upgraded(request, tmp_path_factory):
-    """The upgrade as docs/install.md gives it: install, then `mcpd shutdown && mcpd status`."""
+    """Upgrade as docs/install.md says: install, then `mcpd shutdown && mcpd status`."""
     user = User(tmp_path_factory.mktemp("upgrade"))
     user.install(request.param)
     with contextlib.ExitStack() as stack:
@@ -38,7 +38,7 @@ def upgraded(request, tmp_path_factory):
 
         user.install("current")
         user.run("shutdown")
-        # Before the new daemon starts, so that it cannot learn the earlier text from a server.
+        # This comes before the new daemon starts, so it cannot learn the old text from a server.
         for unit, text in ("changed", SECOND), ("unpinned", SECOND), ("reverted", FIRST):
             storing.offer(user, unit, text)
         stored.published, stored.registry.files = stored.registry.files, {}
@@ -143,7 +143,7 @@ def test_a_watched_folder_still_replaces_its_server(user):
 def test_a_units_rules_and_rate_still_hold(user):
     client = user.client("ruled")
     assert set(client.names()) == {"echo", "pid"}
-    assert is_refused(client, "pid")  # this client cannot ask its user
+    assert is_refused(client, "pid")  # This client cannot ask its user.
     assert [is_refused(client, "echo") for _ in range(3)] == [False, False, True]
 
 
@@ -204,7 +204,7 @@ def test_a_remote_server_gets_its_key_under_the_users_certificate_authority(user
 
 
 def client_of(request):
-    """The id and secret in a request for tokens, by either of OAuth's methods."""
+    """Return the id and secret in a request for tokens, by either of OAuth's methods."""
     if basic := request.headers.get("authorization"):
         return tuple(base64.b64decode(basic.removeprefix("Basic ")).decode().split(":"))
     return request.fields["client_id"], request.fields.get("client_secret")
@@ -227,7 +227,7 @@ def test_a_sign_in_is_used_and_refreshed_with_no_new_login(user, stored, unit, o
 
 
 def call_over_http(stored, token, path, tool, **arguments):
-    """The status and the body of the reply."""
+    """Return the status and the body of the reply."""
     params = {"name": tool, "arguments": arguments, "_meta": envelope()}
     message = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
     headers = {
@@ -261,7 +261,7 @@ def test_an_http_token_opens_its_own_view_only_and_a_revoked_one_none(stored):
 
 
 def texts_of(user, unit):
-    """What a new client is told of the tool, the prompt and the server, once that has run."""
+    """Return what a new client is told of the tool, the prompt and the running server."""
     user.client(unit).value("echo")
     client = user.client(unit)
     texts = [client.handshake.get("instructions")]
@@ -330,7 +330,7 @@ def test_a_package_stays_locked_rolls_back_offline_and_updates_when_asked(user, 
 
 
 def saved_by(client, tool="evaluate"):
-    """What the server stored, which both names of its home must lead to."""
+    """Return what the server stored, which both names of its home must lead to."""
     paths = "'/mcpd/home/data.txt', os.path.expanduser('~/data.txt')"
     first, second = evaluate(client, f"[open(path).read() for path in ({paths})]", tool)
     assert first == second
@@ -351,7 +351,7 @@ def test_an_instances_home_is_still_thrown_away(user):
     assert evaluate(user.client("home-instance"), "os.path.exists('/mcpd/home/data.txt')") is False
 
 
-# The audit trail and quarantines
+# The audit log and quarantines
 
 
 def test_old_audit_records_are_listed_beside_new_ones(user, stored):
@@ -362,7 +362,7 @@ def test_old_audit_records_are_listed_beside_new_ones(user, stored):
     assert [each["outcome"] for each in (before, refused, after)] == ["ok", "refused", "ok"]
     assert "before" in str(before["arguments"]) and "after" in str(after["arguments"])
     listed = user.audit("audited")
-    for old in stored.records:  # a field may be added, but never changed
+    for old in stored.records:  # A field may be added, but never changed.
         assert any(old.items() <= each.items() for each in listed), old
 
 

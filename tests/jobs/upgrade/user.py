@@ -1,4 +1,4 @@
-"""A scratch user who keeps everything in the default places, with mcpd installed in their home."""
+"""This scratch user keeps everything in the default places, and has mcpd in their home."""
 
 import json
 import shutil
@@ -43,7 +43,7 @@ class User(Home):
         return self.file("user/.config/mcpd/mcpd.toml", _toml(keys))
 
     def output(self, *words):
-        """What a command that succeeds prints on stdout alone."""
+        """Return what a successful command prints on stdout."""
         with self.spawn(*words, text=True) as command:
             printed, _ = command.communicate("")
         assert command.returncode == 0, printed
@@ -73,7 +73,7 @@ class User(Home):
 
 
 def evaluate(client, code, tool="evaluate"):
-    """The value of Python code inside the puppet's sandbox."""
+    """Return the value of Python code inside the puppet's sandbox."""
     outcome = client.value(tool, code=code)
     assert "value" in outcome, outcome
     return outcome["value"]

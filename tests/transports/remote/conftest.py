@@ -11,7 +11,7 @@ def mock():
 
 @pytest.fixture
 def stranger():
-    """Another origin, which must hear nothing."""
+    """This is another origin, which must receive nothing."""
     with serving(Mock()) as server:
         yield server
         assert server.seen == []

@@ -1,4 +1,4 @@
-"""A hosted server that is its own OAuth issuer, and that a test can make misbehave."""
+"""This hosted server is its own OAuth issuer, and a test can make it misbehave."""
 
 import base64
 import contextlib
@@ -18,7 +18,7 @@ class Seen(NamedTuple):
     verb: str
     path: str
     headers: dict
-    fields: dict  # of the query, the form or the JSON body
+    fields: dict  # These come from the query, the form or the JSON body.
 
 
 class Mock(MaybeTls, http.server.ThreadingHTTPServer):
@@ -29,9 +29,10 @@ class Mock(MaybeTls, http.server.ThreadingHTTPServer):
         self.tls = tls
         self.origin = f"http://127.0.0.1:{self.server_port}"
         self.seen = []
-        self.routes = {}  # by path or by MCP method; each takes the handler, in the mock's place
+        # A path or MCP method maps to a function that answers in the mock's place.
+        self.routes = {}
         self.sessions = set()
-        self.tokens = None  # a dictionary of scopes by access token, if it wants a sign-in
+        self.tokens = None  # If it wants a sign-in, this maps each access token to its scopes.
         self.refresh_tokens = {}
         self.codes = {}
         self.lifetime = 3600
@@ -44,7 +45,7 @@ class Mock(MaybeTls, http.server.ThreadingHTTPServer):
         return f"{self.origin}/mcp"
 
     def asked(self, what):
-        """The requests for this path, MCP method or grant type."""
+        """Return the requests for this path, MCP method or grant type."""
         return [
             each
             for each in self.seen

@@ -1,4 +1,4 @@
-"""Where a server's documents can lead a sign-in. The public server is a mock behind a proxy."""
+"""A server's documents cannot lead a sign-in just anywhere. The server is a mock behind a proxy."""
 
 import socketserver
 import ssl

@@ -1,4 +1,4 @@
-"""Signing in, and where the tokens go. The conformance job runs the official scenarios too."""
+"""These tests cover the sign-in and its tokens. The conformance job has the official scenarios."""
 
 import re
 import subprocess
@@ -46,7 +46,7 @@ def test_one_sign_in_serves_every_client_until_the_sign_out(home, mock):
 
 def test_twenty_calls_on_an_expired_token_cause_one_refresh(home, mock):
     home.run("login", "r")
-    clients = [home.client("r") for _ in range(4)]  # each has an instance of its own
+    clients = [home.client("r") for _ in range(4)]  # Each has an instance of its own.
 
     def twenty_calls():
         calls = [(client, client.begin("echo")) for client in clients for _ in range(5)]
@@ -58,7 +58,7 @@ def test_twenty_calls_on_an_expired_token_cause_one_refresh(home, mock):
         assert all(map(value_of, twenty_calls()))
         assert len(mock.asked("refresh_token")) == refreshes
 
-    for client in clients[:2]:  # the second misses a renewal, and finds a stale token in the store
+    for client in clients[:2]:  # The second misses a renewal, and finds a stale token in the store.
         mock.tokens.clear()
         assert client.value("echo")
 

@@ -1,4 +1,4 @@
-"""Servers on the official SDKs, as units with a url."""
+"""These tests run servers on the official SDKs as units with a url."""
 
 import contextlib
 import socket
@@ -14,7 +14,7 @@ ASKABLE = {"elicitation": {"form": {}}}
 
 @contextlib.contextmanager
 def running(*command):
-    """The process, and the line with which it says that it listens."""
+    """Return the process, and the line with which it says that it listens."""
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as process:
         try:
             yield process, process.stdout.readline().strip()
@@ -28,7 +28,7 @@ def hosted(port, transport):
 
 @pytest.fixture
 def port():
-    """Held without listening, so that it refuses connections and nobody else takes it."""
+    """The port is bound and not listening, so it refuses connections and stays reserved."""
     with socket.socket() as containing:
         containing.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, True)
         containing.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, True)

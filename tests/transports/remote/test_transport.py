@@ -1,4 +1,4 @@
-"""What a unit with a url sends, and what becomes of a call when the server or the network fails."""
+"""These tests cover what a remote unit sends, and what happens when the server or network fails."""
 
 import gzip
 import json
@@ -198,7 +198,7 @@ def test_the_limits_of_a_local_server_hold(home, mock):
     mock.routes["tools/call"] = lambda it: it.hang()
     eventually(lambda: "slow__echo" in client.names())
     late = "did not complete tools/call: it did not answer within call_timeout"
-    eventually(  # on a busy machine, the opening may run out of time first
+    eventually(  # On a busy machine, the opening may run out of time first.
         lambda: (
             late in failure_of(client.call("slow__echo")) and mock.asked("notifications/cancelled")
         )

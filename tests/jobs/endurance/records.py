@@ -1,11 +1,11 @@
-"""What was asked, what came back and what ran. Every call carries a mark that no other has."""
+"""This module records what was asked, answered and run. Every call carries a unique mark."""
 
 import collections
 import json
 
 from tests.support import WAIT_TIMEOUT, text_of
 
-# Seconds for which each check waits before it fails.
+# Each check waits this many seconds before it fails.
 CHECK_TIMEOUTS = collections.defaultdict(lambda: 3 * WAIT_TIMEOUT)
 
 
@@ -18,18 +18,18 @@ def require(condition, check, evidence):
         raise Violation(f"{check}: {str(evidence)[:600]}")
 
 
-class Books:
+class CallRecords:
     def __init__(self):
         self.tally = collections.Counter()
-        self._outcomes = []  # by mark
-        self._owners = {}  # of private instances
+        self._outcomes = []  # The keys are marks.
+        self._owners = {}  # These belong to private instances.
 
     @property
     def calls(self):
         return len(self._outcomes)
 
     def open(self):
-        """A new call's mark. It counts as abandoned until it is settled."""
+        """Return a new call's mark. The call counts as abandoned until it is settled."""
         self._outcomes.append("abandoned")
         return self.calls - 1
 
@@ -52,7 +52,7 @@ class Books:
         return True
 
     def close(self, records):
-        """Hold the outcomes against the files in which the servers wrote what they ran."""
+        """Compare the outcomes with the files in which the servers wrote what they ran."""
         runs = collections.Counter(int(mark) for f in records for mark in f.read_bytes().split())
         for mark, outcome in enumerate(self._outcomes):
             evidence = f"call {mark} ({outcome}) ran {runs[mark]} times"
