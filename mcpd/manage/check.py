@@ -36,29 +36,32 @@ def check_files(paths: Paths) -> CheckResult:
                 valid[name] = declared.unit
             except ConfinementError as refusal:
                 units[name].errors += declared.refused(refusal.fault).problems
-    about_units = (
-        (name, fault)
-        for name, unit in valid.items()
-        for fault in _unit_warnings(name, unit, snapshot.units[name].secrets)
-    )
-    for name, fault in (*preflight.warnings(valid, snapshot.system), *about_units):
-        if document := snapshot.units[name].document:
+
+    warnings = list(preflight.warnings(valid, snapshot.system))
+    for name, unit in valid.items():
+        warnings += [
+            (name, each) for each in _unit_warnings(name, unit, snapshot.units[name].secrets)
+        ]
+    for name, fault in warnings:
+        document = snapshot.units[name].document
+        if document:
             units[name].warnings.append(document.problem(fault))
 
     settings = FileProblems(list(snapshot.settings_problems))
     for name, profile in snapshot.settings.profiles.items():
-        for unit in sorted(set(profile.units) - units.keys()):
-            fault = Fault(("profiles", name, "units"), f'there is no unit "{unit}"', "correct it")
+        for missing in sorted(set(profile.units) - units.keys()):
+            cause = f'there is no unit "{missing}"'
+            fault = Fault(("profiles", name, "units"), cause, "correct the name, or remove it")
             settings.warnings.append(Document(paths.settings).problem(fault))
     return CheckResult(settings, units)
 
 
-def _unit_warnings(name: str, unit: Unit, present: Container[str]) -> Iterator[Fault]:
+def _unit_warnings(name: str, unit: Unit, stored_secrets: Container[str]) -> Iterator[Fault]:
     server = archived_server(unit.command)
     if server:
         yield Fault(("command",), server.warning, f"run `{server.move(name)}`")
     for key, secret in unit.secrets.items():
-        if secret.is_stored and key not in present:
+        if secret.is_stored and key not in stored_secrets:
             yield Fault(
                 ("secrets", key), f"{key} is not set", f"run `mcpd secret set {name} {key}`"
             )

@@ -56,7 +56,7 @@ def test_an_unknown_name_lists_the_known_ones(home):
         assert 'no unit "q" (known: p)' in home.run(command, "q", status=1)
 
 
-def test_another_programs_word_leads_to_ours(home):
+def test_a_command_from_another_program_gets_a_suggestion(home):
     assert 'did you mean "status"?' in home.run("ls", status=2)
 
 

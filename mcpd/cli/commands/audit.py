@@ -4,6 +4,7 @@ import datetime
 import math
 import time
 from fnmatch import fnmatchcase
+from typing import Any
 
 import click
 import msgspec
@@ -17,23 +18,28 @@ from mcpd.cli.output import terminal
 from mcpd.cli.output.printing import say, say_json
 from mcpd.config.values import Seconds
 from mcpd.manage.unit_lookup import unknown_unit
-from mcpd.protocol.messages import Json
 
 _TOPICS = ("call", "egress", "secret", "state", "pin")
-# Arguments may hold a number that no float can, such as 1e999.
-_decode = msgspec.json.Decoder(float_hook=lambda n: n if math.isinf(float(n)) else float(n)).decode
+_DEFAULT_LINES = 200
+_POLL_INTERVAL = 0.1  # seconds
 
 
 @click.command()
 @click.argument("unit", required=False)
 @click.option("--unit", "named", metavar="UNIT", hidden=True)
 @click.option("--tool", metavar="PATTERN", help="Only calls of these tools.")
-@click.option("--host", metavar="PATTERN", help="Only calls from these hosts.")
+@click.option("--host", metavar="PATTERN", help="Only calls from these clients.")
 @click.option("--outcome", metavar="WORD", help="Only this outcome, such as refused.")
 @click.option("--topic", type=click.Choice(_TOPICS), help="Only this kind of record.")
 @click.option("--since", metavar="WHEN", help="A duration such as 2h, or a date and time.")
-@click.option("-n", "--lines", type=click.IntRange(0), help="How many of the last. [default: 200]")
-@click.option("--all", "everything", is_flag=True, help="All that are kept.")
+@click.option(
+    "-n",
+    "--lines",
+    metavar="N",
+    type=click.IntRange(0),
+    help="Only the last N records (default: 200).",
+)
+@click.option("--all", "everything", is_flag=True, help="All the records that are kept.")
 @click.option("-f", "--follow", is_flag=True, help="Keep printing new records.")
 @json_option
 @with_paths
@@ -48,7 +54,7 @@ def audit(
     as_json: bool,
     **patterns: str | None,
 ) -> None:
-    """Print who called what, and what each unit reached and used.
+    """Print the record of calls, connections and uses of secrets.
 
     \b
     Examples:
@@ -56,19 +62,20 @@ def audit(
       mcpd audit --outcome refused --follow
     """
     unit = unit or named
-    if unit and not ((paths.audit / unit).exists() or (paths.units / f"{unit}.toml").exists()):
+    if unit and not paths.unit_audit(unit).exists() and not paths.unit_file(unit).exists():
         raise unknown_unit(paths, unit)
-    start = _moment(since) if since else 0
+    start = _parse_time(since) if since else 0
     given = {key: pattern for key, pattern in patterns.items() if pattern}
 
     def wanted(record: Record) -> bool:
         return record.time >= start and all(
-            fnmatchcase(getattr(record, key, "call" if key == "topic" else "") or "", pattern)
-            for key, pattern in given.items()
+            fnmatchcase(_field(record, key), pattern) for key, pattern in given.items()
         )
 
     reader = Reader(paths.audit, unit, wanted)
-    records = reader.latest(200 if lines is None and not (everything or since) else lines)
+    if lines is None and not everything and not since:
+        lines = _DEFAULT_LINES
+    records = reader.latest(lines)
     if not (records or follow or as_json):
         say("No record matches.", err=True)
     while True:
@@ -79,11 +86,11 @@ def audit(
                 terminal.show(terminal.folded(_as_text(record)))
         if not follow:
             return
-        time.sleep(0.1)
+        time.sleep(_POLL_INTERVAL)
         records = reader.news()
 
 
-def _moment(text: str) -> float:
+def _parse_time(text: str) -> float:
     try:
         if text[-1].isalpha() and text[-1] != "Z":
             return time.time() - Seconds.parse(text)
@@ -92,8 +99,20 @@ def _moment(text: str) -> float:
         raise click.BadParameter('write 2h, or "2026-05-01 14:00"', param_hint="--since") from None
 
 
-def _as_json(record: Record) -> Json:
-    fields: Json = _decode(msgspec.json.encode(record))
+def _field(record: Record, name: str) -> str:
+    """A call's record does not store its topic, and other records have no tool or client."""
+    missing = "call" if name == "topic" else ""
+    return getattr(record, name, missing) or ""
+
+
+def _float_or_text(number: str) -> float | str:
+    """A call's arguments may hold a number that is too large for a float, such as 1e999."""
+    return number if math.isinf(float(number)) else float(number)
+
+
+def _as_json(record: Record) -> dict[str, Any]:
+    decoder = msgspec.json.Decoder(float_hook=_float_or_text)
+    fields: dict[str, Any] = decoder.decode(msgspec.json.encode(record))
     when = datetime.datetime.fromtimestamp(record.time).astimezone()
     if isinstance(record, CallRecord):
         fields["duration_ms"] = fields.pop("microseconds") / 1000

@@ -1,37 +1,46 @@
-"""Sizes, times and counts, each in a few characters."""
+"""Formats sizes, times and counts in a few characters each."""
 
 from collections.abc import Sequence
 
-_SIZES = (("G", 1 << 30), ("M", 1 << 20), ("K", 1 << 10))
-_AGES = (("d", 86400), ("h", 3600), ("min", 60))
-_COUNTS = (("G", 10**9), ("M", 10**6), ("k", 10**3))
+_SIZES = (("G", 1 << 30), ("M", 1 << 20), ("K", 1 << 10), ("B", 1))
+_AGES = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
+_COUNTS = (("G", 10**9), ("M", 10**6), ("k", 10**3), ("", 1))
+_MAX_EXACT_COUNT = 99_999
 
 
 def _short(number: float) -> str:
     return f"{number:.1f}".removesuffix(".0") if number < 10 else f"{number:.0f}"
 
 
-def _scaled(number: float, steps: Sequence[tuple[str, int]], least: str) -> tuple[float, str]:
-    return next(((number / step, unit) for unit, step in steps if number >= step), (number, least))
+def _scaled(number: float, units: Sequence[tuple[str, int]]) -> tuple[float, str]:
+    """Return the number in the largest unit that it reaches, and that unit's suffix."""
+    for suffix, step in units:
+        if number >= step:
+            return number / step, suffix
+    smallest, _ = units[-1]
+    return number, smallest
 
 
 def size(amount: int) -> str:
-    number, unit = _scaled(amount, _SIZES, "B")
-    return _short(number) + unit
+    number, suffix = _scaled(amount, _SIZES)
+    return _short(number) + suffix
 
 
 def count(amount: int) -> str:
-    number, unit = _scaled(amount, _COUNTS, "")
-    return str(amount) if amount < 100_000 else _short(number) + unit
+    if amount <= _MAX_EXACT_COUNT:
+        return str(amount)
+    number, suffix = _scaled(amount, _COUNTS)
+    return _short(number) + suffix
 
 
 def counted(amount: int, noun: str) -> str:
-    return f"{amount} {noun}{'' if amount == 1 else 's'}"
+    """Return, for example, "1 tool" or "2 tools"."""
+    return f"1 {noun}" if amount == 1 else f"{amount} {noun}s"
 
 
 def age(seconds: float) -> str:
-    number, unit = _scaled(max(0, seconds), _AGES, "s")
-    return f"{int(number)}{unit}"
+    number, suffix = _scaled(max(0, seconds), _AGES)
+    return f"{int(number)}{suffix}"
 
 
 def duration(seconds: float) -> str:
@@ -39,17 +48,24 @@ def duration(seconds: float) -> str:
 
 
 def rate(calls: int, seconds: float) -> str:
-    for unit, span in ("s", 1), ("min", 60), ("h", 3600):
-        if (number := calls * span / seconds) >= 1 or unit == "h":
-            break
-    return f"{_short(number)}/{unit}"
+    if calls >= seconds:
+        return f"{_short(calls / seconds)}/s"
+    if calls * 60 >= seconds:
+        return f"{_short(calls * 60 / seconds)}/min"
+    return f"{_short(calls * 3600 / seconds)}/h"
 
 
 def quantile(bounds: Sequence[float], counts: Sequence[int], share: float) -> str:
-    """The bound that this share of a histogram lies under. Its last count is past every bound."""
-    total, seen = sum(counts), 0
-    for bound, within in zip(bounds, counts, strict=False):
-        seen += within
-        if seen and seen >= share * total:
+    """Return the lowest bound of a histogram that has `share` of the calls below it.
+
+    `counts` has one more item than `bounds`, for the calls above every bound.
+    """
+    total = sum(counts)
+    if total == 0:
+        return "-"
+    below = 0
+    for bound, in_bucket in zip(bounds, counts, strict=False):
+        below += in_bucket
+        if below >= share * total:
             return f"<{duration(bound)}"
-    return f">{duration(bounds[-1])}" if total else "-"
+    return f">{duration(bounds[-1])}"

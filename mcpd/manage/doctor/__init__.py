@@ -1,1 +1,1 @@
-"""Whether this machine and this user's setup can run servers, and what to do if not."""
+"""Checks whether servers can run here, and says what to fix. checks.py runs the checks."""

@@ -1,4 +1,4 @@
-"""What enforces the limits on memory, cpu and tasks, and what keeps the kernel from it."""
+"""Checks whether the kernel enforces the limits on memory, CPU and tasks, and if not, why."""
 
 import contextlib
 import os
@@ -20,6 +20,8 @@ _DELEGATE = (
 
 @dataclass(frozen=True)
 class Machine:
+    """The facts about this machine that decide whether limits can be enforced."""
+
     wsl: bool
     container: bool
     systemd: bool
@@ -50,20 +52,20 @@ def _controllers(group: Path) -> frozenset[str] | None:
         return None
 
 
-def judge(in_force: str, machine: Machine) -> Verdict:
-    """`in_force` is the daemon's own word: "kernel" or "watchdog"."""
-    if in_force != "kernel":
+def judge(enforcer: str, machine: Machine) -> Verdict:
+    """`enforcer` is what the daemon reports: "kernel" or "watchdog"."""
+    if enforcer != "kernel":
         cause, fix = _obstacle(machine)
-        detail = f"{cause}, so mcpd's watchdog polls memory and tasks, and cpu is not limited"
+        detail = f"{cause}, so mcpd's watchdog polls memory and tasks, and CPU is not limited"
         return Verdict("warning", detail, fix)
     if machine.delegated is not None and "cpu" not in machine.delegated:
-        return Verdict("warning", "the kernel limits memory and tasks, but not cpu", _DELEGATE)
-    return Verdict("ok", "the kernel limits each server's memory, cpu and tasks")
+        return Verdict("warning", "the kernel limits memory and tasks, but not CPU", _DELEGATE)
+    return Verdict("ok", "the kernel limits each server's memory, CPU and tasks")
 
 
 def _obstacle(machine: Machine) -> tuple[str, str | None]:
-    """The first thing that is missing, from the machine down to the daemon."""
-    if not machine.systemd and machine.container:  # which may itself run in WSL
+    """Return the first thing that is missing, and its fix. The most basic needs come first."""
+    if not machine.systemd and machine.container:  # a container may itself run in WSL
         return "this container has no systemd", None
     if not machine.systemd and machine.wsl:
         fix = "put `systemd=true` under [boot] in /etc/wsl.conf, and run `wsl.exe --shutdown`"
@@ -71,20 +73,24 @@ def _obstacle(machine: Machine) -> tuple[str, str | None]:
     if not machine.systemd:
         return "this machine runs without systemd", None
     if machine.controllers is None:
-        fix = (
-            "put `kernelCommandLine=cgroup_no_v1=all` under [wsl2] in .wslconfig"
-            if machine.wsl
-            else "boot with systemd.unified_cgroup_hierarchy=1"
-        )
+        if machine.wsl:
+            fix = "put `kernelCommandLine=cgroup_no_v1=all` under [wsl2] in .wslconfig"
+        else:
+            fix = "boot with systemd.unified_cgroup_hierarchy=1"
         return "the controllers belong to cgroup v1, which cannot be delegated", fix
-    if absent := " ".join(sorted(_NEEDED - machine.controllers)):
+    absent = " ".join(sorted(_NEEDED - machine.controllers))
+    if absent:
         switch = "boot with cgroup_enable=memory" if absent == "memory" else None
         return f"the kernel offers no controller for {absent}", switch
     if machine.delegated is None:
         fix = "run `loginctl enable-linger`, then `mcpd shutdown && mcpd status`"
         return "your user has no systemd of its own running", fix
-    if withheld := " ".join(sorted(_NEEDED - machine.delegated)):
-        return f"systemd does not delegate {withheld} to users", _DELEGATE
+    not_delegated = " ".join(sorted(_NEEDED - machine.delegated))
+    if not_delegated:
+        return f"systemd does not delegate {not_delegated} to users", _DELEGATE
     if not machine.session_bus:
-        return "there is no session bus on which to ask for a scope", "run `mcpd install`"
+        return (
+            "there is no session bus, so mcpd cannot ask systemd for a cgroup",
+            "run `mcpd install`",
+        )
     return "the daemon started without a delegated cgroup", "run `mcpd install`"

@@ -1,4 +1,4 @@
-"""Launches sandboxes just as the daemon does. Nothing short of that shows what a kernel allows."""
+"""Launches sandboxes as the daemon does. Only a real launch shows what the kernel allows."""
 
 import os
 import sys
@@ -16,10 +16,12 @@ from mcpd.launcher.unit_sandbox import UnitSandbox
 from mcpd.manage.doctor.verdict import Verdict
 from mcpd_sandbox.cgroups import Cgroups
 
-_RUN_TIMEOUT = 60
+_RUN_TIMEOUT = 60  # seconds
 _PYTHON = os.path.realpath(sys.executable)
 _GREETING = "hello"
-_CLIENT = "import socket; print(socket.create_connection(('localhost', {})).recv(64).decode())"
+_CONNECT_SCRIPT = (
+    "import socket; print(socket.create_connection(('localhost', {})).recv(64).decode())"
+)
 _NETWORK_FIX = (
     "units without [network] still run; look for a denial with `sudo dmesg | grep -i denied`,"
     " or let your container use setns"
@@ -35,10 +37,10 @@ async def check_sandbox(system: SystemPaths) -> Verdict:
 
 
 async def check_network(system: SystemPaths) -> Verdict:
-    """Nothing leaves the machine: the other end is here, on loopback."""
+    """Connect from a sandbox to a port on loopback. Nothing leaves the machine."""
     [listener] = await trio.open_tcp_listeners(0, host="127.0.0.1")
     port = listener.socket.getsockname()[1]
-    client = _PYTHON, "-IS", "-c", _CLIENT.format(port)
+    command = _PYTHON, "-IS", "-c", _CONNECT_SCRIPT.format(port)
 
     async def greet() -> None:
         async with await listener.accept() as stream:
@@ -48,7 +50,7 @@ async def check_network(system: SystemPaths) -> Verdict:
     async with listener, trio.open_nursery() as nursery:
         nursery.start_soon(greet)
         try:
-            await _expect_greeting(system, NetworkAccess((f"localhost:{port}",)), *client)
+            await _expect_greeting(system, NetworkAccess((f"localhost:{port}",)), *command)
         except LaunchError as error:
             verdict = Verdict.failure(error.cause, _NETWORK_FIX)
         nursery.cancel_scope.cancel()
@@ -56,10 +58,11 @@ async def check_network(system: SystemPaths) -> Verdict:
 
 
 async def _expect_greeting(system: SystemPaths, network: NetworkAccess, *command: str) -> None:
-    """Raises LaunchError unless the command runs, and prints the greeting."""
+    """Raise LaunchError unless the command runs and prints the greeting."""
     unit = Unit(tuple(word.replace("${", "$${") for word in command), network=network)
     with tempfile.TemporaryDirectory() as state, tempfile.TemporaryFile() as output:
-        scratch = replace(system, paths=replace(system.paths, state=Path(state)))  # for its home
+        # The sandbox's home goes into a temporary state folder.
+        scratch = replace(system, paths=replace(system.paths, state=Path(state)))
         launch_context = LaunchContext(lambda: scratch, Cgroups(None))
         unit_sandbox = UnitSandbox(
             "doctor", unit, unit.reach(), None, launch_context, _ignore, _ignore

@@ -12,16 +12,16 @@ def costs(shown):
     return {name: int(tokens.replace(",", "")) for name, _, tokens in rows}
 
 
-def test_each_unit_has_a_cost_and_the_dearest_comes_first(home):
+def test_each_unit_has_a_cost_and_the_most_expensive_comes_first(home):
     home.puppet("cheap", options={"instructions": "y" * 8000})
-    home.puppet("dear", options={"tools": many(10, length=4000)})
+    home.puppet("costly", options={"tools": many(10, length=4000)})
     shown = home.run("tools")
     found = costs(shown)
-    assert list(found) == ["dear", "(instructions)", "cheap", "(total)"]
+    assert list(found) == ["costly", "(instructions)", "cheap", "(total)"]
     assert found["cheap"] < 500 and found["(instructions)"] == 2000
-    assert 10_000 <= found["dear"] <= 11_000 < found["(total)"]
+    assert 10_000 <= found["costly"] <= 11_000 < found["(total)"]
     assert "Warning" not in shown
-    assert list(costs(home.run("tools", "dear"))) == ["dear"]
+    assert list(costs(home.run("tools", "costly"))) == ["costly"]
 
 
 def test_a_view_over_a_clients_limit_gets_a_warning_whose_fix_works(home):
