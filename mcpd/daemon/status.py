@@ -9,7 +9,7 @@ import trio
 
 from mcpd import __version__
 from mcpd.audit.statistics import BOUNDS
-from mcpd.base.errors import Code
+from mcpd.base.errors import Code, McpdError
 from mcpd.config.document import Problem
 from mcpd.packages.archived import archived_server
 from mcpd.protocol.control import (
@@ -171,10 +171,11 @@ def _backend_condition(backend: Backend) -> _Condition:
     failure = service.last_failure
     if failure is None:
         return _Condition("idle")
+    error = failure.error or McpdError(failure.cause)
     if failure.kind is FailureKind.SETUP:
-        cause = ErrorReport(Code.START_FAILED, failure.cause, "")
+        cause = ErrorReport(Code.START_FAILED, error.cause, error.fix)
         return _Condition("invalid", failure.cause, [cause])
     if failure.kind is FailureKind.SIGN_IN:
-        cause = ErrorReport(Code.NEEDS_SIGN_IN, failure.cause, "")
+        cause = ErrorReport(Code.NEEDS_SIGN_IN, error.cause, error.fix)
         return _Condition("signed-out", failure.cause, [cause])
     return _Condition("idle", f"last failure: {failure.cause}")

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, Protocol
 import trio
 from msgspec import UNSET, Raw
 
+from mcpd.base.errors import McpdError
 from mcpd.base.text import may_hold_tags, one_line, spell_tags, spell_tags_in_json
 from mcpd.config.unit import Limits
 from mcpd.confine.plan import SandboxPlan
@@ -50,6 +51,7 @@ class ExitReason(NamedTuple):
     cause: str
     stderr: tuple[str, ...]  # its last lines, which may be for one host's eyes only
     is_urgent: bool = False  # it gets no time to tidy up
+    error: McpdError | None = None  # the cause with a separate fix, if the user must act
 
 
 class MessageHandler(Protocol):
@@ -312,10 +314,17 @@ class Instance:
         cause = f"it sent a line over its message limit ({self.limits.message:,} bytes)"
         self.close(FailureKind.SERVER, cause)
 
-    def close(self, kind: FailureKind, cause: str, *, is_urgent: bool = False) -> None:
+    def close(
+        self,
+        kind: FailureKind,
+        cause: str,
+        *,
+        is_urgent: bool = False,
+        error: McpdError | None = None,
+    ) -> None:
         """Fail every open request at once, and have the transport end. The first cause stands."""
         if self.exit_reason is None:
-            self.exit_reason = ExitReason(kind, cause, tuple(self.stderr), is_urgent)
+            self.exit_reason = ExitReason(kind, cause, tuple(self.stderr), is_urgent, error)
             self.closed.set()
             while self._pending:
                 self._pending.pop(next(iter(self._pending))).on_failure(cause)

@@ -84,7 +84,7 @@ class StdioTransport:
                 sandbox.request.network.allow(self._reach)  # it may have changed meanwhile
                 await _Relay(instance, sandbox, unit_sandbox.redactor, pipes).run()
         except LaunchError as error:
-            instance.close(FailureKind.SETUP, str(error))
+            instance.close(FailureKind.SETUP, str(error), error=error)
 
     def _diagnose(self, instance: Instance, error: str) -> None:
         sandbox = self._running.get(instance)

@@ -15,6 +15,7 @@ from collections.abc import Iterator
 import trio
 from msgspec import UNSET
 
+from mcpd.base.errors import McpdError
 from mcpd.base.text import one_line
 from mcpd.protocol import parsing
 from mcpd.protocol.messages import Message, get
@@ -181,10 +182,14 @@ class HttpSender:
         except RemoteError as error:
             self._on_error(error, upstream_id)
 
+    def _redact(self, text: str) -> str:
+        return one_line(self._instance.redact(text.encode(errors="replace")).decode())
+
     def _on_error(self, error: RemoteError, upstream_id: object = None) -> None:
         """End the request, and close the instance where rule 4 says so."""
         instance = self._instance
-        cause = one_line(instance.redact(str(error).encode(errors="replace")).decode())
+        redacted = McpdError(self._redact(error.cause), self._redact(error.fix))
+        cause = str(redacted)
         pending = instance.forget(upstream_id)
         is_idle = not any(each.may_ask for each in instance.open_requests)
         match error:
@@ -200,9 +205,9 @@ class HttpSender:
             case UnreachableError() if is_idle:
                 instance.close(FailureKind.OUTAGE, cause)
             case SignedOutError() if is_idle:
-                instance.close(FailureKind.SIGN_IN, cause)
+                instance.close(FailureKind.SIGN_IN, cause, error=redacted)
             case DeniedError() if not instance.is_ready:
-                instance.close(FailureKind.SETUP, cause)
+                instance.close(FailureKind.SETUP, cause, error=redacted)
             case _:
                 instance.note(cause)
         if pending and isinstance(error, UnreachableError | DeniedError):

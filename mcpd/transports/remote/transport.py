@@ -75,7 +75,7 @@ class RemoteTransport:
                 if unit.signs_in:
                     await bearer.load()
             except (SecretError, RemoteError) as error:
-                instance.close(FailureKind.SETUP, one_line(str(error)))
+                instance.close(FailureKind.SETUP, one_line(str(error)), error=error)
                 return
             sender = HttpSender(instance, Authorizer(server, bearer if unit.signs_in else None))
             async with trio.open_nursery() as nursery:
