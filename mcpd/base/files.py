@@ -4,8 +4,6 @@ import contextlib
 import errno
 import fcntl
 import os
-import subprocess
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -44,6 +42,8 @@ def remove_tree(folder: Path) -> None:
 
     shutil.rmtree stops at a read-only folder, and overflows the stack in a deep one.
     """
+    import subprocess  # slow to import, and seldom needed
+
     if not os.path.lexists(folder):
         return
     for command in ["chmod", "-R", "u+rwX"], ["rm", "-rf"]:
@@ -66,6 +66,8 @@ def try_lock(descriptor: int) -> bool:
 
 def replace(file: Path, content: bytes, mode: int = 0o600) -> None:
     """Write a file so that a crash leaves either the old one or the new."""
+    import tempfile  # slow to import, and most commands write nothing
+
     descriptor, draft = tempfile.mkstemp(dir=private_folder(file.parent), prefix=".draft-")
     try:
         with open(descriptor, "wb") as stream:

@@ -9,7 +9,6 @@ from mcpd.cli.options import (
 )
 from mcpd.cli.output import terminal
 from mcpd.cli.output.printing import say_json
-from mcpd.manage.explain import explain_unit, explain_views
 
 
 @click.command()
@@ -26,6 +25,8 @@ def explain(paths: Paths, unit: str | None, as_json: bool) -> None:
       mcpd explain github
       mcpd explain
     """
+    from mcpd.manage.explain import explain_unit, explain_views
+
     facts = explain_unit(paths, unit) if unit else explain_views(paths)
     if as_json:
         say_json([fact._asdict() for fact in facts])

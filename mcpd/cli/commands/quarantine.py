@@ -14,7 +14,7 @@ from mcpd.manage import daemon_control
 @click.argument("unit")
 @with_paths
 def quarantine(paths: Paths, unit: str) -> None:
-    """Kill a unit. It cannot start until you release it.
+    """Kill a unit, and keep it stopped until you release it.
 
     \b
     Example:

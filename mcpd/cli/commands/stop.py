@@ -14,7 +14,7 @@ from mcpd.manage import daemon_control
 @click.argument("unit")
 @with_paths
 def stop(paths: Paths, unit: str) -> None:
-    """Stop a unit. It refuses calls until you start it.
+    """Stop a unit, and refuse its calls until you start it.
 
     \b
     Example:

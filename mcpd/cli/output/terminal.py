@@ -5,12 +5,12 @@
 2. So the only escape sequences and line breaks that `show` prints are the ones made here.
 3. No line is left for the terminal to wrap. Otherwise a server could pad its text until a part of
    it began at the left edge, where mcpd's own lines begin.
+
+Every command loads this module, so it imports slow libraries only where it uses them.
 """
 
 import os
-import shutil
 import sys
-import unicodedata
 from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
@@ -29,13 +29,19 @@ class Cell(NamedTuple):
     colour: str | None = None
 
 
+def _size() -> os.terminal_size:
+    import shutil
+
+    return shutil.get_terminal_size()
+
+
 def width() -> int:
-    return shutil.get_terminal_size().columns
+    return _size().columns
 
 
 def height() -> int:
     """Return the number of lines that fit above the prompt or the cursor."""
-    return shutil.get_terminal_size().lines - 1
+    return _size().lines - 1
 
 
 def is_terminal() -> bool:
@@ -110,11 +116,9 @@ def _filled(line: str) -> str:
     """Add fillers, so that the line has one character for each column that it takes."""
     if line.isascii():
         return line
-    return "".join(_FILLER + each if _is_wide(each) else each for each in line)
+    from unicodedata import east_asian_width
 
-
-def _is_wide(character: str) -> bool:
-    return unicodedata.east_asian_width(character) in ("W", "F")
+    return "".join(_FILLER + c if east_asian_width(c) in ("W", "F") else c for c in line)
 
 
 def table(
