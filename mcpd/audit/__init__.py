@@ -1,1 +1,1 @@
-"""What happened: calls, egress decisions, secret use and changes of state."""
+"""The audit log records calls, egress decisions, secret use and changes of state."""

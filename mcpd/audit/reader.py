@@ -1,4 +1,4 @@
-"""Reads the trails of several units as one."""
+"""Reads the audit logs of several units as one."""
 
 import contextlib
 import heapq
@@ -8,51 +8,56 @@ from pathlib import Path
 
 import msgspec
 
-from mcpd.audit.records import CallRecord, Event
+from mcpd.audit.records import AuditEvent, CallRecord
 from mcpd.audit.segments import Segments
 
-Record = CallRecord | Event
+Record = CallRecord | AuditEvent
+Decode = Callable[[bytes], Record]
 
-_DECODERS: dict[str, Callable[[bytes], Record]] = {
+_DECODERS: dict[str, Decode] = {
     "calls": msgspec.json.Decoder(CallRecord).decode,
-    "events": msgspec.json.Decoder(Event).decode,
+    "events": msgspec.json.Decoder(AuditEvent).decode,
 }
 
 
-class Reader:
+class AuditReader:
     def __init__(self, root: Path, unit: str | None, wanted: Callable[[Record], bool]) -> None:
         self._root = root
         self._unit = unit
         self._wanted = wanted
-        self._ends: dict[Path, int] = {}
+        self._offsets: dict[Path, int] = {}  # how far each file has been read
 
     def latest(self, count: int | None) -> list[Record]:
-        """The last records, oldest first. A call that has ended appears once."""
-        streams = [
-            filter(self._wanted, _final(_decoded(segments.backwards(self._ends), name)))
-            for name, segments in self._sources()
-        ]
+        """Return the last records, oldest first. A call that has ended appears once."""
+        streams = []
+        for segments, decode in self._sources():
+            records = _decoded(segments.newest_first(self._offsets), decode)
+            streams.append(filter(self._wanted, _without_superseded(records)))
         newest = heapq.merge(*streams, key=_written_at, reverse=True)
         return sorted(itertools.islice(newest, count), key=lambda record: record.time)
 
     def news(self) -> list[Record]:
-        """What has been written since the last look."""
-        found = (_decoded(segments.onwards(self._ends), name) for name, segments in self._sources())
-        return sorted(filter(self._wanted, itertools.chain(*found)), key=_written_at)
+        """Return the records that were written since the last call of either method."""
+        records: list[Record] = []
+        for segments, decode in self._sources():
+            records += _decoded(segments.added_lines(self._offsets), decode)
+        return sorted(filter(self._wanted, records), key=_written_at)
 
-    def _sources(self) -> Iterator[tuple[str, Segments]]:
+    def _sources(self) -> Iterator[tuple[Segments, Decode]]:
         for folder in self._root.glob("*/"):
             if self._unit in (None, folder.name):
-                yield from ((name, Segments(folder, name)) for name in _DECODERS)
+                for name, decode in _DECODERS.items():
+                    yield Segments(folder, name), decode
 
 
-def _decoded(lines: Iterable[bytes], name: str) -> Iterator[Record]:
+def _decoded(lines: Iterable[bytes], decode: Decode) -> Iterator[Record]:
     for line in lines:
-        with contextlib.suppress(ValueError, RecursionError):  # a line that a crash cut short
-            yield _DECODERS[name](line)
+        with contextlib.suppress(ValueError, RecursionError):  # A crash may have cut it short.
+            yield decode(line)
 
 
-def _final(newest_first: Iterable[Record]) -> Iterator[Record]:
+def _without_superseded(newest_first: Iterable[Record]) -> Iterator[Record]:
+    """Leave out the "open" record of each call that has ended."""
     ended = set()
     for record in newest_first:
         if record.outcome != "open":
@@ -63,4 +68,6 @@ def _final(newest_first: Iterable[Record]) -> Iterator[Record]:
 
 
 def _written_at(record: Record) -> float:
-    return record.time + (record.microseconds / 1e6 if isinstance(record, CallRecord) else 0)
+    if isinstance(record, CallRecord):
+        return record.time + record.microseconds / 1e6
+    return record.time

@@ -1,4 +1,4 @@
-"""The lines of the audit trail. They are stored, so a field may be added but never changed."""
+"""The records of the audit log. They are stored, so a field may be added but never changed."""
 
 from collections.abc import Callable
 from typing import Literal
@@ -9,12 +9,14 @@ MAX_ARGUMENTS = 16 << 10
 MAX_TEXT = 300
 
 Topic = Literal["egress", "secret", "state", "pin"]
-Recorder = Callable[[Topic, str, str], None]  # takes an event's topic, outcome and detail
+Recorder = Callable[[Topic, str, str], None]  # It takes an event's topic, outcome and detail.
 
 
 class CallRecord(Struct, gc=False):
-    time: float  # of its start. With the unit, it identifies a call that is written twice.
-    host: str
+    """A slow call is written twice: as "open", and when it ends. Both have the same `time`."""
+
+    time: float  # when the call began
+    host: str  # the client's name
     workspace: str | None
     unit: str
     method: str
@@ -22,12 +24,12 @@ class CallRecord(Struct, gc=False):
     sent: int
     received: int = 0
     microseconds: int = 0
-    outcome: str = ""  # docs/monitoring.md lists them
+    outcome: str = ""  # docs/monitoring.md lists the outcomes.
     detail: str | UnsetType = UNSET
     arguments: Raw = UNSET  # type: ignore[assignment]  # Raw cannot be part of a union
 
 
-class Event(Struct, gc=False):
+class AuditEvent(Struct, gc=False):
     time: float
     unit: str
     topic: str

@@ -1,4 +1,4 @@
-"""A unit's totals since the daemon started."""
+"""Counts a unit's calls since the daemon started."""
 
 import collections
 import math
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from mcpd.audit.records import CallRecord
 
-# Upper bounds of the latency buckets, in seconds. One more bucket takes the rest.
+# These are the upper bounds of the latency buckets, in seconds. A last bucket has no bound.
 BOUNDS = (0.00025, 0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0)
 
 
@@ -21,7 +21,8 @@ class CallStatistics:
     restarts: int = 0
 
     def count(self, ended: list[CallRecord]) -> None:
-        durations, below = sorted([each.microseconds for each in ended]), 0
+        durations = sorted([each.microseconds for each in ended])
+        below = 0
         for position, bound in enumerate((*BOUNDS, math.inf)):
             within = bisect_right(durations, bound * 1e6)
             self.buckets[position] += within - below

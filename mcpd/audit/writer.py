@@ -1,5 +1,14 @@
-"""Writes one unit's audit trail. Each unit has its own, so none can crowd out another's."""
+"""Writes the audit log. Each unit has its own, so no unit can push out another's records.
 
+A write for each call would be slow, so records are written in batches:
+
+1. A call that has ended, and any event, is written within one interval.
+2. A call that is still open is written as "open" within two intervals, and again when it ends.
+3. Whoever reads the files or the statistics causes a write first, and so misses nothing. See
+   `flush_all` and `AuditLog.totals`.
+"""
+
+import math
 import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -7,20 +16,29 @@ from pathlib import Path
 import structlog
 import trio
 
-from mcpd.audit.records import MAX_TEXT, CallRecord, Event, Topic
+from mcpd.audit.records import MAX_TEXT, AuditEvent, CallRecord, Topic
 from mcpd.audit.segments import Segments
 from mcpd.audit.statistics import CallStatistics
 from mcpd.base.text import one_line
 from mcpd.protocol.messages import encode_lines
 
-_PERIOD = 0.1  # a call that is still open is written within two of these
+_FLUSH_INTERVAL = 0.1
 _BATCH = 256
 _CALL_FILES = 16
 _EVENT_FILES = 4
-_QUIET = 60  # seconds for which an egress decision or a secret's use is not repeated
+_REPEAT_INTERVAL = 60  # The same egress decision or use of a secret is recorded once in this time.
 _MAX_RECENT = 1024
 
 log = structlog.get_logger()
+
+# These logs may hold unwritten records. That includes the log of a unit that was just removed.
+_scheduled: set["AuditLog"] = set()
+
+
+def flush_all() -> None:
+    """Write every record that any unit's log still holds."""
+    for audit_log in _scheduled:
+        audit_log.flush()
 
 
 class AuditLog:
@@ -33,76 +51,81 @@ class AuditLog:
         self._call_files = Segments(folder, "calls")
         self._event_files = Segments(folder, "events")
         self._calls: list[CallRecord] = []
-        self._events: list[Event] = []
+        self._events: list[AuditEvent] = []
         self._recent: dict[object, float] = {}
         self._full_at = _BATCH
-        self._is_due = self._is_failing = False
+        self._is_scheduled = False
+        self._is_failing = False
 
     def begin(self, record: CallRecord) -> None:
         self._calls.append(record)
-        if not self._is_due:
+        if not self._is_scheduled:
             self._schedule()
         elif len(self._calls) >= self._full_at:
-            self._flush(time.time() - _PERIOD)
+            self.flush(time.time() - _FLUSH_INTERVAL)
 
     def end(self, record: CallRecord, outcome: str, received: int = 0) -> None:
-        was_written, record.outcome, record.received = record.outcome, outcome, received
+        was_written = record.outcome == "open"
+        record.outcome = outcome
+        record.received = received
         record.microseconds = int(abs(time.time() - record.time) * 1e6)
         if was_written:
             self.begin(record)
 
     def totals(self) -> CallStatistics:
-        """Calls are counted as they are written, in batches, which costs each far less."""
+        """Return the statistics, with every call that has ended. A flush is what counts calls."""
         if self._calls:
-            self._flush(time.time() - _PERIOD)
+            self.flush(time.time() - _FLUSH_INTERVAL)
         return self.statistics
 
     def event(self, topic: Topic, outcome: str, detail: str) -> None:
         now = time.time()
         if topic in ("egress", "secret"):
-            if abs(now - self._recent.get((outcome, detail), 0)) < _QUIET:
+            if abs(now - self._recent.get((outcome, detail), 0)) < _REPEAT_INTERVAL:
                 return
             if len(self._recent) >= _MAX_RECENT:
                 self._recent.clear()
             self._recent[outcome, detail] = now
-        self._events.append(Event(now, self.unit, topic, outcome, one_line(detail, MAX_TEXT)))
-        if not self._is_due:
+        self._events.append(AuditEvent(now, self.unit, topic, outcome, one_line(detail, MAX_TEXT)))
+        if not self._is_scheduled:
             self._schedule()
 
     def _schedule(self) -> None:
-        self._is_due = True
-        self._spawn(self._flush_while_due)
+        self._is_scheduled = True
+        _scheduled.add(self)
+        self._spawn(self._flush_until_empty)
 
-    async def _flush_while_due(self) -> None:
+    async def _flush_until_empty(self) -> None:
         try:
             while self._calls or self._events:
                 began = time.time()
-                await trio.sleep(_PERIOD)
-                self._flush(began)
+                await trio.sleep(_FLUSH_INTERVAL)
+                self.flush(began)
         finally:
-            self._flush(float("inf"))
-            self._is_due = False
+            self.flush()
+            self._is_scheduled = False
+            _scheduled.discard(self)
 
-    def _flush(self, patience: float) -> None:
-        """Write all but the open calls that began after `patience`, which may end any moment."""
+    def flush(self, cutoff: float = math.inf) -> None:
+        """Write the records. Open calls that began after `cutoff` stay, since they may end soon."""
         calls, events = self._calls, self._events
-        ready = [each for each in calls if each.outcome]
         self._calls, self._events = [], []
-        self.statistics.count(ready)
+        to_write = [each for each in calls if each.outcome]
+        self.statistics.count(to_write)
         for record in [each for each in calls if not each.outcome]:
-            if record.time > patience:
+            if record.time > cutoff:
                 self._calls.append(record)
             else:
                 record.outcome = "open"
-                ready.append(record)
+                to_write.append(record)
         self._full_at = 2 * len(self._calls) + _BATCH
         try:
             if events:
                 self._event_files.append(encode_lines(events), _EVENT_FILES)
-            if ready:
-                self._call_files.append(encode_lines(ready), _CALL_FILES)
+            if to_write:
+                self._call_files.append(encode_lines(to_write), _CALL_FILES)
             self._is_failing = False
-        except OSError as error:  # a full disk must not stop the servers
+        except OSError as error:  # A full disk must not stop the servers.
             if not self._is_failing:
                 log.error("audit records are being lost", unit=self.unit, cause=str(error))
             self._is_failing = True

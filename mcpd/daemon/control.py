@@ -6,6 +6,7 @@ from typing import Protocol
 
 import msgspec
 
+from mcpd.audit import writer as audit_writer
 from mcpd.base.errors import McpdError
 from mcpd.catalog.pins import Audience
 from mcpd.confine import workspace
@@ -49,6 +50,9 @@ class Control:
         except McpdError as error:
             number = error.number if isinstance(error, RpcError) else UNAVAILABLE
             raise RpcError(number, error.cause, ErrorReport.of(error), fix=error.fix) from error
+        finally:
+            # The command may go on to read or delete the audit log. `mcpd audit` pings for this.
+            audit_writer.flush_all()
         return msgspec.structs.asdict(reply) if reply else {}
 
     async def _reply(self, method: str, params: Fields) -> msgspec.Struct | None:
@@ -115,7 +119,7 @@ class Control:
                 backend.service.signal(Signal(verb))
                 if entry.stopped:
                     backend.service.signal(Signal.STOP)
-        for backend in list(entry.backends.values()):
+        for backend in [*entry.backends.values(), *entry.retiring]:
             await backend.service.settled()
 
     def _start(self, entry: Entry, params: Fields, *, restart: bool) -> None:

@@ -173,7 +173,7 @@ def test_the_audit_trail_names_the_real_tool(home, searching):
     search(client, "echo")
     through(client, "p__echo", text="hi")
     through(client, "p__pid")
-    allowed, refused = calls(home, 2)
+    allowed, refused = calls(home)
     assert (allowed["unit"], allowed["tool"], allowed["sent"]) == (
         "p",
         "echo",

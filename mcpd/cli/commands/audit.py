@@ -9,19 +9,22 @@ from typing import Any
 import click
 import msgspec
 
-from mcpd.audit.reader import Reader, Record
+from mcpd.audit.reader import AuditReader, Record
 from mcpd.audit.records import CallRecord
+from mcpd.base.errors import McpdError
 from mcpd.base.paths import Paths
 from mcpd.base.text import one_line
 from mcpd.cli.options import json_option, with_paths
 from mcpd.cli.output import terminal
 from mcpd.cli.output.printing import say, say_json
 from mcpd.config.values import Seconds
+from mcpd.manage import daemon_client
 from mcpd.manage.unit_lookup import unknown_unit
 
 _TOPICS = ("call", "egress", "secret", "state", "pin")
 _DEFAULT_LINES = 200
 _POLL_INTERVAL = 0.1  # seconds
+_FLUSH_TIMEOUT = 5  # seconds
 
 
 @click.command()
@@ -72,7 +75,8 @@ def audit(
             fnmatchcase(_field(record, key), pattern) for key, pattern in given.items()
         )
 
-    reader = Reader(paths.audit, unit, wanted)
+    _flush_daemon(paths)
+    reader = AuditReader(paths.audit, unit, wanted)
     if lines is None and not everything and not since:
         lines = _DEFAULT_LINES
     records = reader.latest(lines)
@@ -88,6 +92,14 @@ def audit(
             return
         time.sleep(_POLL_INTERVAL)
         records = reader.news()
+
+
+def _flush_daemon(paths: Paths) -> None:
+    """A daemon writes its last records before it answers. If it is stuck, the rest still shows."""
+    try:
+        daemon_client.ping(paths, _FLUSH_TIMEOUT)
+    except McpdError as error:
+        say(f"The last records may be missing: {error}", err=True)
 
 
 def _parse_time(text: str) -> float:

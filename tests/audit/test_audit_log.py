@@ -1,4 +1,4 @@
-"""The audit trail, as `mcpd audit` shows it and as it lies on disk."""
+"""The audit log, as `mcpd audit` shows it and as it lies on disk."""
 
 import json
 import time
@@ -7,7 +7,7 @@ import pytest
 import trio
 
 from mcpd.audit import segments
-from mcpd.audit.reader import Reader
+from mcpd.audit.reader import AuditReader
 from mcpd.audit.records import CallRecord
 from mcpd.audit.writer import AuditLog
 from tests.support import ERAS, eventually
@@ -29,7 +29,7 @@ def test_every_outcome_is_recorded_without_the_arguments(home, revision):
     client.call("p__crash")
     client.call("off__echo")
 
-    found = calls(home, 6)
+    found = calls(home)
     assert [(each["unit"], each["tool"], each["outcome"]) for each in found] == [
         ("p", "echo", "ok"),
         ("p", "reply", "error"),
@@ -55,7 +55,7 @@ def test_arguments_are_kept_on_request_and_never_hold_a_secret(home):
     client = home.client()
     client.call("p__echo", text=f"use {TOKEN}")
     client.call("p__echo", text="\x1b[2J\nforged" + "x" * 20_000)
-    short, long = calls(home, 2)
+    short, long = calls(home)
     assert short["arguments"] == {"text": "use [redacted]"}
     assert long["arguments"].endswith("x…") and len(long["arguments"]) < 17_000
     assert [(e["outcome"], e["detail"]) for e in audit(home, "--topic", "secret")] == [
@@ -80,7 +80,6 @@ def test_following_prints_new_records(home):
     home.puppet()
     client = home.client()
     client.call("p__pid")
-    calls(home, 1)
     follower = home.spawn("audit", "-f", "--json", "--outcome", "ok")
     try:
         assert json.loads(follower.stdout.readline())["tool"] == "pid"
@@ -92,11 +91,11 @@ def test_following_prints_new_records(home):
 
 
 def new_record(tool="t"):
-    return CallRecord(time.time(), "host", None, "u", "tools/call", tool, 0)
+    return CallRecord(time.time(), "client", None, "u", "tools/call", tool, 0)
 
 
 def stored(folder):
-    return Reader(folder, None, lambda record: True).latest(None)
+    return AuditReader(folder, None, lambda record: True).latest(None)
 
 
 async def test_a_record_is_on_disk_within_a_quarter_second(tmp_path, nursery, autojump_clock):
@@ -111,7 +110,7 @@ async def test_a_record_is_on_disk_within_a_quarter_second(tmp_path, nursery, au
     assert [each.outcome for each in stored(tmp_path)] == ["started", "ok"]
 
 
-async def test_the_trail_is_bounded_and_survives_a_cut_line(
+async def test_the_log_is_bounded_and_survives_a_cut_line(
     tmp_path, nursery, autojump_clock, monkeypatch
 ):
     monkeypatch.setattr(segments, "SIZE", 10_000)
@@ -130,3 +129,14 @@ async def test_the_trail_is_bounded_and_survives_a_cut_line(
         file.write(b'{"time":1')
     await record("after")
     assert [each.tool for each in stored(tmp_path)[-2:]] == ["19999", "after"]
+
+
+async def test_following_from_no_lines_shows_only_new_records(tmp_path, nursery, autojump_clock):
+    audit_log = AuditLog(tmp_path / "u", "u", nursery.start_soon)
+    reader = AuditReader(tmp_path, None, lambda record: True)
+    audit_log.event("state", "old", "")
+    audit_log.flush()
+    assert reader.latest(0) == []
+    audit_log.event("state", "new", "")
+    audit_log.flush()
+    assert [each.outcome for each in reader.news()] == ["new"]
