@@ -1,16 +1,17 @@
-"""The `mcpd` command."""
+"""The entry point of the `mcpd` command."""
 
 import sys
 
 
 def main() -> None:
-    # Hosts wait for `connect` at every start, so its usual forms skip the command-line library.
+    # A client waits for `connect` and `serve` at its start, and click is slow to import.
+    # So the usual forms of these two commands run without click.
     if "connect" in sys.argv:
         from mcpd.connect import shim
 
-        if options := shim.parse_plainly(sys.argv[1:]):
+        options = shim.parse_arguments(sys.argv[1:])
+        if options:
             shim.run(**options)
-    # So does the daemon, as hosts and systemd start it.
     if sys.argv[1:] in (["serve"], ["serve", "--detach"]):
         from mcpd.base import address
         from mcpd.daemon import start

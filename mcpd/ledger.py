@@ -1,6 +1,11 @@
-"""What a host has set up and what it is waiting for, worked out from the lines that passed."""
+"""Works out, from the lines that passed, what a client has set up and what it waits for.
 
-import contextlib
+The shim imports this module late. So a `mcpd connect` of release 0.1.0 that runs through an
+upgrade imports the new version of it. The name of this module, the class `Ledger` and its five
+public methods must therefore stay as they are. `note_from_host` keeps that release's word for a
+client.
+"""
+
 from collections.abc import Iterable, Iterator
 
 import msgspec
@@ -10,24 +15,26 @@ from mcpd.protocol import parsing
 from mcpd.protocol.messages import Fields, Id, RpcError, encode_lines, failure, get
 from mcpd.protocol.translate import COMPLETE
 
-Lines = bytes | memoryview  # a view is of a single line, too long to be worth copying
+Lines = bytes | memoryview  # A memoryview holds one line that is too long to copy.
 
 _LISTEN = "subscriptions/listen"
 
 
 class _Head(msgspec.Struct, gc=False):
+    """These are the only fields of a message that are parsed at once."""
+
     id: Id | None = None
     method: str | None = None
     error: object = None
 
 
-_head = msgspec.json.Decoder(_Head).decode
+_decode_head = msgspec.json.Decoder(_Head).decode
 
 
 class Ledger:
     def __init__(self) -> None:
-        self._open: dict[Id | None, tuple[str, Lines]] = {}
-        self._setup: dict[tuple[str, str | None], Lines] = {}
+        self._open: dict[Id | None, tuple[str, Lines]] = {}  # the method and line, by id
+        self._setup: dict[tuple[str, str | None], Lines] = {}  # the line, by method and URI
 
     def note_from_host(self, lines: Lines) -> None:
         for head, line in _heads(lines):
@@ -38,11 +45,13 @@ class Ledger:
 
     def note_from_daemon(self, lines: Lines) -> None:
         for head, _ in _heads(lines):
-            request = None if head.method else self._open.pop(head.id, None)
-            if request and request[0] != "tools/call" and not head.error:
-                self._note_answered(*request)
+            if head.method or head.id not in self._open:
+                continue
+            method, line = self._open.pop(head.id)
+            if method != "tools/call" and not head.error:
+                self._note_success(method, line)
 
-    def _note_answered(self, method: str, line: Lines) -> None:
+    def _note_success(self, method: str, line: Lines) -> None:
         if method == "initialize":
             self._setup.setdefault((method, None), line)
         elif method in ("logging/setLevel", "resources/subscribe"):
@@ -51,47 +60,48 @@ class Ledger:
             self._setup.pop(("resources/subscribe", get(_params(line), "uri", str)), None)
 
     def setup(self) -> list[str]:
-        """The requests that would bring a new daemon up to date."""
+        """Return the requests that would bring a new daemon up to date."""
         listens = (line for method, line in self._open.values() if method == _LISTEN)
         return [str(line, errors="replace") for line in (*self._setup.values(), *listens)]
 
     def has_subscriptions(self) -> bool:
-        methods = {key[0] for key in self._setup} | {method for method, _ in self._open.values()}
-        return bool(methods & {_LISTEN, "resources/subscribe"})
+        methods = {method for method, _ in (*self._setup, *self._open.values())}
+        return _LISTEN in methods or "resources/subscribe" in methods
 
     def fail_open(self, cause: str) -> bytes:
-        """An answer to every open request but the subscriptions, which can be restored."""
+        """Return a failure for each open request. Subscriptions stay, to be restored later."""
         answers = []
         for ident, (method, line) in list(self._open.items()):
             if method != _LISTEN:
                 del self._open[ident]
                 answer = failure(ident, method, _params(line), cause)
-                if answer.result:  # modern hosts need this, and legacy ones allow it
+                if answer.result:  # Modern clients need this, and legacy ones allow it.
                     answer.result["resultType"] = COMPLETE
                 answers.append(answer)
         return encode_lines(answers)
 
 
 def _heads(lines: Lines) -> Iterable[tuple[_Head, Lines]]:
-    each = lines.split(b"\n")[:-1] if isinstance(lines, bytes) else [lines[:-1]]
+    separate = lines.split(b"\n")[:-1] if isinstance(lines, bytes) else [lines[:-1]]
     try:
-        return zip(list(map(_head, each)), each, strict=True)
+        return zip(list(map(_decode_head, separate)), separate, strict=True)
     except (msgspec.DecodeError, RecursionError, UnicodeError):
-        return (found for line in each for found in _heads_with_care(bytes(line)))
+        return (found for line in separate for found in _heads_of_unusual_line(bytes(line)))
 
 
-def _heads_with_care(line: bytes) -> Iterator[tuple[_Head, Lines]]:
-    """It may be a batch, or need mending. What the daemon refuses, it answers itself."""
-    with contextlib.suppress(RpcError):
-        for member in parsing.split_batch(line) or [line]:
-            with contextlib.suppress(RpcError):
-                message = parsing.from_server(member)
-                yield (
-                    _Head(
-                        None if message.id is UNSET else message.id, message.method, message.error
-                    ),
-                    member,
-                )
+def _heads_of_unusual_line(line: bytes) -> Iterator[tuple[_Head, Lines]]:
+    """The line may be a batch, or need repair. The daemon itself answers an invalid line."""
+    try:
+        members = parsing.split_batch(line) or [line]
+    except RpcError:
+        return
+    for member in members:
+        try:
+            message = parsing.from_server(member)
+        except RpcError:
+            continue
+        ident = None if message.id is UNSET else message.id
+        yield _Head(ident, message.method, message.error), member
 
 
 def _params(line: Lines) -> Fields:

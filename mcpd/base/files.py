@@ -79,3 +79,12 @@ def replace(file: Path, content: bytes, mode: int = 0o600) -> None:
     except OSError:
         os.unlink(draft)
         raise
+
+
+def stamp(file: Path) -> object:
+    """Return a value that changes when the file is edited or replaced, or None without a file."""
+    try:
+        status = file.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_ctime_ns

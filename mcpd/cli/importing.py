@@ -140,7 +140,7 @@ def unconfined(paths: Paths) -> list[dict[str, str]]:
     from mcpd.manage.clients import entries, scopes
 
     found = scopes.discover(
-        paths.user, guessed(shim.whereabouts(None)["cwd"], paths.user.resolve())
+        paths.user, guessed(shim.workspace_hints(None)["cwd"], paths.user.resolve())
     )
     return [
         {"name": name, "host": scope.host.name, "file": str(scope.file)}

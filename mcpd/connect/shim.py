@@ -1,7 +1,19 @@
-"""`mcpd connect`: a host's stdio, relayed to the daemon's socket.
+"""`mcpd connect`, the shim: it relays a client's stdio to the daemon's socket.
 
-It remembers what the host has set up and what it is waiting for. When the daemon goes, the open
-requests get an error; when the host next speaks, a new daemon is started and brought up to date.
+A client takes the shim for its server, and the shim outlives any daemon. When a daemon ends, the
+shim answers the open requests with a failure. Later it connects to the next daemon, and tells it
+what the client had set up. For both jobs it must know what has passed. It records the traffic,
+and a `Ledger` parses that record later, so that no call waits for the parsing.
+
+1. The shim owns the socket. It closes the socket when the daemon hangs up, and never closes stdio.
+2. Only whole lines are passed on. Half a line could not be taken back if the daemon ended.
+3. A side is read only when the other side has taken everything. So the shim holds little.
+4. Each request gets one answer: from the daemon, or from the shim if the daemon has ended. Only
+   `initialize`, the log level and subscriptions are ever sent again.
+5. Only a message from the client starts a daemon. While the client has subscriptions, the shim
+   also joins a daemon that somebody else has started.
+6. The shim ends when stdout is closed, or when stdin has ended and all answers are written.
+7. A client waits for the shim at each start, so the shim imports nothing slow until it has to.
 """
 
 import contextlib
@@ -12,47 +24,55 @@ import socket
 import sys
 
 from mcpd.base import address
-from mcpd.protocol.framing import EDGE, MAX_CLIENT_MESSAGE, TOO_LARGE, guess_id
+from mcpd.connect.buffers import LineBuffer, Lines, OutputBuffer
+from mcpd.protocol.framing import MAX_CLIENT_MESSAGE, TOO_LARGE, guess_id
 
-TYPE_CHECKING = False  # importing typing would add a tenth to the start
+TYPE_CHECKING = False  # Importing typing would make the start a tenth slower.
 if TYPE_CHECKING:
-    import mmap
     from typing import Any, NoReturn
 
     from mcpd.ledger import Ledger
 
 _STDIN, _STDOUT = 0, 1
-_CHUNK = 1 << 16
-_FIRST_SPOOL = 16 << 20  # of address space
-_SHORT_LINE = 1 << 20  # not worth the huge page that a view of it would keep
-_NEWLINE = ord("\n")
-_FIRST_READING = 256 << 10  # bytes of traffic that are worth loading the ledger for
-_LATER_READINGS = 6000  # few enough that reading them holds no call up
-_RETRY = 1000  # milliseconds between looks for a new daemon, while the host has subscriptions
+_READ_SIZE = 1 << 16
+_MAX_COPIED = 1 << 20  # A shorter line is copied, because a view of it would keep a huge page.
+_FIRST_PARSE_AT = 256 << 10  # This many bytes of traffic are worth importing the ledger for.
+_PARSE_AT = 6000  # Parsing this many bytes delays no call noticeably.
+_REJOIN_INTERVAL = 1000  # milliseconds
+_INVALID_REQUEST = -32600
 _OPTIONS = {"--home": "home", "--profile": "profile", "--workspace": "workspace"}
-_LOST = "the daemon stopped during this request. It may have taken effect, and was not repeated."
+_DAEMON_ENDED = (
+    "the daemon stopped during this request. It may have taken effect, and was not repeated."
+)
 
 
-def parse_plainly(words: list[str]) -> dict[str, str | None] | None:
-    """The options of a well-formed `connect` command line, or None for anything else."""
+def parse_arguments(words: list[str]) -> dict[str, str | None] | None:
+    """Return the options of a well-formed `connect` command line, or None for any other."""
     options: dict[str, str | None] = dict.fromkeys(["unit", *_OPTIONS.values()])
-    plain, rest = [], iter(words)
-    for word in rest:
-        if word in _OPTIONS and (value := next(rest, None)):
+    positional = []
+    remaining = iter(words)
+    for word in remaining:
+        if word in _OPTIONS:
+            value = next(remaining, None)
+            if not value:
+                return None
             options[_OPTIONS[word]] = value
         elif word.startswith("-"):
             return None
         else:
-            plain.append(word)
-    if plain[:1] != ["connect"] or len(plain) + bool(options["profile"]) > 2:
-        return None
-    return options | {"unit": plain[1] if plain[1:] else None}
+            positional.append(word)
+    match positional:
+        case ["connect"]:
+            return options
+        case ["connect", unit] if not options["profile"]:
+            return options | {"unit": unit}
+    return None
 
 
-def whereabouts(workspace: str | None) -> dict[str, str | None]:
-    """What is known here of the host's project, for the daemon to choose from."""
+def workspace_hints(workspace: str | None) -> dict[str, str | None]:
+    """Return the folders that may be the client's project. The daemon chooses among them."""
     cwd = None
-    with contextlib.suppress(OSError):  # it may have been deleted
+    with contextlib.suppress(OSError):  # It may have been deleted.
         cwd = os.getcwd()
     folders = os.environ.get("WORKSPACE_FOLDER_PATHS", "").split(",")
     return {
@@ -63,20 +83,27 @@ def whereabouts(workspace: str | None) -> dict[str, str | None]:
 
 
 def attach(home: str | None, params: "dict[str, Any]") -> socket.socket:
-    """A connection to the daemon, for the view that `params` name. Raises address.NoDaemonError."""
-    hello = _line({"jsonrpc": "2.0", "id": 0, "method": "mcpd/attach", "params": params})
-    for _ in range(3):  # a daemon that is shutting down accepts, then hangs up
-        connection, reply = address.connect_or_start(home), b""
-        with contextlib.suppress(ConnectionError):
-            connection.sendall(hello)
-            with connection.makefile("rb", buffering=0) as stream:
-                reply = stream.readline()
-        if b'"result"' in reply[:40]:
+    """Connect to the daemon for the view that `params` name. Raises address.NoDaemonError."""
+    request = _encode({"id": 0, "method": "mcpd/attach", "params": params})
+    for _ in range(3):  # A daemon that is shutting down accepts, and then hangs up.
+        connection = address.connect_or_start(home)
+        reply = _exchange(connection, request)
+        if "result" in reply:
             return connection
         connection.close()
-        if reply:
-            raise address.NoDaemonError(json.loads(reply)["error"]["message"])
-    raise address.NoDaemonError("the daemon keeps hanging up; see `mcpd logs`")
+        if "error" in reply:
+            raise address.NoDaemonError(reply["error"]["message"])
+    raise address.NoDaemonError("the daemon keeps hanging up", "read `mcpd logs`")
+
+
+def _exchange(connection: socket.socket, request: bytes) -> "dict[str, Any]":
+    """Return the reply, which is empty if the daemon hung up. Nothing after it is read."""
+    try:
+        connection.sendall(request)
+        with connection.makefile("rb", buffering=0) as stream:
+            return dict(json.loads(stream.readline()))
+    except (ConnectionError, ValueError):
+        return {}
 
 
 def run(
@@ -85,8 +112,9 @@ def run(
     was_blocking = os.get_blocking(_STDOUT)
     try:
         view = {"unit": unit, "profile": profile}
-        shim = _Shim(address.chosen_home(home), view | whereabouts(workspace))
-        # A host may write much before it reads. A terminal never does, and the shell shares it.
+        shim = _Shim(address.chosen_home(home), view | workspace_hints(workspace))
+        # A client may write much before it reads, so stdout must not block.
+        # A terminal is left as it is, because the shell shares it.
         os.set_blocking(_STDOUT, was_blocking and os.isatty(_STDOUT))
         shim.relay()
     except address.NoDaemonError as error:
@@ -98,218 +126,157 @@ def run(
     sys.exit(0)
 
 
-class _Outlet:
-    """A descriptor, and what it has not taken yet."""
-
-    def __init__(self, descriptor: int) -> None:
-        self.descriptor = descriptor
-        self.unsent: bytes | memoryview = b""
-
-    def send(self, data: bytes | memoryview) -> None:
-        self.unsent = b"".join((self.unsent, data)) if self.unsent else data
-        self.flush()
-
-    def flush(self) -> None:
-        try:
-            written = os.write(self.descriptor, self.unsent)
-        except BlockingIOError:
-            return
-        except OSError:  # the loop will see that the other end has gone
-            written = len(self.unsent)
-        self.unsent = memoryview(self.unsent)[written:] if written < len(self.unsent) else b""
-
-
-class _Spool:
-    """Holds a line until it is whole, since half of one cannot be taken back."""
-
-    def __init__(self, limit: int = sys.maxsize) -> None:
-        self._limit = limit
-        self._pages: mmap.mmap | None = None
-
-    def feed(self, chunk: bytes) -> list[bytes | memoryview]:
-        """Runs of whole lines. A view is of one line, which lacks its middle past the limit."""
-        if self._pages is None and chunk[-1] == _NEWLINE:
-            return [chunk]
-        runs: list[bytes | memoryview] = []
-        start, end = 0, chunk.rfind(b"\n") + 1
-        if self._pages is not None and end:
-            start = chunk.find(b"\n") + 1
-            runs.append(self._add(chunk[:start]))
-            self._pages = None
-        if start < end:
-            runs.append(chunk[start:end])
-        if end < len(chunk):
-            self._add(chunk[end:])
-        return runs
-
-    def _add(self, piece: bytes) -> memoryview:
-        """Returns the line so far."""
-        pages = self._pages = self._pages or _huge_pages()
-        if (held := pages.tell()) > self._limit + EDGE:
-            pages.move(self._limit, held - EDGE, EDGE)
-            pages.seek(self._limit + EDGE)
-        if pages.tell() + len(piece) > len(pages):
-            pages.resize(2 * len(pages))
-        pages.write(piece)
-        return memoryview(pages)[: pages.tell()]
-
-
-def _huge_pages() -> "mmap.mmap":
-    """Touching fresh small pages would take longer than all else that a large message needs."""
-    import mmap
-
-    pages = mmap.mmap(-1, _FIRST_SPOOL, flags=mmap.MAP_PRIVATE)
-    with contextlib.suppress(OSError):
-        pages.madvise(mmap.MADV_HUGEPAGE)
-    return pages
-
-
 class _Shim:
-    """A side is read only while the other has taken everything, so little is ever held."""
-
     def __init__(self, home: str | None, params: "dict[str, Any]") -> None:
         self._home = home
         self._params = params
-        self._unread: list[tuple[bool, bytes | memoryview]] = []  # True for the host's lines
-        self._unread_size = 0
-        self._ledger: Ledger | None = None
-        self._from_host = _Spool(MAX_CLIENT_MESSAGE)
-        self._to_host = _Outlet(_STDOUT)
+        self._from_client = LineBuffer(MAX_CLIENT_MESSAGE)
+        self._to_client = OutputBuffer(_STDOUT)
         self._input_ended = False
+        self._ledger: Ledger | None = None
+        self._unparsed: list[tuple[OutputBuffer, Lines]] = []  # each with where it was sent
+        self._unparsed_size = 0
+        self._parse_at = _FIRST_PARSE_AT
         self._connect(params)
 
     def _connect(self, params: "dict[str, Any]") -> None:
         connection = attach(self._home, params)
         connection.setblocking(False)
         self._daemon: socket.socket | None = connection
-        self._from_daemon = _Spool()
-        self._to_daemon = _Outlet(connection.fileno())
+        self._from_daemon = LineBuffer()
+        self._to_daemon = OutputBuffer(connection.fileno())
 
     def relay(self) -> None:
-        """Until the host goes, or its input has ended and it has had its answers."""
         state, poller = None, select.poll()
-        while not self._input_ended or self._daemon or self._to_host.unsent:
-            now = (
+        while not self._input_ended or self._daemon or self._to_client.unsent:
+            new_state = (
                 self._daemon,
                 not self._to_daemon.unsent,
-                not self._to_host.unsent,
+                not self._to_client.unsent,
                 self._input_ended,
             )
-            if now != state:
-                state, poller = now, self._poller()
-            is_watching = not self._daemon and self._caught_up().has_subscriptions()
-            if not (ready := poller.poll(_RETRY if is_watching else None)):
+            if new_state != state:
+                state, poller = new_state, self._new_poller()
+            may_rejoin = not self._daemon and self._updated_ledger().has_subscriptions()
+            ready = poller.poll(_REJOIN_INTERVAL if may_rejoin else None)
+            if not ready:
                 self._rejoin()
             for descriptor, events in ready:
                 if descriptor == _STDIN:
-                    self._read_host()
+                    self._read_client()
                 elif descriptor == _STDOUT:
                     if events != select.POLLOUT:
                         return
-                    self._to_host.flush()
+                    self._to_client.flush()
                 elif events & select.POLLOUT and self._to_daemon.unsent:
                     self._to_daemon.flush()
                 else:
                     self._read_daemon()
-            is_due = self._unread_size > (_LATER_READINGS if self._ledger else _FIRST_READING)
-            if is_due and not self._to_daemon.unsent:
-                self._caught_up()
+            if self._unparsed_size > self._parse_at:
+                last_output, _ = self._unparsed[-1]
+                if not last_output.unsent:  # A large message is written before it is parsed.
+                    self._updated_ledger()
 
-    def _poller(self) -> "select.poll":
+    def _new_poller(self) -> "select.poll":
         poller = select.poll()
-        poller.register(_STDOUT, select.POLLOUT * bool(self._to_host.unsent))
+        # Even with no events asked for, poll reports that the client has closed its end.
+        poller.register(_STDOUT, select.POLLOUT if self._to_client.unsent else 0)
         if self._daemon:
-            reading = select.POLLIN * (not self._to_host.unsent)
-            poller.register(self._daemon, reading | select.POLLOUT * bool(self._to_daemon.unsent))
+            reading = 0 if self._to_client.unsent else select.POLLIN
+            writing = select.POLLOUT if self._to_daemon.unsent else 0
+            poller.register(self._daemon, reading | writing)
         if self._to_daemon.unsent:
             return poller
         if not self._input_ended:
             poller.register(_STDIN, select.POLLIN)
-        elif self._daemon:
+        elif self._daemon:  # The daemon answers what is open, and then hangs up.
             with contextlib.suppress(OSError):
                 self._daemon.shutdown(socket.SHUT_WR)
         return poller
 
-    def _read_host(self) -> None:
-        if (chunk := _read(_STDIN)) is None:
+    def _read_client(self) -> None:
+        chunk = _read(_STDIN)
+        if chunk is None:
             return
-        if not chunk:  # in a pipeline, the host still wants its answers
+        if not chunk:
             self._input_ended = True
-            chunk = b"\n"
-        for lines in self._from_host.feed(chunk):
+            chunk = b"\n"  # The last line may lack its newline.
+        for lines in self._from_client.feed(chunk):
             if len(lines) > MAX_CLIENT_MESSAGE + 1:
-                self._to_host.send(_error(guess_id(lines), -32600, TOO_LARGE))
+                error = {"code": _INVALID_REQUEST, "message": TOO_LARGE}
+                self._to_client.send(_encode({"id": guess_id(lines), "error": error}))
             elif lines != b"\n":
                 self._forward(lines)
 
-    def _rejoin(self) -> None:
-        """Join a daemon that someone else has started. Only a message from the host starts one."""
-        with contextlib.suppress(address.NoDaemonError):
-            if running := address.connect(self._home):
-                running.close()
-                self._reconnect()
-
-    def _reconnect(self) -> None:
-        self._connect(self._params | {"resume": self._caught_up().setup()})
-
-    def _forward(self, lines: bytes | memoryview) -> None:
+    def _forward(self, lines: Lines) -> None:
         try:
             if self._daemon is None:
                 self._reconnect()
         except address.NoDaemonError as error:
-            self._note(lines, from_client=True)
-            self._to_host.send(self._caught_up().fail_open(f"{error}. The request was not sent."))
+            self._record(self._to_daemon, lines)
+            self._fail_open_requests(f"{error}. The request was not sent.")
         else:
             self._to_daemon.send(lines)
-            self._note(lines, from_client=True)
+            self._record(self._to_daemon, lines)
 
     def _read_daemon(self) -> None:
         assert self._daemon
-        if (chunk := _read(self._to_daemon.descriptor)) is None:
+        chunk = _read(self._to_daemon.descriptor)
+        if chunk is None:
             return
         if not chunk:
             self._daemon.close()
-            self._daemon, self._to_daemon.unsent = None, b""
-            self._to_host.send(self._caught_up().fail_open(_LOST))
+            self._daemon = None
+            self._to_daemon.unsent = b""
+            self._fail_open_requests(_DAEMON_ENDED)
             return
         for lines in self._from_daemon.feed(chunk):
-            self._to_host.send(lines)
-            self._note(lines if isinstance(lines, bytes) else _abridged(lines), from_client=False)
+            self._to_client.send(lines)
+            self._record(self._to_client, lines)
 
-    def _note(self, lines: bytes | memoryview, *, from_client: bool) -> None:
-        self._unread.append((from_client, lines if len(lines) > _SHORT_LINE else bytes(lines)))
-        self._unread_size += len(lines)
+    def _rejoin(self) -> None:
+        """Join a daemon that somebody else has started."""
+        with contextlib.suppress(address.NoDaemonError):
+            probe = address.connect(self._home)
+            if probe:
+                probe.close()
+                self._reconnect()
 
-    def _caught_up(self) -> "Ledger":
-        """Traffic is read after it has passed, which keeps parsing out of a call's latency."""
-        from mcpd.ledger import Ledger  # slow to import, and a quiet host never needs it
+    def _reconnect(self) -> None:
+        self._connect(self._params | {"resume": self._updated_ledger().setup()})
 
-        ledger = self._ledger = self._ledger or Ledger()
-        for from_client, lines in self._unread:
-            (ledger.note_from_host if from_client else ledger.note_from_daemon)(lines)
-        self._unread, self._unread_size = [], 0
-        return ledger
+    def _fail_open_requests(self, cause: str) -> None:
+        self._to_client.send(self._updated_ledger().fail_open(cause))
 
+    def _record(self, output: OutputBuffer, lines: Lines) -> None:
+        self._unparsed.append((output, lines if len(lines) > _MAX_COPIED else bytes(lines)))
+        self._unparsed_size += len(lines)
 
-def _abridged(line: memoryview) -> bytes | memoryview:
-    """The ledger needs no result, and the daemon writes that last."""
-    head, result, _ = bytes(line[:1024]).partition(b',"result":{')
-    return head + result + b"}}\n" if result and head.rfind(b"{") == 0 else line
+    def _updated_ledger(self) -> "Ledger":
+        if self._ledger is None:
+            from mcpd.ledger import Ledger  # It is slow to import, and seldom needed.
+
+            self._ledger = Ledger()
+            self._parse_at = _PARSE_AT
+        for output, lines in self._unparsed:
+            if output is self._to_client:
+                self._ledger.note_from_daemon(lines)
+            else:
+                self._ledger.note_from_host(lines)
+        self._unparsed = []
+        self._unparsed_size = 0
+        return self._ledger
 
 
 def _read(descriptor: int) -> bytes | None:
-    """Empty at the end, and None if nothing is waiting after all."""
+    """Return the next chunk, which is empty at the end, or None if nothing is waiting."""
     try:
-        return os.read(descriptor, _CHUNK)
+        return os.read(descriptor, _READ_SIZE)
     except BlockingIOError:
         return None
     except OSError:
         return b""
 
 
-def _line(message: object) -> bytes:
-    return json.dumps(message).encode() + b"\n"
-
-
-def _error(ident: object, code: int, text: str) -> bytes:
-    return _line({"jsonrpc": "2.0", "id": ident, "error": {"code": code, "message": text}})
+def _encode(message: "dict[str, Any]") -> bytes:
+    return json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n"

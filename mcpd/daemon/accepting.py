@@ -1,4 +1,4 @@
-"""The accept loop that both listeners share."""
+"""Accepts connections, for both the unix socket and HTTP."""
 
 import socket
 from collections.abc import Awaitable, Callable
@@ -14,7 +14,7 @@ async def accept_forever(
 ) -> None:
     """Serve each connection in a task, and close it afterwards. A bug ends only that one."""
 
-    async def guarded(connection: socket.socket) -> None:
+    async def serve_and_close(connection: socket.socket) -> None:
         with connection:
             connection.setblocking(False)
             try:
@@ -27,9 +27,9 @@ async def accept_forever(
         while True:
             await trio.lowlevel.wait_readable(listener)
             try:
-                nursery.start_soon(guarded, listener.accept()[0])
+                nursery.start_soon(serve_and_close, listener.accept()[0])
             except (BlockingIOError, ConnectionError):
                 continue
-            except OSError as error:  # out of descriptors or memory, which may pass
+            except OSError as error:  # A lack of descriptors or memory may pass.
                 log.error("cannot accept a connection", cause=error.strerror)
                 await trio.sleep(0.1)

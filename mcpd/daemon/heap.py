@@ -1,7 +1,7 @@
-"""Has glibc keep freed memory while the daemon is busy, and give it all back at the next lull.
+"""Makes glibc keep freed memory while the daemon is busy, and return it when the daemon is idle.
 
-Left alone, it does the reverse: each large message pays for fresh pages, and one small block that
-outlives the message can keep tens of megabytes from the system for good.
+By default glibc does the reverse. Each large message then pays for fresh pages, and one small
+block that outlives the message can keep tens of megabytes from the system for ever.
 """
 
 import ctypes
@@ -12,35 +12,41 @@ import trio
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _TUNING = {_M_TRIM_THRESHOLD: 64 << 20, _M_MMAP_THRESHOLD: 32 << 20, _M_ARENA_MAX: 1}
-_LULL = 0.25
-_WORK = 0.002  # CPU seconds, below which the daemon has done nothing to speak of
+_IDLE_PERIOD = 0.25
+_MAX_IDLE_CPU = 0.002  # The daemon is idle if it uses fewer CPU seconds in one period.
 
 
-async def trim_at_lulls() -> None:
+def tune() -> None:
+    """Call this before the first thread starts, or that thread gets an arena of its own."""
     libc = ctypes.CDLL(None)
-    if not hasattr(libc, "malloc_trim"):  # musl returns memory by itself
+    if hasattr(libc, "mallopt"):
+        for parameter, value in _TUNING.items():
+            libc.mallopt(parameter, value)
+
+
+async def trim_when_idle() -> None:
+    libc = ctypes.CDLL(None)
+    if not hasattr(libc, "malloc_trim"):  # musl returns memory by itself.
         return
-    for parameter, value in _TUNING.items():
-        libc.mallopt(parameter, value)
     while True:
-        work = _Work()
-        await trio.sleep(_LULL)
-        if not work.has_happened():
-            if gc.get_count()[2]:  # left alone, Python keeps old cycles until there are many
+        activity = _Activity()
+        await trio.sleep(_IDLE_PERIOD)
+        if not activity.has_happened():
+            if gc.get_count()[2]:  # By default Python keeps old cycles until there are many.
                 gc.collect()
             libc.malloc_trim(0)
-            await work.wait()
+            await activity.wait()
 
 
-class _Work(trio.abc.Instrument):
-    """Whatever the daemon does from now on. Waiting for it takes no timer."""
+class _Activity(trio.abc.Instrument):
+    """This notices when the daemon uses CPU. It needs no timer, so an idle daemon sleeps."""
 
     def __init__(self) -> None:
         self._since = time.process_time()
         self._noticed = trio.Event()
 
     def has_happened(self) -> bool:
-        return time.process_time() - self._since > _WORK
+        return time.process_time() - self._since > _MAX_IDLE_CPU
 
     def after_task_step(self, task: trio.lowlevel.Task) -> None:
         if self.has_happened():

@@ -1,4 +1,11 @@
-"""Becoming a home's one daemon: the lock, the socket, and leaving the terminal."""
+"""Makes sure that a home has one daemon, and gives that daemon the socket.
+
+1. The daemon locks the lock file until it exits. So whoever has that lock knows that a socket
+   which does not answer is stale.
+2. The daemon also locks the socket's folder, for as long as it accepts clients. Commands test
+   that lock, because connecting to systemd's socket would start a daemon.
+3. The daemon removes the socket only if it made it, and if nobody has replaced it.
+"""
 
 import contextlib
 import fcntl
@@ -9,17 +16,14 @@ import time
 from pathlib import Path
 
 from mcpd.base import address, files
+from mcpd.base.errors import McpdError
 from mcpd.base.paths import Paths
 
-_PATIENCE = 30  # for a predecessor that has yet to notice, or is still stopping its servers
-
-
-class AlreadyRunning(Exception):
-    pass
+_LOCK_TIMEOUT = 30  # The previous daemon may still be stopping its servers.
 
 
 class InstanceLock:
-    """The home's socket. If it is `borrowed`, it is systemd's, and outlives the daemon."""
+    """This holds the home's socket. A `borrowed` one is systemd's, and outlives the daemon."""
 
     def __init__(self, listener: socket.socket, file: Path, *, borrowed: bool) -> None:
         self.listener = listener
@@ -27,72 +31,63 @@ class InstanceLock:
         self._identity = file.stat()
         self._borrowed = borrowed
         self._folder = os.open(file.parent, os.O_RDONLY)
-        fcntl.flock(self._folder, fcntl.LOCK_EX)  # for address.is_served
+        fcntl.flock(self._folder, fcntl.LOCK_EX)  # address.is_served tests this lock.
 
-    def stands(self) -> bool:
-        """Whether hosts still find this socket. It may be deleted, or replaced by systemd's."""
+    def is_reachable(self) -> bool:
+        """Return whether clients still find this socket. It may be deleted or replaced."""
         try:
             return os.path.samestat(self._file.stat(), self._identity)
         except OSError:
             return False
 
-    def withdraw(self) -> None:
+    def stop_accepting(self) -> None:
         os.close(self._folder)
-        if not self._borrowed and self.stands():
+        if not self._borrowed and self.is_reachable():
             self._file.unlink(missing_ok=True)
 
 
-def claim(paths: Paths, passed: socket.socket | None) -> InstanceLock:
-    """Take the home, and its socket unless systemd `passed` it. Raises AlreadyRunning or OSError.
-
-    The lock is held until this process ends, however it ends, so a socket that does not answer
-    while holding it is a stale one.
-    """
+def acquire(paths: Paths, from_systemd: socket.socket | None) -> InstanceLock:
+    """Lock the home, and listen unless systemd does. Raises McpdError or OSError."""
     prepare(paths)
     lock = os.open(paths.lock, os.O_RDWR | os.O_CREAT, 0o600)
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _LOCK_TIMEOUT
     while True:
-        locked = files.try_lock(lock)
-        if not passed and (answered := address.try_connect(paths.home)):
-            answered.close()
-            raise AlreadyRunning
-        if locked:
-            return InstanceLock(passed or _listen(paths), paths.socket, borrowed=bool(passed))
+        is_locked = files.try_lock(lock)
+        if not from_systemd:
+            _refuse_if_served(paths)
+        if is_locked:
+            listener = from_systemd or _listen(paths)
+            return InstanceLock(listener, paths.socket, borrowed=bool(from_systemd))
         if time.monotonic() > deadline:
-            raise TimeoutError(f"a daemon holds {paths.lock} but does not answer; end it")
+            raise McpdError(f"a daemon holds {paths.lock} but does not answer", how_to_kill(paths))
         time.sleep(0.01)
+
+
+def _refuse_if_served(paths: Paths) -> None:
+    connection = address.try_connect(paths.home)
+    if connection:
+        connection.close()
+        raise McpdError(f"a daemon is listening on {paths.socket}", "see `mcpd status`")
 
 
 def prepare(paths: Paths) -> None:
     for folder in paths.run, paths.state, paths.cache, paths.units:
-        files.private_folder(folder)  # a sandbox can only be kept out of a folder that exists
+        files.private_folder(folder)  # A sandbox can only be kept out of a folder that exists.
 
 
 def _listen(paths: Paths) -> socket.socket:
     paths.socket.unlink(missing_ok=True)
     listener = socket.socket(socket.AF_UNIX)
     with contextlib.ExitStack() as cleanup:
-        cleanup.callback(os.close, folder_handle := os.open(paths.run, os.O_PATH))
-        cleanup.callback(os.umask, os.umask(0o177))
-        listener.bind(address.short_address(folder_handle))
+        folder = os.open(paths.run, os.O_PATH)
+        cleanup.callback(os.close, folder)
+        old_umask = os.umask(0o177)
+        cleanup.callback(os.umask, old_umask)
+        listener.bind(address.short_address(folder))
     listener.listen(socket.SOMAXCONN)
     return listener
 
 
-def detach(paths: Paths) -> None:
-    """Return in a child that no host or terminal owns. The parent exits with success."""
-    log = os.open(paths.daemon_log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-    nothing = os.open(os.devnull, os.O_RDWR)
-    if os.fork():
-        os._exit(0)
-    os.setsid()
-    os.chdir("/")
-    for source, target in (nothing, 0), (nothing, 1), (log, 2):
-        os.dup2(source, target)
-    os.close(log)
-    os.close(nothing)
-
-
 def how_to_kill(paths: Paths) -> str:
-    """For a daemon that is stuck, and so handles no other signal. It alone holds the lock open."""
-    return f"run `fuser -k {shlex.quote(str(paths.lock))}`; hosts then start another"
+    """A stuck daemon ends only by SIGKILL. No other process has the lock file open."""
+    return f"run `fuser -k {shlex.quote(str(paths.lock))}`; clients then start another"

@@ -1,4 +1,4 @@
-"""The daemon's own log: a file for `mcpd logs`, and also the journal or the terminal."""
+"""Writes the daemon's own log to a file for `mcpd logs`, and to the journal or the terminal."""
 
 import datetime
 import os
@@ -18,32 +18,34 @@ _logfmt = structlog.processors.LogfmtRenderer(bool_as_flag=False)
 
 def configure(file: Path, *, detached: bool) -> None:
     """A `detached` daemon has no terminal."""
-    kept, to_journal = LogFile(file), journald.takes_stderr()
+    log_file = LogFile(file)
+    to_journal = journald.is_stderr_connected()
     console = structlog.dev.ConsoleRenderer(
         colors=sys.stderr.isatty() and not os.environ.get("NO_COLOR"),
         exception_formatter=structlog.dev.plain_traceback,
     )
 
     def write(_: object, level: str, event: EventDict) -> NoReturn:
-        kept.write(level, text := _as_text(event))
+        text = _as_text(event)
+        log_file.write(level, text)
         if to_journal:
             journald.send(level, text, event)
         elif not detached:
             now = datetime.datetime.now().isoformat(timespec="milliseconds")
-            print(
-                console(None, level, {**event, "level": level, "timestamp": now}), file=sys.stderr
-            )
+            line = console(None, level, {**event, "level": level, "timestamp": now})
+            print(line, file=sys.stderr)
         raise structlog.DropEvent
 
-    structlog.configure(processors=[_disarm, structlog.processors.format_exc_info, write])
+    structlog.configure(processors=[_sanitize, structlog.processors.format_exc_info, write])
 
 
-def _disarm(_: object, __: str, event: EventDict) -> EventDict:
-    """Values may quote a server."""
+def _sanitize(_: object, __: str, event: EventDict) -> EventDict:
+    """A value may quote a server, so it must not be able to forge a line or steer a terminal."""
     return {k: one_line(v) if isinstance(v, str) else v for k, v in event.items() if v is not None}
 
 
 def _as_text(event: EventDict) -> str:
     details = dict(event)
-    what, traceback = details.pop("event"), details.pop("exception", "")
-    return f"{what} {_logfmt(None, '', details)}\n{traceback}".strip()
+    message = details.pop("event")
+    traceback = details.pop("exception", "")
+    return f"{message} {_logfmt(None, '', details)}\n{traceback}".strip()

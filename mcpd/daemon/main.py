@@ -1,4 +1,4 @@
-"""The daemon's life: put the parts together, serve, and stop every server on the way out."""
+"""Puts the daemon's parts together, serves clients, and stops every server at the end."""
 
 import faulthandler
 import functools
@@ -29,34 +29,37 @@ from mcpd.systemd.manager import SystemdError
 from mcpd_sandbox.cgroups import open_cgroups
 
 _MAX_DESCRIPTORS = 65536
-_HEARTBEAT = 5
-_LAST_WORDS = 0.2  # seconds for hosts to be told what became of their open calls
+_HEARTBEAT_INTERVAL = 5
+_HANG_UP_DELAY = 0.2  # In this time, clients are told what became of their open calls.
 
 log = structlog.get_logger()
 
 
-def run(paths: Paths, claim: InstanceLock, *, detached: bool) -> None:
+def run(paths: Paths, lock: InstanceLock, *, detached: bool) -> None:
     """Serve until SIGTERM, SIGINT, `mcpd shutdown` or the loss of the socket."""
     configure_log(paths.daemon_log, detached=detached)
-    faulthandler.enable()  # shows where it was stuck, if systemd's watchdog aborts it
-    if not activation.is_main_process():  # systemd must not lose track of a service
+    faulthandler.enable()  # If systemd's watchdog aborts the daemon, this shows where it was.
+    if not activation.is_main_process():  # A service must stay in its own cgroup.
         try:
             scope.enter()
         except SystemdError as error:
             log.info("no scope from systemd", cause=str(error))
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, _MAX_DESCRIPTORS), hard))
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, exit statuses would be lost
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it is ignored, exit statuses are lost.
     clear_throwaways(paths)
+    heap.tune()
     try:
-        trio.run(_serve, paths, claim)
+        trio.run(_serve, paths, lock)
     except Exception:
         log.exception("bug in the daemon")
         raise SystemExit(1) from None
 
 
-async def _serve(paths: Paths, claim: InstanceLock) -> None:
-    stopping, hosts, systemd = trio.Event(), trio.CancelScope(), activation.Notifier()
+async def _serve(paths: Paths, lock: InstanceLock) -> None:
+    stopping = trio.Event()
+    serving = trio.CancelScope()
+    systemd = activation.Notifier()
     home = hashlib.sha256(os.fsencode(paths.run)).hexdigest()[:12]
     async with open_cgroups(f"mcpd-{home}") as cgroups, trio.open_nursery() as nursery:
         reloader = Reloader(paths)
@@ -76,34 +79,34 @@ async def _serve(paths: Paths, claim: InstanceLock) -> None:
         nursery.start_soon(reloader.run, apply)
         router.background.spawn(watch_edits, reloader)
         await nursery.start(_watch_signals, reloader, stopping)
-        nursery.start_soon(_serve_hosts, claim, control, hosts)
-        nursery.start_soon(_heartbeat, claim, systemd, stopping)
-        nursery.start_soon(heap.trim_at_lulls)
+        nursery.start_soon(_serve_clients, lock, control, serving)
+        nursery.start_soon(_heartbeat, lock, systemd, stopping)
+        nursery.start_soon(heap.trim_when_idle)
         log.info("listening", socket=str(paths.socket), http=http.url, version=__version__)
-        systemd.tell("READY=1")
+        systemd.notify("READY=1")
 
         await stopping.wait()
         log.info("shutting down")
-        systemd.tell("STOPPING=1")
-        claim.withdraw()
-        # Servers may take seconds to stop. Hosts spend those waiting for the next daemon.
-        hosts.relative_deadline = _LAST_WORDS
+        systemd.notify("STOPPING=1")
+        lock.stop_accepting()
+        # Servers may take seconds to stop. Meanwhile, clients wait for the next daemon.
+        serving.relative_deadline = _HANG_UP_DELAY
         await router.registry.stop_all()
         nursery.cancel_scope.cancel()
 
 
-async def _serve_hosts(claim: InstanceLock, control: Control, hosts: trio.CancelScope) -> None:
-    with hosts:
-        await accept_forever(claim.listener, functools.partial(serve_connection, control))
+async def _serve_clients(lock: InstanceLock, control: Control, serving: trio.CancelScope) -> None:
+    with serving:
+        await accept_forever(lock.listener, functools.partial(serve_connection, control))
 
 
 async def _heartbeat(
-    claim: InstanceLock, systemd: activation.Notifier, stopping: trio.Event
+    lock: InstanceLock, systemd: activation.Notifier, stopping: trio.Event
 ) -> None:
-    """A daemon that no host can find would only keep its successor out."""
-    while claim.stands():
-        systemd.tell("WATCHDOG=1")
-        await trio.sleep(min(_HEARTBEAT, systemd.watchdog / 3))
+    """Stop if clients cannot find this daemon, because it would only keep the next one out."""
+    while lock.is_reachable():
+        systemd.notify("WATCHDOG=1")
+        await trio.sleep(min(_HEARTBEAT_INTERVAL, systemd.watchdog_timeout / 3))
     if not stopping.is_set():
         log.warning("the socket was removed or replaced")
         stopping.set()

@@ -1,4 +1,4 @@
-"""A connection to a host, with the limits on one that reads slowly."""
+"""Wraps a client's socket, and limits what a client that reads slowly can cost."""
 
 import contextlib
 import socket
@@ -9,7 +9,7 @@ import trio
 
 from mcpd.reactor import BufferedDescriptor
 
-THROTTLE_AT = 32 << 20  # unread bytes, past which the host's requests are not read
+THROTTLE_AT = 32 << 20  # While a client has more bytes to read, its requests are not read.
 
 log = structlog.get_logger()
 
@@ -29,12 +29,12 @@ class Peer:
             yield
 
     def _drop(self) -> None:
-        log.warning("dropping a host that has stopped reading")
+        log.warning("dropping a client that has stopped reading")
         self.hang_up()
 
     def hang_up(self) -> None:
         self._scope.cancel()
 
     def shut(self, half: int) -> None:
-        with contextlib.suppress(OSError):  # it may be gone already
+        with contextlib.suppress(OSError):  # The client may have gone already.
             self.connection.shutdown(half)

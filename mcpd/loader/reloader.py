@@ -19,6 +19,7 @@ from typing import TypeVar
 import structlog
 import trio
 
+from mcpd.base.files import stamp
 from mcpd.base.paths import Paths
 from mcpd.confine.system import SystemPaths
 from mcpd.loader.snapshot import (
@@ -27,7 +28,6 @@ from mcpd.loader.snapshot import (
     check_unit,
     complete,
     editable_files,
-    file_stamp,
     read_files,
 )
 
@@ -106,7 +106,7 @@ class Reloader:
 
     def _read_stamps(self, snapshot: Snapshot | None) -> dict[Path, object]:
         stores = [self._paths.secrets, self._paths.write_grants]
-        return {file: file_stamp(file) for file in stores + editable_files(self._paths, snapshot)}
+        return {file: stamp(file) for file in stores + editable_files(self._paths, snapshot)}
 
     async def _check(self, name: str, loaded: LoadedUnit, system: SystemPaths) -> LoadedUnit:
         def check() -> LoadedUnit:

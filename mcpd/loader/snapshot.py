@@ -5,11 +5,11 @@ disk, and `complete` joins the result with the last snapshot. All three block. A
 through `load_snapshot`, and the daemon runs them in threads (see `reloader.py`).
 """
 
-import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from mcpd.base.files import stamp
 from mcpd.base.paths import Paths
 from mcpd.config.document import ConfigError, Document, Problem
 from mcpd.config.load import load_settings, load_unit, unit_files
@@ -147,7 +147,7 @@ def complete(checked: Snapshot, last: Snapshot | None) -> Snapshot:
 
 def _secret_stamps(unit: Unit, stored: Mapping[str, Kept], paths: Paths) -> dict[str, object]:
     stamps: dict[str, object] = {name: kept.changed for name, kept in stored.items()}
-    stamps |= {name: file_stamp(file) for name, file in _secret_files(unit, paths).items()}
+    stamps |= {name: stamp(file) for name, file in _secret_files(unit, paths).items()}
     stamps[SIGN_IN] = SIGN_IN in stored  # a renewed token is no reason for a restart
     return {name: stamps[name] for name in (*unit.secrets, SIGN_IN) if stamps.get(name)}
 
@@ -168,11 +168,3 @@ def editable_files(paths: Paths, snapshot: Snapshot | None) -> list[Path]:
         if loaded.unit:
             files += _secret_files(loaded.unit, paths).values()
     return files
-
-
-def file_stamp(file: Path) -> object:
-    """Return a value that changes when the file is edited, added or removed."""
-    with contextlib.suppress(OSError):
-        status = file.stat()
-        return status.st_ino, status.st_size, status.st_ctime_ns
-    return None

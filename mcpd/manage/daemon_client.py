@@ -71,7 +71,7 @@ def mcp_request(
 ) -> Json:
     """Send one MCP request as a client. `view` may name a "unit" or a "profile"."""
     ping(paths, PING_TIMEOUT)  # attaching to a stuck daemon would wait for ever
-    with shim.attach(paths.home, view | shim.whereabouts(workspace)) as connection:
+    with shim.attach(paths.home, view | shim.workspace_hints(workspace)) as connection:
         _send(connection, method, {"_meta": _CLIENT_META, **params})
         reply = _receive(connection)
     if "error" in reply:

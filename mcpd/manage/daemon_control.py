@@ -99,7 +99,7 @@ def shut_down(paths: Paths) -> bool:
 
 
 def _current_folder() -> str | None:
-    return shim.whereabouts(None)["cwd"]
+    return shim.workspace_hints(None)["cwd"]
 
 
 def _parse(result: Json, kind: type[T]) -> T:

@@ -1,1 +1,1 @@
-"""Living under the user's systemd: as its service, or in a scope of its making."""
+"""The daemon runs under the user's systemd, either as a service or in a scope."""

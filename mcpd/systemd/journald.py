@@ -1,4 +1,4 @@
-"""Entries for systemd's journal, with fields that `journalctl` can match on."""
+"""Sends entries to systemd's journal, with fields that `journalctl` can match on."""
 
 import os
 import syslog
@@ -10,8 +10,8 @@ _SOCKET = "/run/systemd/journal/socket"
 _PRIORITIES = {"debug": syslog.LOG_DEBUG, "info": syslog.LOG_INFO, "warning": syslog.LOG_WARNING}
 
 
-def takes_stderr() -> bool:
-    """The variable alone would not do: a terminal's shell can inherit it from the desktop."""
+def is_stderr_connected() -> bool:
+    """The variable alone proves nothing, because a shell can inherit it from the desktop."""
     stderr = os.fstat(2)
     return os.environ.get("JOURNAL_STREAM") == f"{stderr.st_dev}:{stderr.st_ino}"
 
@@ -27,6 +27,6 @@ def send(level: str, message: str, details: Mapping[str, object]) -> None:
 
 
 def _field(name: str, value: str) -> bytes:
-    """The form with a length, in which no value can pass for another field."""
+    """This is the form with a length, in which a value cannot forge another field."""
     data = value.encode(errors="replace")
     return b"%s\n%s%s\n" % (name.encode(), len(data).to_bytes(8, "little"), data)

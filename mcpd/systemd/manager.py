@@ -1,4 +1,4 @@
-"""The way to the user's systemd."""
+"""Runs `systemctl` for the user's systemd."""
 
 import os
 import subprocess
@@ -6,21 +6,21 @@ from pathlib import Path
 
 from mcpd.base.errors import McpdError
 
-# Not the user's PATH: a folder on it may be one that a sandbox can write to.
+# The user's PATH is not used, because a sandbox may be able to write to a folder on it.
 _SYSTEM_PATH = "/usr/bin:/bin:/run/current-system/sw/bin"
 
 
 class SystemdError(McpdError):
-    """systemd is out of reach, or cannot do what was asked."""
+    """systemd cannot be reached, or cannot do what was asked."""
 
 
 def runtime_folder() -> Path:
-    """Hosts strip the variable, but a login always puts the folder in the same place."""
+    """Clients remove the variable, but a login always puts the folder in the same place."""
     return Path(os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}")
 
 
 def systemctl(*words: str) -> str:
-    """What `systemctl --user` prints, once its jobs are done. Raises SystemdError."""
+    """Return what `systemctl --user` prints, once its jobs are done. Raises SystemdError."""
     try:
         done = subprocess.run(
             ["systemctl", "--user", *words],
@@ -38,5 +38,5 @@ def systemctl(*words: str) -> str:
 
 
 def show(name: str, *units: str) -> list[str]:
-    """A property of each unit, or of systemd itself. Raises SystemdError."""
+    """Return a property of each unit, or of systemd itself. Raises SystemdError."""
     return systemctl("show", "--value", f"--property={name}", *units).split()

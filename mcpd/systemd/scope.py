@@ -1,7 +1,7 @@
-"""A delegated cgroup for a daemon that systemd did not start.
+"""Gets a delegated cgroup for a daemon that systemd did not start.
 
-A login shell's group belongs to root, and a host's holds the host, so no limits can be set in
-either. Leaving them also lets the daemon outlive the terminal or the host.
+A login shell's cgroup belongs to root, and a client's cgroup holds the client. So the daemon can
+set no limits in either. In its own scope, it also outlives the terminal or the client.
 """
 
 import os
@@ -16,7 +16,7 @@ from mcpd.systemd.manager import SystemdError, runtime_folder
 _MANAGER = DBusAddress(
     "/org/freedesktop/systemd1", "org.freedesktop.systemd1", "org.freedesktop.systemd1.Manager"
 )
-_PATIENCE = 10
+_BUS_TIMEOUT = 10
 _UNLIMITED = 2**64 - 1
 
 
@@ -24,7 +24,7 @@ def enter() -> None:
     """Move this process into a new scope, which ends with it. Raises SystemdError."""
     address = "unix:path=" + urllib.parse.quote(os.fsencode(runtime_folder() / "bus"))
     try:
-        with open_dbus_connection(address, auth_timeout=_PATIENCE) as bus:
+        with open_dbus_connection(address, auth_timeout=_BUS_TIMEOUT) as bus:
             outcome = _start(bus, f"mcpd-{os.getpid()}.scope")
     except (OSError, ValueError, DBusErrorResponse) as error:
         raise SystemdError(f"{address}: {error}") from error
@@ -48,6 +48,6 @@ def _start(bus: DBusConnection, name: str) -> str:
     job_removed.add_arg_condition(2, name)
     with bus.filter(job_removed) as signals:
         for call in message_bus.AddMatch(job_removed), request:
-            unwrap_msg(bus.send_and_get_reply(call, timeout=_PATIENCE))
-        *_, outcome = bus.recv_until_filtered(signals, timeout=_PATIENCE).body
+            unwrap_msg(bus.send_and_get_reply(call, timeout=_BUS_TIMEOUT))
+        *_, outcome = bus.recv_until_filtered(signals, timeout=_BUS_TIMEOUT).body
     return str(outcome)

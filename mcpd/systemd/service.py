@@ -1,4 +1,4 @@
-"""Installing, starting and removing the user service. A user has one, for one home."""
+"""Installs, starts and removes the user service. A user has one, for one home."""
 
 import contextlib
 import os
@@ -14,10 +14,12 @@ from mcpd.systemd.unit_files import NAMES
 
 def folder(paths: Paths) -> Path:
     config = os.environ.get("XDG_CONFIG_HOME", "")
-    return (Path(config) if os.path.isabs(config) else paths.user / ".config") / "systemd/user"
+    if os.path.isabs(config):
+        return Path(config, "systemd/user")
+    return paths.user / ".config/systemd/user"
 
 
-def _written(paths: Paths) -> dict[str, str]:
+def _installed_texts(paths: Paths) -> dict[str, str]:
     found = {}
     for name in NAMES:
         with contextlib.suppress(FileNotFoundError):
@@ -26,26 +28,27 @@ def _written(paths: Paths) -> dict[str, str]:
 
 
 def is_installed(paths: Paths) -> bool:
-    return paths.socket in map(unit_files.socket_of, _written(paths).values())
+    return paths.socket in map(unit_files.socket_of, _installed_texts(paths).values())
 
 
 def is_current(paths: Paths) -> bool:
-    """Whether `install` would write the same files again. Raises SystemdError."""
-    return _written(paths) == unit_files.render(paths, sys.executable)
+    """Return whether `install` would write the same files again. Raises SystemdError."""
+    return _installed_texts(paths) == unit_files.render(paths, sys.executable)
 
 
 def refuse_foreign(paths: Paths) -> None:
     """Raise SystemdError if a file of these names belongs to another program or home."""
-    for name, text in _written(paths).items():
-        file, socket = folder(paths) / name, unit_files.socket_of(text)
+    for name, text in _installed_texts(paths).items():
+        file = folder(paths) / name
+        socket = unit_files.socket_of(text)
         if socket is None:
             raise SystemdError(
-                f"{file} was not written by mcpd, so it stays\n  fix: rename or remove it"
+                f"{file} was not written by mcpd, so it stays", "rename or remove it"
             )
         if socket != paths.socket:
             raise SystemdError(
-                f"{file} serves another home, whose socket is {socket}\n"
-                "  fix: run `mcpd uninstall` with that home"
+                f"{file} serves another home, whose socket is {socket}",
+                "run `mcpd uninstall` with that home",
             )
 
 
@@ -53,26 +56,26 @@ def install(paths: Paths) -> None:
     """Write and enable the files, and start nothing. Raises SystemdError."""
     refuse_foreign(paths)
     texts = unit_files.render(paths, sys.executable)
-    _require_systemd("Nothing was installed. Hosts start the daemon on demand, as before.")
+    _require_systemd("Nothing was installed, and clients still start the daemon on demand")
     for name, text in texts.items():
         files.replace(folder(paths) / name, text.encode(), 0o644)
-    # By path, so that systemd links them in if its XDG_CONFIG_HOME is not this shell's.
+    # Given full paths, systemd finds the files even if it has another XDG_CONFIG_HOME.
     systemctl("enable", *(str(folder(paths) / name) for name in NAMES))
 
 
-def start(*, afresh: bool = False) -> None:
+def start(*, restart: bool = False) -> None:
     """Return once the daemon is ready. Raises SystemdError, leaving the socket free."""
     _forget_failures()
     try:
-        systemctl("restart" if afresh else "start", *NAMES)
+        systemctl("restart" if restart else "start", *NAMES)
     except SystemdError:
-        systemctl("stop", *NAMES)  # or hosts would wait at a socket that nobody serves
+        systemctl("stop", *NAMES)  # Otherwise clients would wait at an unserved socket.
         raise
 
 
 def uninstall(paths: Paths) -> None:
     """Stop the service and remove its files. Raises SystemdError."""
-    _require_systemd("Nothing was removed.")
+    _require_systemd("Nothing was removed")
     systemctl("stop", *NAMES)
     _forget_failures()
     systemctl("disable", "--no-reload", *NAMES)
@@ -86,11 +89,11 @@ def _require_systemd(consequence: str) -> None:
         show("Version")
     except SystemdError as error:
         raise SystemdError(
-            f"your systemd does not answer: {error}\n  {consequence}\n"
-            "  fix: run this from a login of your own, not through su or sudo; see `mcpd doctor`"
+            f"your systemd does not answer: {error}. {consequence}",
+            "run this from a login of your own, not through su or sudo; see `mcpd doctor`",
         ) from error
 
 
 def _forget_failures() -> None:
-    with contextlib.suppress(SystemdError):  # it objects to units that it has not loaded
+    with contextlib.suppress(SystemdError):  # It fails for units that systemd has not loaded.
         systemctl("reset-failed", *NAMES)

@@ -1,4 +1,4 @@
-"""The text of the service and its socket, for one home and one installation."""
+"""Makes the text of the service and its socket, for one home and one installation."""
 
 import os
 import re
@@ -7,32 +7,34 @@ from pathlib import Path
 from mcpd.base.paths import Paths
 from mcpd.systemd.manager import SystemdError
 
-SOCKET, SERVICE = NAMES = "mcpd.socket", "mcpd.service"
+SOCKET = "mcpd.socket"
+SERVICE = "mcpd.service"
+NAMES = SOCKET, SERVICE
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _HEADING = "# Written by `mcpd install`; make changes with `systemctl --user edit`.\n# Socket: "
-_MAX_ADDRESS = 107  # sockaddr_un
+_MAX_ADDRESS = 107  # This is the limit of sockaddr_un.
 
 
 def render(paths: Paths, python: str) -> dict[str, str]:
-    """Each file's text by its name. Raises SystemdError for a path that systemd cannot take."""
+    """Return each file's text by name. Raises SystemdError for a path that systemd cannot take."""
     socket = str(paths.socket)
     for path in socket, python, str(paths.user):
         if not path.isprintable():
-            raise SystemdError(f"a unit file cannot hold the path {path!r}\n  fix: rename it")
+            raise SystemdError(f"a unit file cannot hold the path {path!r}", "rename it")
     if len(os.fsencode(socket)) > _MAX_ADDRESS:
         raise SystemdError(
-            f"systemd cannot listen on {socket}, which is over {_MAX_ADDRESS} bytes long\n"
-            "  fix: choose a shorter folder with MCPD_HOME"
+            f"systemd cannot listen on {socket}, which is over {_MAX_ADDRESS} bytes long",
+            "choose a shorter folder with MCPD_HOME",
         )
     if re.search(r"""["'\\]""", python):
         raise SystemdError(
-            f"systemd does not run a program with a quote or backslash in its path: {python}\n"
-            "  fix: install mcpd in another folder"
+            f"systemd does not run a program with a quote or backslash in its path: {python}",
+            "install mcpd in another folder",
         )
     variables = f"HOME={paths.user}", f"MCPD_HOME={paths.home or ''}"
     values = {
-        "socket": _literal(socket),
+        "socket": _escape_specifiers(socket),
         "python": _quoted(python),
         "environment": " ".join(map(_quoted, variables)),
     }
@@ -43,15 +45,15 @@ def render(paths: Paths, python: str) -> dict[str, str]:
 
 
 def socket_of(text: str) -> Path | None:
-    """The socket that `render` wrote this text for, or None if it is somebody else's work."""
+    """Return the socket that `render` made this text for, or None if mcpd did not write it."""
     if not text.startswith(_HEADING):
         return None
     return Path(text.removeprefix(_HEADING).partition("\n")[0])
 
 
-def _literal(text: str) -> str:
+def _escape_specifiers(text: str) -> str:
     return text.replace("%", "%%")
 
 
 def _quoted(word: str) -> str:
-    return '"' + _literal(word).replace("\\", "\\\\").replace('"', '\\"') + '"'
+    return '"' + _escape_specifiers(word).replace("\\", "\\\\").replace('"', '\\"') + '"'

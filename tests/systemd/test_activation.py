@@ -120,7 +120,7 @@ def test_a_daemon_stuck_until_the_watchdog_aborts_it_says_where(home, manager, c
     manager.await_notice(b"READY=1")
     psutil.Process(daemon.pid).rlimit(psutil.RLIMIT_CORE, (0, 0))
     daemon.send_signal(signal.SIGABRT)
-    assert daemon.wait() == -signal.SIGABRT and "mcpd/daemon.py" in capfd.readouterr().err
+    assert daemon.wait() == -signal.SIGABRT and "mcpd/daemon/main.py" in capfd.readouterr().err
     manager.start()  # which removes the cgroup that was left
     manager.await_notice(b"READY=1")
 

@@ -44,5 +44,5 @@ def test_systemd_reads_awkward_paths_as_text(tmp_path_factory):
     ],
 )
 def test_a_path_that_systemd_cannot_take_is_refused(home, python, complaint):
-    with pytest.raises(SystemdError, match=f"{complaint}.*\n  fix: "):
+    with pytest.raises(SystemdError, match=f"{complaint}.*; fix: "):
         unit_files.render(Paths.find(home), python)

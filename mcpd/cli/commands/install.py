@@ -22,6 +22,6 @@ def install(paths: Paths) -> None:
     service.install(paths)
     instance_lock.prepare(paths)
     daemon_control.shut_down(paths)
-    service.start(afresh=True)
+    service.start(restart=True)
     say(f"Installed mcpd.service and mcpd.socket in {service.folder(paths)}.")
     say("The daemon is running, and starts at each login.")

@@ -13,7 +13,7 @@ from mcpd.cli.options import (
     workspace_option,
 )
 from mcpd.cli.output.printing import say, say_json, say_table, tell
-from mcpd.daemon.tokens import Tokens
+from mcpd.daemon.tokens import BearerTokens
 from mcpd.manage.unit_lookup import unknown_unit
 
 
@@ -61,7 +61,7 @@ def create(
             workspace = str(named(os.path.abspath(workspace), snapshot.system.user))
         except ValueError as error:
             raise McpdError(str(error)) from error
-    secret = Tokens(paths.tokens).create(name, unit, profile, workspace)
+    secret = BearerTokens(paths).create(name, unit, profile, workspace)
     path = _url_path(unit, profile)
     if as_json:
         say_json({"name": name, "token": secret, "path": path})
@@ -94,7 +94,7 @@ def list_tokens(paths: Paths, as_json: bool) -> None:
             "path": _url_path(each.unit, each.profile),
             "workspace": each.workspace,
         }
-        for each in Tokens(paths.tokens).all().values()
+        for each in BearerTokens(paths).all().values()
     ]
     if as_json:
         say_json(listed)
@@ -113,7 +113,7 @@ def revoke(paths: Paths, name: str) -> None:
     Example:
       mcpd token revoke laptop
     """
-    Tokens(paths.tokens).revoke(name)
+    BearerTokens(paths).revoke(name)
     say(f"Revoked {name}.")
 
 

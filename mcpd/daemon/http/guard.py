@@ -7,9 +7,10 @@ from urllib.parse import parse_qsl
 
 import structlog
 
+from mcpd.base.json_store import StoreError
 from mcpd.daemon.http.connection import Exchange, Refusal
 from mcpd.daemon.http.peer_identity import PeerIdentity, has_ended
-from mcpd.daemon.tokens import Token, TokenError, Tokens
+from mcpd.daemon.tokens import BearerTokens, Token
 from mcpd.router.caller import View
 
 log = structlog.get_logger()
@@ -30,7 +31,7 @@ class Identity(NamedTuple):
 
 
 class Guard:
-    def __init__(self, host: str, port: int, tokens: Tokens | None) -> None:
+    def __init__(self, host: str, port: int, tokens: BearerTokens | None) -> None:
         names = ("localhost", "127.0.0.1", "[::1]", f"[{host}]" if ":" in host else host)
         self._hosts = {f"{name}:{port}" for name in names}
         self._origins = {f"http://{each}" for each in self._hosts}
@@ -55,7 +56,7 @@ class Guard:
         scheme, _, secret = authorization.partition(" ")
         try:
             token = self._tokens.find(secret.strip()) if scheme.lower() == "bearer" else None
-        except TokenError as error:
+        except StoreError as error:
             log.error("refusing every token", cause=str(error))
             token = None
         if token is None:
@@ -69,7 +70,7 @@ class Guard:
         """False once the token is revoked."""
         try:
             return not (token and self._tokens) or token.sha256 in self._tokens.all()
-        except TokenError:
+        except StoreError:
             return False
 
 

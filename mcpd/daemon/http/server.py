@@ -11,7 +11,7 @@ from mcpd.daemon.http.connection import Connection
 from mcpd.daemon.http.endpoint import Endpoint
 from mcpd.daemon.http.guard import Guard
 from mcpd.daemon.http.peer_identity import PeerIdentity
-from mcpd.daemon.tokens import Tokens
+from mcpd.daemon.tokens import BearerTokens
 from mcpd.loader.reloader import Reloader
 from mcpd.router.router import Router
 
@@ -24,7 +24,7 @@ class Server:
     def __init__(
         self, router: Router, reloader: Reloader, settings: Http, host: str, port: int
     ) -> None:
-        tokens = None if settings.auth == "same-user" else Tokens(router.registry.paths.tokens)
+        tokens = None if settings.auth == "same-user" else BearerTokens(router.registry.paths)
         self._endpoint = Endpoint(
             router, reloader, Guard(host, port, tokens), settings.session_timeout
         )

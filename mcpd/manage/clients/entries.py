@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import dotenv
 
 from mcpd.config.references import WORKSPACE, literal
-from mcpd.connect.shim import parse_plainly
+from mcpd.connect.shim import parse_arguments
 from mcpd.manage.clients.file import Table, Unusable, read_plain
 from mcpd.manage.clients.scopes import MAX_PROJECT_FILE, Found, Scope, check_within
 from mcpd.manage.drafting.launch import Launch, Unsuitable
@@ -80,7 +80,7 @@ def _view(entry: Table) -> dict[str, str | None] | None:
         return None
     if os.path.basename(program) != "mcpd":
         return None
-    return parse_plainly([part for word in words for part in word.split("=", 1)])
+    return parse_arguments([part for word in words for part in word.split("=", 1)])
 
 
 def own_settings(entry: Table) -> list[str]:

@@ -123,7 +123,7 @@ COMMANDS = [
 @target(*(command.replace(" ", "\0") for command in COMMANDS))
 def command_lines(data):
     words = tuple(text_of(data).split("\0"))
-    shim.parse_plainly(list(words))
+    shim.parse_arguments(list(words))
     with contextlib.suppress(launchers.Unsupported):
         if invocation := launchers.parse(words):
             assert invocation.package.name
