@@ -16,6 +16,7 @@ import trio
 
 from mcpd.base import files
 from mcpd.base.errors import Code, McpdError
+from mcpd.base.json_store import StoreError
 from mcpd.base.paths import Paths
 from mcpd.base.text import one_line
 from mcpd.cli.output import reviews, terminal
@@ -38,7 +39,7 @@ from mcpd.manage.drafting.draft import Draft, Questions
 from mcpd.packages.archived import archived_server
 from mcpd.packages.launchers import Package
 from mcpd.packages.registries import InstallError
-from mcpd.packages.store import BadLock, PackageStore
+from mcpd.packages.store import PackageStore
 from mcpd.secrets.store import SecretError, SecretStore
 
 
@@ -165,7 +166,7 @@ def trial(paths: Paths, name: str, workspace: Path | None) -> list[str] | SignIn
         unit, _ = load_unit(paths.units / f"{name}.toml")
         invocation = invocation_of(unit.command)
         lock = invocation and PackageStore(paths, invocation.package).read()
-    except (ConfigError, ConfinementError, BadLock) as error:
+    except (ConfigError, ConfinementError, StoreError) as error:
         raise McpdError(str(error)) from error
     if invocation and not lock:
         say(f"Installing {invocation.package.name}...", err=True)

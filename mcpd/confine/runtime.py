@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from mcpd.base.json_store import StoreError
 from mcpd.base.symlinks import containing, follow, real
 from mcpd.config.schema import Fault
 from mcpd.confine import known, pointers, programs
@@ -14,7 +15,7 @@ from mcpd.confine.programs import FIRST_WORD
 from mcpd.confine.system import ConfinementError, SystemPaths
 from mcpd.packages import launchers
 from mcpd.packages.launchers import Invocation, Package
-from mcpd.packages.store import MOUNT, BadLock, Lock, PackageStore
+from mcpd.packages.store import MOUNT, PackageLock, PackageStore
 from mcpd_sandbox.mounts import Bind
 
 # What shows that the parent of a bin folder is one runtime's own.
@@ -26,16 +27,16 @@ def invocation_of(command: Sequence[str]) -> Invocation | None:
     """What npx or uvx would install and run, if the command is theirs. Raises ConfinementError."""
     try:
         return launchers.parse(command) if command else None
-    except launchers.Unsupported as error:
+    except launchers.UnsupportedCommandError as error:
         fix = "write it as npx PACKAGE or uvx PACKAGE, or install it and name its program"
         raise ConfinementError(Fault(FIRST_WORD, str(error), fix)) from error
 
 
-def lock_of(package: Package, system: SystemPaths) -> Lock | None:
+def lock_of(package: Package, system: SystemPaths) -> PackageLock | None:
     """None if the package is not installed. Raises ConfinementError."""
     try:
         return PackageStore(system.paths, package).read()
-    except BadLock as error:
+    except StoreError as error:
         raise ConfinementError(Fault(FIRST_WORD, error.cause, error.fix)) from error
 
 

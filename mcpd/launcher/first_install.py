@@ -1,4 +1,4 @@
-"""The step before every start: a unit's package is installed or restored if it cannot run."""
+"""Installs or restores a unit's package before a start, if the package cannot run."""
 
 from collections.abc import Callable
 
@@ -12,11 +12,11 @@ from mcpd.launcher.launch import LaunchContext
 async def ensure_package(
     unit: Unit, system: SystemPaths, context: LaunchContext, note: Callable[[str], None]
 ) -> None:
-    """Raises ConfinementError."""
+    """Do nothing for a unit whose package is ready, or that has none. Raises ConfinementError."""
     invocation = invocation_of(unit.command)
     if invocation is None or lock_of(invocation.package, system):
         return
-    # Late, because most daemons never install anything.
+    # These imports are late because most daemons never install anything.
     from mcpd.launcher.installer import Installer
     from mcpd.packages.registries import InstallError
 
@@ -26,8 +26,8 @@ async def ensure_package(
     try:
         release = await installer.ensure()
     except InstallError as error:
-        fix = "check the package's name and your registry settings, then run `mcpd update`"
-        raise ConfinementError(Fault(("command",), str(error), fix)) from error
+        usual_fix = "check the package's name and your registry settings, then run `mcpd update`"
+        raise ConfinementError(Fault(("command",), error.cause, error.fix or usual_fix)) from error
     if installer.warning:
         note(installer.warning)
     note(f"installed {package.name} {release.version}")

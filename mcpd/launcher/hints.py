@@ -1,4 +1,4 @@
-"""What a sandbox refused, and the command that would allow it."""
+"""Explains what a sandbox refused, and gives the command that would allow it."""
 
 from __future__ import annotations
 
@@ -31,14 +31,14 @@ class Hint(NamedTuple):
     command: str | None = None
 
     def __str__(self) -> str:
-        return self.refused + (
-            f" To allow it, the user can run: {self.command}" if self.command else ""
-        )
+        if self.command:
+            return f"{self.refused} To allow it, the user can run: {self.command}"
+        return self.refused
 
 
 def for_refusal(unit: str, refusal: BlockedAttempt) -> Hint:
     target = refusal.target
-    if target.host == PUBLIC:  # as an entry, that name would mean every host
+    if target.host == PUBLIC:  # In a grant, that name would mean every host.
         return Hint(f"{unit} may not reach a host named {PUBLIC}.")
     if refusal.cause:
         return Hint(f"The connection to {target} failed: {refusal.cause}.")
@@ -56,10 +56,14 @@ def for_no_network(unit: str) -> Hint:
 
 
 def for_paths(unit: str, error: str, plan: SandboxPlan, system: SystemPaths) -> list[Hint]:
-    """For paths in a server's error that exist outside. The server must never see these."""
+    """Explain the paths in a server's error that exist outside its sandbox.
+
+    The server must never see these hints, since they tell which paths exist.
+    """
     hints = []
     is_write = "EROFS" in error or "Read-only file system" in error
-    for written in list(dict.fromkeys(_PATH.findall(error[:MAX_TEXT])))[:_MAX_PATHS]:
+    mentioned = list(dict.fromkeys(_PATH.findall(error[:MAX_TEXT])))
+    for written in mentioned[:_MAX_PATHS]:
         path = real(written.rstrip(".").encode(errors="replace").decode())
         if is_write and not os.path.exists(path):
             path = path.parent
@@ -85,7 +89,7 @@ def _may_be_granted(path: Path) -> bool:
 def _reason_against(
     path: Path, plan: SandboxPlan, system: SystemPaths, *, is_write: bool
 ) -> str | None:
-    """A server chooses the paths in its errors, so it must not get mcpd to advise a risky one."""
+    """Say why a grant would be risky. A server can put any path in an error to get it advised."""
     code = containing(path, plan.others_code)
     if is_write and code:
         return f'the unit "{plan.others_code[code]}" runs code from there'

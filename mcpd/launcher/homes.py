@@ -15,7 +15,7 @@ from mcpd.config.unit import Unit
 
 
 def workspace_label(workspace: Path | None) -> str:
-    """A file name for what a unit keeps per workspace. Stored homes depend on this format."""
+    """Name what a unit stores for one workspace. Existing homes depend on this format."""
     if workspace is None:
         return "unit"
     return "workspace-" + hashlib.sha256(os.fsencode(workspace)).hexdigest()[:20]
@@ -25,6 +25,7 @@ def workspace_label(workspace: Path | None) -> str:
 async def open_home(
     paths: Paths, name: str, unit: Unit, workspace: Path | None
 ) -> AsyncIterator[Path]:
+    """Give the home for one launch. With home = "instance", it is deleted after the block."""
     if unit.home != "instance":
         label = workspace_label(None if unit.home == "unit" else workspace)
         yield private_folder(paths.unit_homes(name) / label).resolve()
@@ -34,13 +35,15 @@ async def open_home(
     try:
         yield folder
     finally:
-        with trio.CancelScope(shield=True), contextlib.suppress(OSError):  # the next daemon tries
+        # If this fails, the next daemon tries again.
+        with trio.CancelScope(shield=True), contextlib.suppress(OSError):
             await trio.to_thread.run_sync(remove_tree, folder)
 
 
 def clear_throwaways(paths: Paths) -> None:
-    """Remove the homes that a killed process left. A running `mcpd shell` may have one too."""
+    """Remove the instance homes of processes that have ended. `mcpd shell` may still use one."""
     for home in paths.instance_homes.glob("*"):
-        if not Path("/proc", home.name.partition("-")[0]).exists():
+        owner_pid = home.name.partition("-")[0]
+        if not Path("/proc", owner_pid).exists():
             with contextlib.suppress(OSError):
                 remove_tree(home)

@@ -50,6 +50,7 @@ class InstallSandbox:
     ) -> None:
         self.folder = folder
         self.files: dict[Path, str] = {}  # These are created in each sandbox.
+        self.readable: list[Path] = []  # Each sandbox may read these folders.
         # A unit may give its server less than a package manager needs.
         default = Limits()
         self._limits = Limits(
@@ -67,8 +68,9 @@ class InstallSandbox:
         self._last_lines: collections.deque[str] = collections.deque(maxlen=8)
 
     def use(self, package: Package, chosen: Registries) -> None:
-        """Choose the registries, and allow their hosts."""
+        """Choose the registries, and allow their hosts and folders."""
         self.registries = chosen
+        self.readable += chosen.folders
         self._hosts.update(registries.hosts(chosen, package))
 
     def allow_refused(self) -> bool:
@@ -156,8 +158,8 @@ class InstallSandbox:
         self, command: Sequence[str], variables: Mapping[str, str], network: SandboxNetwork
     ) -> SandboxPlan:
         """Plan the sandbox of a unit that has only this program, and add the install's parts."""
-        indexes = Files(read=tuple(literal(str(each)) for each in self.registries.folders))
-        unit = Unit(command=(literal(command[0]),), files=indexes)
+        grants = Files(read=tuple(literal(str(folder)) for folder in self.readable))
+        unit = Unit(command=(literal(command[0]),), files=grants)
         make_plan = functools.partial(
             plan, unit, self._system, None, self._home, trust_bundle=network.trust_bundle()
         )

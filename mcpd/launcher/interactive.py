@@ -65,7 +65,7 @@ class InteractiveSandbox:
         self._name = name
         self._unit = unit
         self._workspace = workspace
-        self._grounds = launch_context
+        self._context = launch_context
         self._say = say
         self._said: set[str] = set()
 
@@ -80,7 +80,7 @@ class InteractiveSandbox:
             unit,
             unit.reach(),
             self._workspace,
-            self._grounds,
+            self._context,
             self._say,
             lambda refusal: self._say_once(f"mcpd: {hints.for_refusal(self._name, refusal)}"),
         )

@@ -1,4 +1,4 @@
-"""Servers that their makers no longer maintain, and the preset that replaces each. No I/O."""
+"""Lists servers that are no longer maintained, and the preset that replaces each."""
 
 import os
 from collections.abc import Collection, Sequence
@@ -7,9 +7,9 @@ from typing import NamedTuple
 from mcpd.packages import launchers
 
 
-class Archived(NamedTuple):
-    package: str  # on npm
-    program: str  # what it is called once installed
+class ArchivedServer(NamedTuple):
+    package: str  # This is its name on npm.
+    program: str  # This is its command once it is installed.
     preset: str
     danger: str = "gets no security fixes"
 
@@ -18,34 +18,34 @@ class Archived(NamedTuple):
         return f"{self.package} is no longer maintained, and {self.danger}"
 
     def move(self, unit: str) -> str:
-        """The commands that put the preset in the unit's place."""
+        """Return the commands that replace the unit with the preset."""
         source = "" if unit == self.preset else f" --from {self.preset}"
         return f"mcpd remove {unit} && mcpd add {unit}{source}"
 
 
 _REFERENCE = "@modelcontextprotocol/server-"
 ARCHIVED = (
-    Archived(f"{_REFERENCE}brave-search", "mcp-server-brave-search", "brave-search"),
-    Archived(f"{_REFERENCE}github", "mcp-server-github", "github"),
-    Archived(f"{_REFERENCE}google-maps", "mcp-server-google-maps", "google-maps"),
-    Archived(
+    ArchivedServer(f"{_REFERENCE}brave-search", "mcp-server-brave-search", "brave-search"),
+    ArchivedServer(f"{_REFERENCE}github", "mcp-server-github", "github"),
+    ArchivedServer(f"{_REFERENCE}google-maps", "mcp-server-google-maps", "google-maps"),
+    ArchivedServer(
         f"{_REFERENCE}postgres",
         "mcp-server-postgres",
         "postgres",
         "can change the database; its password shows in the process list",
     ),
-    Archived(f"{_REFERENCE}slack", "mcp-server-slack", "slack"),
-    Archived("@notionhq/notion-mcp-server", "notion-mcp-server", "notion"),
+    ArchivedServer(f"{_REFERENCE}slack", "mcp-server-slack", "slack"),
+    ArchivedServer("@notionhq/notion-mcp-server", "notion-mcp-server", "notion"),
 )
 
 
-def archived_server(command: Sequence[str]) -> Archived | None:
-    """The one that a unit's command runs. A remote unit's command is empty."""
+def archived_server(command: Sequence[str]) -> ArchivedServer | None:
+    """Return the archived server that a command runs, if any. A remote unit has no command."""
     if not command:
         return None
     try:
         invocation = launchers.parse(command)
-    except launchers.Unsupported:
+    except launchers.UnsupportedCommandError:
         return None
     for server in ARCHIVED:
         if invocation:
@@ -59,7 +59,7 @@ def archived_server(command: Sequence[str]) -> Archived | None:
 def runs_installed(
     command: Sequence[str], packages: Collection[str], programs: Collection[str]
 ) -> bool:
-    """Whether a command with no launcher runs one of the programs, or a package's script."""
+    """Return whether a command runs one of the programs, or a package's script, directly."""
     program, *arguments = command
     names = {os.path.basename(program)}
     if arguments[:1] == ["-m"]:

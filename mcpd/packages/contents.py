@@ -1,6 +1,6 @@
 """Reads an install's program and versions. A package may have written any file there.
 
-Nothing of the install is running by then, so a file cannot change between a check and its use.
+No process of the install is running by then, so a file cannot change between a check and its use.
 """
 
 import os
@@ -17,18 +17,19 @@ _MAX_SIZE = 32 << 20
 _RECORD = re.compile(r"(?P<name>\w[\w.]*)-(?P<version>\w[\w.+!-]*)\.dist-info", re.ASCII)
 
 
-class Contents(NamedTuple):
+class InstalledPackage(NamedTuple):
     version: str
     program: str
     versions: dict[str, str]
 
 
-class _Locked(msgspec.Struct, rename="camel"):
+class _LockEntry(msgspec.Struct, rename="camel"):
     version: str = ""
     resolved: str = ""
     bin: dict[str, str] = {}
     dependencies: dict[str, str] = {}
     has_install_script: bool = False
+    optional: bool = False
 
     @property
     def is_commit(self) -> bool:
@@ -41,28 +42,30 @@ class _Locked(msgspec.Struct, rename="camel"):
         return self.version
 
 
-class _Packages(msgspec.Struct):
-    packages: dict[str, _Locked]
+class _LockFile(msgspec.Struct):
+    packages: dict[str, _LockEntry]
 
 
 class NpmLock:
-    """What a package-lock.json says. Raises InstallError."""
+    """A parsed package-lock.json. The constructor raises InstallError."""
 
     def __init__(self, content: bytes) -> None:
         self.content = content
         try:
-            self._locked = msgspec.json.decode(content, type=_Packages).packages
+            self._locked = msgspec.json.decode(content, type=_LockFile).packages
             self.asked = self._locked.pop("").dependencies
         except (msgspec.DecodeError, LookupError, ValueError, RecursionError) as error:
-            raise InstallError("npm left no usable lock file; fix: use npm 7 or later") from error
-        self.has_scripts = any(each.has_install_script for each in self._locked.values())
+            raise InstallError("npm left no usable lock file", "use npm 7 or later") from error
+        scripted = [each for each in self._locked.values() if each.has_install_script]
+        self.has_scripts = bool(scripted)
+        self.has_optional_scripts = any(each.optional for each in scripted)
         self.has_git_sources = any(each.is_commit for each in self._locked.values())
 
-    def contents(self, package: Package, folder: Path) -> Contents:
-        """Raises InstallError."""
+    def contents(self, package: Package, folder: Path) -> InstalledPackage:
+        """Find the program and the versions that npm installed. Raises InstallError."""
         name = package.name if package.name in self.asked else min(self.asked, default="")
-        own = self._locked.get(f"node_modules/{name}", _Locked())
-        # As npx chooses: the only program, or the one that is called like the package.
+        own = self._locked.get(f"node_modules/{name}", _LockEntry())
+        # npx runs the package's only program, or else the one with the package's name.
         only = next(iter(own.bin)) if len(set(own.bin.values())) == 1 else None
         program = package.program or only or name.rpartition("/")[2]
         if not _has_program(folder / "node_modules/.bin", program):
@@ -70,41 +73,48 @@ class NpmLock:
         versions = {
             path.removeprefix("node_modules/").replace("/node_modules/", " > "): each.exact_version
             for path, each in self._locked.items()
-            # The lock also lists other platforms' packages.
+            # The lock also lists optional packages that were not installed.
             if path.startswith("node_modules/") and _exists(folder / path)
         }
-        return Contents(own.exact_version, f"node_modules/.bin/{program}", versions)
+        return InstalledPackage(own.exact_version, f"node_modules/.bin/{program}", versions)
 
 
-def of_uv(package: Package, folder: Path) -> Contents:
-    """Raises InstallError."""
+def of_uv(package: Package, folder: Path) -> InstalledPackage:
+    """Find the program and the versions that uv installed. Raises InstallError."""
     tools = (each for each in _entries(folder / "tools") if _exists(each / "pyvenv.cfg"))
     venv = next(tools, folder)
     offered = [each.name for each in _entries(folder / "bin")]
     wanted = package.program or (offered[0] if len(offered) == 1 else venv.name)
     spellings = (name for name in (wanted, normal_name(wanted)) if _has_program(venv / "bin", name))
-    if (program := next(spellings, None)) is None:
+    program = next(spellings, None)
+    if program is None:
         raise _no_program(package, wanted, offered, "uvx --from PACKAGE PROGRAM")
+    versions = _versions_in(venv)
+    path = venv.relative_to(folder) / "bin" / program
+    return InstalledPackage(versions.get(venv.name, ""), str(path), versions)
+
+
+def _versions_in(venv: Path) -> dict[str, str]:
     versions = {}
     for library in _entries(venv / "lib"):
         for record in _entries(library / "site-packages"):
-            if found := _RECORD.fullmatch(record.name):
+            found = _RECORD.fullmatch(record.name)
+            if found:
                 commit = re.search(rb'"commit_id": ?"(\w{12})', read(record / "direct_url.json"))
                 suffix = f"+{commit[1].decode()}" if commit else ""
                 versions[normal_name(found["name"])] = found["version"] + suffix
-    path = venv.relative_to(folder) / "bin" / program
-    return Contents(versions.get(venv.name, ""), str(path), versions)
+    return versions
 
 
 def read(file: Path) -> bytes:
-    """Nothing for a link, which could lead anywhere, for a pipe or for a huge file."""
+    """Read a regular file. A link, a pipe or a huge file counts as empty."""
     if _is_direct(file) and file.is_file() and file.stat().st_size <= _MAX_SIZE:
         return file.read_bytes()
     return b""
 
 
 def _is_direct(path: Path) -> bool:
-    """Whether it is reached without a link or a "..", for a path below a real folder."""
+    """Return whether the path contains no link and no ".."."""
     steps = [*reversed(path.parents), path]
     return ".." not in path.parts and not any(map(os.path.islink, steps))
 
@@ -126,5 +136,5 @@ def _has_program(folder: Path, name: str) -> bool:
 def _no_program(package: Package, wanted: str, offered: list[str], form: str) -> InstallError:
     others = ", ".join(offered[:20]) or "none"
     return InstallError(
-        f"{package.name} has no program {wanted} (it has {others}); fix: write {form}"
+        f"{package.name} has no program {wanted} (it has {others})", f"write {form}"
     )

@@ -14,14 +14,14 @@ from urllib.parse import quote, unquote, urlsplit
 import msgspec
 
 from mcpd.packages.launchers import Package
-from mcpd.packages.registries import InstallError, Reader, Registries, is_web_address
+from mcpd.packages.registries import InstallError, Registries, SettingsReader, is_web_address
 
 # These decide which versions are installed.
-_POLICY = ("exclude-newer", "index-strategy", "prerelease", "resolution", "fork-strategy")
+_RESOLUTION_KEYS = ("exclude-newer", "index-strategy", "prerelease", "resolution", "fork-strategy")
 _TRUE = ("1", "true", "yes", "on", "y", "t")
 
 
-class _Index(msgspec.Struct):
+class _UvIndex(msgspec.Struct):
     url: str
     name: str = ""
     default: bool = False
@@ -29,10 +29,10 @@ class _Index(msgspec.Struct):
     format: str = "simple"
 
 
-class _Sources(msgspec.Struct, rename="kebab"):
+class _UvSources(msgspec.Struct, rename="kebab"):
     """The keys of uv.toml that say where packages come from."""
 
-    index: list[_Index] = []
+    index: list[_UvIndex] = []
     index_url: str = ""
     extra_index_url: list[str] = []
     find_links: list[str] = []
@@ -40,9 +40,9 @@ class _Sources(msgspec.Struct, rename="kebab"):
 
 
 def registries(
-    package: Package, user: Path, environment: Mapping[str, str], read: Reader
+    package: Package, user: Path, environment: Mapping[str, str], read: SettingsReader
 ) -> Registries:
-    """uv's indexes, and pip's too unless uv has a default one. Raises InstallError."""
+    """Return uv's indexes, and pip's too unless uv has a default index. Raises InstallError."""
     config = Path(environment.get("XDG_CONFIG_HOME") or user / ".config")
     uv, sources = _uv_settings(config, environment, read)
     pip = _pip_settings(user, config, environment, read)
@@ -79,8 +79,8 @@ def registries(
         ("UV_INDEX", " ", extras),
         ("UV_FIND_LINKS", ",", links),
     ):
-        settings[variable] = separator.join(_admit(place, found, user) for place in paths)
-    for key in _POLICY:
+        settings[variable] = separator.join(_add_index(place, found, user) for place in paths)
+    for key in _RESOLUTION_KEYS:
         name = "UV_" + key.upper().replace("-", "_")
         value = dict(package.options).get(f"--{key}") or environment.get(name) or uv.get(key)
         if value:
@@ -89,35 +89,35 @@ def registries(
     return found
 
 
-def _check_usable(package: Package, sources: _Sources, environment: Mapping[str, str]) -> None:
+def _check_usable(package: Package, sources: _UvSources, environment: Mapping[str, str]) -> None:
     if sources.no_index:
         raise _unusable("uv's no-index")
     if any(each.format != "simple" and not each.explicit for each in sources.index):
         raise _unusable("a flat index in uv.toml")
     for name in "UV_CONSTRAINT", "UV_OVERRIDE":
         if environment.get(name):
-            raise InstallError(f"mcpd cannot apply {name}; fix: unset it, and use uvx's --with")
+            raise InstallError(f"mcpd cannot apply {name}", "unset it, and use uvx's --with")
     for flag, value in package.options:
-        # A command may come from a stranger's file, so it chooses no folder to show.
+        # A command may come from a stranger's file, so it may not choose a folder to mount.
         if flag in ("--index", "--default-index") and not is_web_address(_from_text(value).url):
-            raise InstallError(f"{flag} is not an http or https URL; fix: name a folder in uv.toml")
+            raise InstallError(f"{flag} is not an http or https URL", "name a folder in uv.toml")
 
 
 def _unusable(setting: str) -> InstallError:
-    return InstallError(f"mcpd cannot apply {setting}; fix: name an index in its place")
+    return InstallError(f"mcpd cannot apply {setting}", "name an index in its place")
 
 
-def _admit(place: str, found: Registries, user: Path) -> str:
-    """Add an index to `found`, and return the URL by which uv is to know it."""
+def _add_index(place: str, found: Registries, user: Path) -> str:
+    """Add an index to `found`, and return the URL to give to uv."""
     if is_web_address(place):
         found.urls.append(_from_netrc(place, user))
         return found.urls[-1].replace(" ", "%20").replace(",", "%2C")
     path = unquote(urlsplit(place).path) if place.startswith("file:") else place
     folder = user / path[2:] if path.startswith("~/") else Path(path)
     if not (folder.is_absolute() and os.path.isdir(folder)):
-        shown = place.rpartition("@")[2]  # without a password
+        shown = place.rpartition("@")[2]  # This leaves out any password.
         cause = f"the index {shown} is neither an http or https URL nor a folder's full path"
-        raise InstallError(f"{cause}; fix: mend the settings of uv or pip")
+        raise InstallError(cause, "correct the settings of uv or pip")
     # An index's pages usually link to a folder beside it.
     beside = [folder.parent / name for name in ("files", "packages") if folder.name == "simple"]
     found.folders += filter(os.path.isdir, [folder, *beside])
@@ -130,40 +130,44 @@ def _system_folders(environment: Mapping[str, str]) -> list[Path]:
 
 
 def _uv_settings(
-    config: Path, environment: Mapping[str, str], read: Reader
-) -> tuple[dict[str, Any], _Sources]:
+    config: Path, environment: Mapping[str, str], read: SettingsReader
+) -> tuple[dict[str, Any], _UvSources]:
     system = (folder / "uv/uv.toml" for folder in (*_system_folders(environment), Path("/etc")))
     files = [*itertools.islice(filter(os.path.exists, system), 1), config / "uv/uv.toml"]
-    if named := environment.get("UV_CONFIG_FILE"):
+    named = environment.get("UV_CONFIG_FILE")
+    if named:
         if not os.path.exists(named):
-            raise InstallError(f"UV_CONFIG_FILE names {named}, which is missing; fix: mend that")
+            raise InstallError(f"UV_CONFIG_FILE names {named}, which is missing", "correct that")
         files = [Path(named).absolute()]
     settings: dict[str, Any] = {}
     for file in files:
         try:
             own = msgspec.toml.decode(read(file).removeprefix("\ufeff"))
-            msgspec.convert(own, _Sources)
+            msgspec.convert(own, _UvSources)
         except msgspec.DecodeError as error:
-            raise InstallError(f"{file} cannot be read: {error}; fix: mend it") from error
-        for key, value in own.items():  # uv joins lists, with the user's entries first
+            raise InstallError(f"{file} cannot be read: {error}", "correct it") from error
+        for key, value in own.items():  # uv joins lists, and puts the user's entries first.
             settings[key] = value + settings.get(key, []) if isinstance(value, list) else value
-    return settings, msgspec.convert(settings, _Sources)
+    return settings, msgspec.convert(settings, _UvSources)
 
 
 def _pip_settings(
-    user: Path, config: Path, environment: Mapping[str, str], read: Reader
+    user: Path, config: Path, environment: Mapping[str, str], read: SettingsReader
 ) -> dict[str, str]:
     files = [folder / "pip/pip.conf" for folder in _system_folders(environment)]
     files += [Path("/etc/pip.conf"), user / ".pip/pip.conf", config / "pip/pip.conf"]
-    if named := environment.get("PIP_CONFIG_FILE"):
-        files = [] if named == os.devnull else [*files, Path(named).absolute()]
+    named = environment.get("PIP_CONFIG_FILE")
+    if named == os.devnull:
+        files = []
+    elif named:
+        files.append(Path(named).absolute())
     sections: dict[str, dict[str, str]] = {"global": {}, "install": {}}
     for file in files:
         parser = configparser.RawConfigParser(strict=False)
         try:
             parser.read_string(read(file).removeprefix("\ufeff"))
-        except configparser.Error as error:  # whose text could quote a password
-            raise InstallError(f"{file} cannot be read as settings; fix: mend it") from error
+        except configparser.Error as error:  # Its text could quote a password.
+            raise InstallError(f"{file} cannot be read as settings", "correct it") from error
         for name in filter(parser.has_section, sections):
             sections[name] |= {_pip_key(key): value for key, value in parser.items(name) if value}
     variables = {
@@ -179,26 +183,27 @@ def _pip_key(name: str) -> str:
     return "index-url" if key == "pypi-url" else key
 
 
-def _from_text(text: str) -> _Index:
-    """A flag or a variable gives URL or NAME=URL."""
+def _from_text(text: str) -> _UvIndex:
+    """Parse URL or NAME=URL, as a flag or a variable gives it."""
     name, equals, url = text.partition("=")
-    return _Index(url, name) if equals and re.fullmatch(r"[\w.-]+", name) else _Index(text)
+    return _UvIndex(url, name) if equals and re.fullmatch(r"[\w.-]+", name) else _UvIndex(text)
 
 
-def _with_login(index: _Index, environment: Mapping[str, str]) -> str:
+def _with_login(index: _UvIndex, environment: Mapping[str, str]) -> str:
     prefix = "UV_INDEX_" + re.sub(r"\W", "_", index.name).upper()
     name, password = (environment.get(f"{prefix}_{part}", "") for part in ("USERNAME", "PASSWORD"))
-    return _logged_in(index.url, name, password)
+    return _insert_login(index.url, name, password)
 
 
 def _from_netrc(url: str, user: Path) -> str:
     with contextlib.suppress(OSError, netrc.NetrcParseError):
-        if login := netrc.netrc(user / ".netrc").authenticators(urlsplit(url).hostname or ""):
-            return _logged_in(url, login[0], login[2])
+        login = netrc.netrc(user / ".netrc").authenticators(urlsplit(url).hostname or "")
+        if login:
+            return _insert_login(url, login[0], login[2])
     return url
 
 
-def _logged_in(url: str, name: str, password: str) -> str:
+def _insert_login(url: str, name: str, password: str) -> str:
     if not password or not is_web_address(url) or "@" in urlsplit(url).netloc:
         return url
     return url.replace("://", f"://{quote(name, safe='')}:{quote(password, safe='')}@", 1)

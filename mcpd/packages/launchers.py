@@ -1,22 +1,24 @@
-"""Reads the command lines of npx, uvx and their kin. No I/O."""
+"""Parses the command lines of package launchers, such as npx and uvx. It does no I/O."""
 
 import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
+from mcpd.base.errors import McpdError
 
-class Unsupported(Exception):
-    """A launcher's command line that mcpd cannot reproduce. The argument says why."""
+
+class UnsupportedCommandError(McpdError):
+    """mcpd cannot do what this launcher's command line asks for."""
 
 
 class Package(NamedTuple):
-    """What to install. Commands that differ only in spelling have equal packages."""
+    """What a command installs. Commands that differ only in spelling have equal packages."""
 
     manager: Literal["npm", "uv"]
-    requirements: tuple[str, ...]  # the first provides the program
-    program: str | None  # None for the one that the package names
-    options: tuple[tuple[str, str], ...] = ()  # for the manager: flag and value
+    requirements: tuple[str, ...]  # The first one provides the program.
+    program: str | None  # None means the package's default program.
+    options: tuple[tuple[str, str], ...] = ()  # These are the manager's flags and values.
 
     @property
     def names_registry(self) -> bool:
@@ -24,9 +26,10 @@ class Package(NamedTuple):
 
     @property
     def name(self) -> str:
-        """The first requirement without its version, or all of it if it is a URL."""
+        """Return the first requirement without its version. A URL is returned whole."""
         first = self.requirements[0]
-        found = (_NPM_NAME if self.manager == "npm" else _PYTHON_NAME).match(first)
+        pattern = _NPM_NAME if self.manager == "npm" else _PYTHON_NAME
+        found = pattern.match(first)
         if found is None:
             return first
         return found[0] if self.manager == "npm" else normal_name(found[0])
@@ -44,7 +47,7 @@ _NPM_LAUNCHERS = [["npx"], ["pnpx"], ["bunx"], ["npm", "exec"], ["npm", "x"], ["
 _NPM_LAUNCHERS += [["pnpm", "dlx"], ["yarn", "dlx"]]
 _UV_LAUNCHERS = [["uvx"], ["uv", "tool", "run"], ["pipx", "run"]]
 
-# Each flag with the role of its value. Switches have none, and all concern the launcher alone.
+# Each flag maps to the role of its value. A switch has no value, and mcpd ignores it.
 _NPM_FLAGS = {
     **dict.fromkeys(("-p", "--package"), "from"),
     "--registry": "--registry",
@@ -71,7 +74,7 @@ _UV_SWITCHES = (
     *("--no-config", "--no-env-file", "--compile-bytecode", "--managed-python"),
 )
 
-# Variables that choose a registry, each with the flag that does the same.
+# These variables choose a registry. Each maps to the flag that does the same.
 _NPM_VARIABLES = {"NPM_CONFIG_REGISTRY": "--registry"}
 _UV_VARIABLES = {
     **dict.fromkeys(("UV_DEFAULT_INDEX", "UV_INDEX_URL"), "--default-index"),
@@ -80,7 +83,7 @@ _UV_VARIABLES = {
 
 
 def parse(command: Sequence[str]) -> Invocation | None:
-    """None unless the command is a launcher's. Raises Unsupported."""
+    """Return None if the command is not a launcher's. Raises UnsupportedCommandError."""
     words = [os.path.basename(command[0]), *command[1:]]
     for launchers, read in (_NPM_LAUNCHERS, _npm), (_UV_LAUNCHERS, _uv):
         for launcher in launchers:
@@ -92,16 +95,17 @@ def parse(command: Sequence[str]) -> Invocation | None:
 
 
 def normal_name(name: str) -> str:
-    """A Python package's name as indexes compare it."""
+    """Return a Python package's name in the form that indexes compare."""
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def registry_flag(package: Package, variable: str) -> str | None:
-    return (_NPM_VARIABLES if package.manager == "npm" else _UV_VARIABLES).get(variable.upper())
+    flags = _NPM_VARIABLES if package.manager == "npm" else _UV_VARIABLES
+    return flags.get(variable.upper())
 
 
 def chooses_registry(package: Package, variable: str) -> bool:
-    """Whether the launcher would take its packages from elsewhere, given this variable."""
+    """Return whether this variable changes where the launcher gets its packages."""
     if package.manager == "npm":
         pattern = r"NPM_CONFIG_((@.+:)?REGISTRY|USERCONFIG|GLOBALCONFIG)"
     else:
@@ -110,7 +114,7 @@ def chooses_registry(package: Package, variable: str) -> bool:
 
 
 def as_written(package: Package, command: Sequence[str]) -> list[str]:
-    """npm's requirements with their @latest, without which it may prefer an older version."""
+    """Return npm's requirements with their @latest. Without it, npm may choose an older version."""
     words = {word.removeprefix("--package=").removeprefix("-p=") for word in command}
     return [
         f"{each}@latest" if f"{each}@latest" in words else each for each in package.requirements
@@ -118,7 +122,7 @@ def as_written(package: Package, command: Sequence[str]) -> list[str]:
 
 
 def at_versions(package: Package, versions: Mapping[str, str]) -> list[str]:
-    """npm's requirements, with each one from a registry held to its entry in `versions`."""
+    """Return npm's requirements, with those from a registry pinned to `versions`."""
     held = []
     for requirement in package.requirements:
         name = _NPM_NAME.match(requirement)
@@ -130,7 +134,7 @@ def at_versions(package: Package, versions: Mapping[str, str]) -> list[str]:
 
 
 def with_flags(command: Sequence[str], flags: Sequence[str]) -> tuple[str, ...]:
-    """A launcher's command, with more flags for the launcher."""
+    """Insert flags into a launcher's command, before the package."""
     program = os.path.basename(command[0])
     size = next(len(each) for each in (*_NPM_LAUNCHERS, *_UV_LAUNCHERS) if each[0] == program)
     return *command[:size], *flags, *command[size:]
@@ -154,20 +158,25 @@ def _uv(launcher: str, words: list[str]) -> Invocation:
     lists = (value for role, value in flags if role == "with")
     extra = (each.strip() for text in lists for each in re.split(r",(?=\s*\w)(?![^[]*\])", text))
     requirements = tuple(map(_pinned, (source or first, *extra)))
-    program = first if source else name[0] if name else None
+    program = None
+    if source:
+        program = first
+    elif name:
+        program = name[0]
     return Invocation(Package("uv", requirements, program, _options(flags)), tuple(arguments))
 
 
 def _pinned(requirement: str) -> str:
-    """uvx has NAME@VERSION for NAME==VERSION."""
+    """Turn uvx's NAME@VERSION into NAME==VERSION."""
     return re.sub(r"^([\w.\[\],-]+)@(?=v?\d)", r"\1==", requirement.removesuffix("@latest"))
 
 
 def _split(
     launcher: str, words: list[str], roles: Mapping[str, str], switches: Sequence[str]
 ) -> tuple[list[tuple[str, str]], list[str]]:
-    """The launcher's flags as roles and values, and the words after them."""
-    flags, rest = [], list(words)
+    """Return the launcher's flags as roles and values, and the words that follow them."""
+    flags = []
+    rest = list(words)
     while rest and rest[0].startswith("-"):
         flag, equals, value = rest.pop(0).partition("=")
         if flag == "--":
@@ -175,9 +184,9 @@ def _split(
         if flag in roles and (equals or rest):
             flags.append((roles[flag], value if equals else rest.pop(0)))
         elif flag not in switches:
-            raise Unsupported(f"mcpd does not know the option {flag} of {launcher}")
+            raise UnsupportedCommandError(f"mcpd does not know the option {flag} of {launcher}")
     if not rest:
-        raise Unsupported(f"{launcher} is given no package to run")
+        raise UnsupportedCommandError(f"{launcher} is given no package to run")
     return flags, rest
 
 
@@ -188,6 +197,8 @@ def _options(flags: list[tuple[str, str]]) -> tuple[tuple[str, str], ...]:
 def _check(package: Package) -> None:
     for requirement in package.requirements:
         if re.match(r"$|[-./~]|file:|.*(\$\{|@ ?file:)", requirement):
-            raise Unsupported(f'"{requirement}" is not a package from a registry or a repository')
+            raise UnsupportedCommandError(
+                f'"{requirement}" is not a package from a registry or a repository'
+            )
     if package.program and "/" in package.program:
-        raise Unsupported(f'"{package.program}" is not a program of the package')
+        raise UnsupportedCommandError(f'"{package.program}" is not a program of the package')

@@ -1,4 +1,4 @@
-"""Reads npm's settings as npm does. npm itself would hide some, and would run unconfined."""
+"""Reads npm's settings as npm does. Asking npm would run it unconfined, and it hides logins."""
 
 import contextlib
 import json
@@ -9,19 +9,19 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from mcpd.packages.launchers import Package
-from mcpd.packages.registries import InstallError, Reader, Registries, is_web_address
+from mcpd.packages.registries import InstallError, Registries, SettingsReader, is_web_address
 
 _REGISTRY = re.compile(r"(@[^\s=]+:)?registry")
 _LOGIN = re.compile(r"//[^\s=]*:(_authToken|_auth|_password|username)")
 # These decide which versions are installed, or how they are built.
-_POLICY = (
+_INSTALL_KEYS = (
     *("tag", "before", "min-release-age", "legacy-peer-deps", "strict-peer-deps", "engine-strict"),
     *("prefer-dedupe", "replace-registry-host", "allow-git", "ignore-scripts", "nodedir"),
 )
-_SPACE = " \t\v\f\xa0\ufeff"  # JavaScript takes a byte order mark for a space
+_SPACE = " \t\v\f\xa0\ufeff"  # JavaScript counts a byte order mark as a space.
 _VARIABLE = re.compile(r"(?<!\\)(\\*)\$\{([^${}?]+)(\?)?\}")
 
-# Where the launchers that npm stands in for keep settings of their own, below the home folder.
+# mcpd uses npm in place of these launchers. They keep their own settings in the home folder.
 _OTHER_SETTINGS = {
     "yarn": (".yarnrc.yml",),
     "bun": (".bunfig.toml", ".config/.bunfig.toml"),
@@ -30,24 +30,27 @@ _OTHER_SETTINGS = {
 
 
 def registries(package: Package, config: Mapping[str, str]) -> Registries:
-    """What an install needs of the settings that `load` gives. Raises InstallError."""
+    """Pick what an install needs from the settings that `load` returns. Raises InstallError."""
     config = {**config, **{flag.removeprefix("--"): value for flag, value in package.options}}
     urls = {key: url for key, url in config.items() if _REGISTRY.fullmatch(key)}
     for key, url in urls.items():
         # npm would warn, and go on with the public registry.
-        if unset := _VARIABLE.search(url):
+        unset = _VARIABLE.search(url)
+        if unset:
             cause = f"npm's {key} needs the variable {unset[2]}, which is not set"
-            raise InstallError(f"{cause}; fix: run `mcpd update` in a shell that sets it")
+            raise InstallError(cause, "run `mcpd update` in a shell that sets it")
         if not is_web_address(url):
-            raise InstallError(f"npm's {key} is not an http or https URL; fix: mend your .npmrc")
+            raise InstallError(f"npm's {key} is not an http or https URL", "correct your .npmrc")
     given = {key: value for key, value in config.items() if value not in ("", "null")}
-    others = {key: value for key, value in given.items() if key in _POLICY or _LOGIN.fullmatch(key)}
+    others = {
+        key: value for key, value in given.items() if key in _INSTALL_KEYS or _LOGIN.fullmatch(key)
+    }
     proxies = [given[key] for key in ("https-proxy", "proxy") if given.get(key, "false") != "false"]
     proxy = proxies[0] if proxies else None
     return Registries([*urls.values()], urls | others, given.get("cafile"), proxy)
 
 
-def check_launcher(launcher: str, package: Package, user: Path, read: Reader) -> None:
+def check_launcher(launcher: str, package: Package, user: Path, read: SettingsReader) -> None:
     """Raise InstallError if the launcher has registries that npm would not know of."""
     if package.names_registry:
         return
@@ -55,18 +58,19 @@ def check_launcher(launcher: str, package: Package, user: Path, read: Reader) ->
         for file in (user / name for name in names if launcher.startswith(start)):
             if re.search(r"(?im)^[^#;\n]*(registr(y|ies)|install\.scopes)", read(file)):
                 cause = f"{file} names a registry, and mcpd installs with npm, which ignores that"
-                raise InstallError(f"{cause}; fix: put it in ~/.npmrc, and use npx in the command")
+                raise InstallError(cause, "put it in ~/.npmrc, and use npx in the command")
 
 
 def load(
-    npm: Path, node: Path, user: Path, environment: Mapping[str, str], read: Reader
+    npm: Path, node: Path, user: Path, environment: Mapping[str, str], read: SettingsReader
 ) -> Mapping[str, str]:
-    """The settings in force outside any project, for the real paths of npm-cli.js and node."""
+    """Read the settings that apply outside any project. `npm` and `node` must be real paths."""
 
     def from_file(name: str | Path) -> dict[str, str]:
-        if unset := _VARIABLE.search(str(name)):
+        unset = _VARIABLE.search(str(name))
+        if unset:
             cause = f"the place of npm's settings needs the variable {unset[2]}, which is not set"
-            raise InstallError(f"{cause}; fix: run `mcpd update` in a shell that sets it")
+            raise InstallError(cause, "run `mcpd update` in a shell that sets it")
         file = user / str(name)[2:] if str(name).startswith("~/") else Path("/", name)
         return _expanded(_parse(read(file)), environment)
 
@@ -98,9 +102,10 @@ def _parse(text: str) -> dict[str, str]:
     found = {}
     for line in re.split(r"[\r\n]+", text):
         if re.fullmatch(r"\[[^\]]*\]\s*", line):
-            break  # npm has no use for a section, and the rest of the file is in one
+            break  # npm ignores sections, and the rest of the file belongs to one.
         name, equals, value = line.partition("=")
-        if key := _unquoted(name):
+        key = _unquoted(name)
+        if key:
             found[key.removesuffix("[]")] = _unquoted(value) if equals else "true"
     return found
 

@@ -1,4 +1,4 @@
-"""The registries that the user's own npm, pip and uv are set to. mcpd knows of none itself."""
+"""Describes the registries that the user's npm, pip and uv use. mcpd has no default of its own."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -9,12 +9,12 @@ from urllib.parse import urlsplit
 from mcpd.base.errors import McpdError
 from mcpd.packages.launchers import Package
 
-# Gives the text of a file of settings, which is empty if there is none. Raises InstallError.
-Reader = Callable[[Path], str]
+# It returns the text of a settings file, or "" if the file is missing. It raises InstallError.
+SettingsReader = Callable[[Path], str]
 
 
 class InstallError(McpdError):
-    """Nothing was installed. The argument gives the cause and the fix."""
+    """Nothing was installed."""
 
 
 @dataclass
@@ -25,7 +25,7 @@ class Registries:
     settings: dict[str, str] = field(default_factory=dict)
     ca_file: str | None = None
     proxy: str | None = None
-    folders: list[Path] = field(default_factory=list)  # indexes on this machine
+    folders: list[Path] = field(default_factory=list)  # These are indexes on this machine.
 
 
 def is_web_address(text: str) -> bool:
@@ -37,14 +37,17 @@ def is_web_address(text: str) -> bool:
 
 
 def hosts(registries: Registries, package: Package) -> Iterator[str]:
-    """Exact grants, since a company's registry or git server may have a private address."""
-    sources = (
-        found[0] for each in package.requirements if (found := re.search(r"https?://\S+", each))
-    )
-    return map(host_of, [*registries.urls, *sources])
+    """List the hosts by name, since a company's registry may have a private address."""
+    urls = list(registries.urls)
+    for requirement in package.requirements:
+        found = re.search(r"https?://\S+", requirement)
+        if found:
+            urls.append(found[0])
+    return map(host_of, urls)
 
 
 def host_of(url: str) -> str:
     parts = urlsplit(url)
     host = f"[{parts.hostname}]" if ":" in (parts.hostname or "") else parts.hostname
-    return f"{host}:{parts.port or (80 if parts.scheme == 'http' else 443)}"
+    default_port = 80 if parts.scheme == "http" else 443
+    return f"{host}:{parts.port or default_port}"

@@ -1,4 +1,4 @@
-"""Where installed packages are kept, and which release of each is in use."""
+"""Keeps installed packages, and records which release of each is in use."""
 
 import contextlib
 import hashlib
@@ -10,21 +10,13 @@ from pathlib import Path
 import msgspec
 
 from mcpd.base import files
+from mcpd.base.json_store import JsonStore
 from mcpd.base.paths import Paths
 from mcpd.packages.launchers import Package
 
-# Every sandbox sees its release here, while it is installed and while it runs.
+# Every sandbox sees its release here, both during the install and when the server runs.
 MOUNT = Path("/mcpd/package")
 _FORMAT = 1
-
-
-class BadLock(Exception):
-    """Which versions are locked cannot be told, so none may be installed, run or deleted."""
-
-    def __init__(self, cause: str, fix: str) -> None:
-        super().__init__(f"{cause}; fix: {fix}")
-        self.cause = cause
-        self.fix = fix
 
 
 class Release(msgspec.Struct, frozen=True):
@@ -32,9 +24,9 @@ class Release(msgspec.Struct, frozen=True):
 
     folder: str
     version: str
-    program: str  # relative to the folder
-    interpreter: str  # the node or python outside that it was installed with
-    versions: dict[str, str]  # of everything in it
+    program: str  # This path is relative to the folder.
+    interpreter: str  # This is the node or python that installed it, outside the folder.
+    versions: dict[str, str]  # These are the versions of the package and all its dependencies.
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"release-\w+", self.folder):
@@ -45,73 +37,73 @@ class Release(msgspec.Struct, frozen=True):
             raise ValueError("a release's interpreter must be a full path")
 
 
-class _Stamp(msgspec.Struct, frozen=True):
-    """What a lock of any format has."""
+class _EmptyLock(msgspec.Struct, frozen=True):
+    """This stands for a missing file. A file that exists and names no release is damaged."""
 
     format: int
 
 
-class Lock(_Stamp, frozen=True):
+class PackageLock(_EmptyLock, frozen=True):
     current: Release
     previous: Release | None = None
 
 
 class PackageStore:
-    """The releases of one package. Units with the same package share it."""
+    """The releases of one package. Units with the same package share them.
+
+    If the lock file cannot be read, methods raise StoreError. The locked versions are then
+    unknown, so nothing may be installed, run or deleted.
+    """
 
     def __init__(self, paths: Paths, package: Package) -> None:
         label = re.sub(r"\W+", "-", package.name.rpartition("/")[2]).strip("-")[:40]
         digest = hashlib.sha256(msgspec.json.encode(package)).hexdigest()[:12]
         self.folder = paths.packages / f"{label}-{digest}"
-        self._file = self.folder / "lock.json"
+        self._lock_file = JsonStore[_EmptyLock](
+            self.folder / "lock.json",
+            PackageLock,
+            lambda: _EmptyLock(_FORMAT),
+            if_damaged=f"delete {self.folder} to resolve the versions anew",
+        )
 
-    def read(self) -> Lock | None:
-        """None if there is nothing to run until an installer has been at work. Raises BadLock."""
+    def read(self) -> PackageLock | None:
+        """Return the lock if its current release can run. Otherwise an install is needed."""
         lock = self.locked()
-        return lock if lock and self.is_whole(lock.current) else None
+        if lock and self.is_whole(lock.current):
+            return lock
+        return None
+
+    def locked(self) -> PackageLock | None:
+        """Return the lock, or None if no versions were ever resolved."""
+        lock = self._lock_file.read()
+        return lock if isinstance(lock, PackageLock) else None
 
     def is_whole(self, release: Release) -> bool:
+        """Return whether the release's folder and its interpreter both still exist."""
         return os.path.isdir(self.path(release)) and os.path.exists(release.interpreter)
-
-    def locked(self) -> Lock | None:
-        """None if no versions were ever resolved. Raises BadLock."""
-        fix = f"restore it, or delete {self.folder} to resolve the versions anew"
-        try:
-            content = self._file.read_bytes()
-            if msgspec.json.decode(content, type=_Stamp).format > _FORMAT:
-                raise BadLock(f"{self._file} is from a newer mcpd", "upgrade this one")
-            return msgspec.json.decode(content, type=Lock)
-        except FileNotFoundError:
-            return None
-        except OSError as error:
-            cause = f"{self._file} cannot be read: {error.strerror}"
-            raise BadLock(cause, "check its permissions") from error
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            raise BadLock(f"{self._file} is damaged: {error}", fix) from error
 
     def path(self, release: Release) -> Path:
         return (self.folder / release.folder).resolve()
 
     def npm_lock(self, folder: str) -> Path:
-        """A copy of a release's package-lock.json, from before any of its code ran."""
+        """Return where a release's package-lock.json is copied before any of its code runs."""
         return self.folder / f"{folder}.json"
 
     def new_folder(self) -> Path:
-        """It lasts until the next `tidy`, unless it has become a release by then."""
+        """Make a folder. `remove_unused` deletes it, unless it has become a release by then."""
         return Path(tempfile.mkdtemp(prefix="release-", dir=self.folder)).resolve()
 
     def switch(self, current: Release, previous: Release | None) -> None:
-        """The one step that makes an install, an update or a rollback happen."""
-        files.replace(self._file, msgspec.json.encode(Lock(_FORMAT, current, previous)))
+        """Replace the lock. This one step commits an install, an update or a rollback."""
+        self._lock_file.write(PackageLock(_FORMAT, current, previous))
 
-    def tidy(self) -> None:
-        """Delete everything but the two releases. The caller must keep installs out.
-
-        Raises BadLock.
-        """
+    def remove_unused(self) -> None:
+        """Delete every release that the lock does not name. No install may be running."""
         lock = self.locked()
-        kept = {each.folder for each in (lock.current, lock.previous) if each} if lock else ()
-        for each in self.folder.glob("release-*"):
-            if each.stem not in kept:
-                with contextlib.suppress(OSError):  # the next install tries again
-                    files.remove_tree(each)
+        kept = set()
+        if lock:
+            kept = {release.folder for release in (lock.current, lock.previous) if release}
+        for path in self.folder.glob("release-*"):
+            if path.stem not in kept:
+                with contextlib.suppress(OSError):  # The next install tries again.
+                    files.remove_tree(path)

@@ -1,6 +1,6 @@
 import pytest
 
-from mcpd.packages.launchers import Package, Unsupported, parse
+from mcpd.packages.launchers import Package, UnsupportedCommandError, parse
 
 
 @pytest.mark.parametrize(
@@ -47,7 +47,7 @@ def test_what_is_installed_and_what_is_run(line, requirements, program, name):
     ],
 )
 def test_what_cannot_be_reproduced_is_refused_by_name(line, cause):
-    with pytest.raises(Unsupported, match=cause):
+    with pytest.raises(UnsupportedCommandError, match=cause):
         parse(line.split())
 
 

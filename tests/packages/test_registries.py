@@ -110,7 +110,7 @@ def test_an_npm_beside_the_command_is_not_run_outside_a_sandbox(home, registry):
 def test_settings_that_a_server_can_write_are_refused(home, registry):
     kept = home.folder("user/dotfiles") / "npmrc"
     (home.user / ".npmrc").rename(kept)
-    (home.user / ".npmrc").symlink_to(kept)
+    home.environment["NPM_CONFIG_USERCONFIG"] = str(kept)
     home.puppet("editor", files={"write": [kept.parent]})
     home.unit("p", command=["npx", "server"])
 

@@ -44,7 +44,7 @@ class Launch(NamedTuple):
     def invocation(self) -> launchers.Invocation | None:
         try:
             return launchers.parse(self.command)
-        except launchers.Unsupported as error:
+        except launchers.UnsupportedCommandError as error:
             raise Unsuitable(str(error)) from error
 
     @property

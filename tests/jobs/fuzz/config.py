@@ -124,7 +124,7 @@ COMMANDS = [
 def command_lines(data):
     words = tuple(text_of(data).split("\0"))
     shim.parse_arguments(list(words))
-    with contextlib.suppress(launchers.Unsupported):
+    with contextlib.suppress(launchers.UnsupportedCommandError):
         if invocation := launchers.parse(words):
             assert invocation.package.name
             assert words[len(words) - len(invocation.arguments) :] == invocation.arguments

@@ -1,0 +1,66 @@
+"""Install scripts give the same result under mcpd as under npx."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.support import CACHE
+
+FAILING = {"install": "echo no compiler; exit 1"}
+ADDON = {
+    "binding.gyp": json.dumps({"targets": [{"target_name": "addon", "sources": ["addon.c"]}]}),
+    "addon.c": "#include <node_api.h>\n#include <uv.h>\nNAPI_MODULE_INIT() { return exports; }\n",
+}
+
+
+def modules(home):
+    [folder] = home.mcpd.glob("state/packages/*/release-*/node_modules")
+    return folder
+
+
+def test_an_optional_dependency_whose_script_fails_is_left_out(home, registry):
+    registry.npm("native", "1.0.0", bin={}, scripts=FAILING)
+    registry.npm(
+        "server",
+        "1.0.0",
+        optionalDependencies={"native": "*"},
+        scripts={"postinstall": "touch built"},
+    )
+    registry.authorization = "Bearer token-for-downloads"  # The scripts' step has no login.
+    login = f"{registry.url.removeprefix('http:')}/:_authToken=token-for-downloads"
+    home.file("user/.npmrc", f"registry={registry.url}\n{login}\n")
+    home.unit("p", command=["npx", "server", "{}"])
+
+    assert "server 1.0.0" in home.run("update")
+    assert (modules(home) / "server/built").exists()
+    assert not (modules(home) / "native").exists()
+
+
+def test_a_required_dependency_whose_script_fails_still_fails_the_install(home, registry):
+    registry.npm("native", "1.0.0", bin={}, scripts=FAILING)
+    registry.npm("extra", "1.0.0", bin={}, scripts={"install": "true"})
+    registry.npm(
+        "server", "1.0.0", dependencies={"native": "*"}, optionalDependencies={"extra": "*"}
+    )
+    home.unit("p", command=["npx", "server", "{}"])
+
+    assert "server was not installed" in home.run("update", status=1)
+    assert not list(home.mcpd.glob("state/packages/*/release-*"))
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="there is no compiler")
+@pytest.mark.parametrize("prefix", [Path("/usr"), CACHE / "node22"], ids=["system", "own folder"])
+def test_native_code_is_built_with_the_headers_beside_its_node(home, registry, prefix):
+    if not (prefix / "include/node/node.h").exists():
+        pytest.skip(f"{prefix} has no Node headers")
+    registry.npm("server", "1.0.0", ADDON, scripts={"install": "node-gyp rebuild"})
+    home.environment["PATH"] = f"{prefix}/bin:/usr/bin"
+    home.unit("p", command=["npx", "server", "{}"])
+
+    home.run("update")
+
+    build = modules(home) / "server/build"
+    assert (build / "Release/addon.node").exists()
+    assert f'"nodedir": "{prefix}"' in (build / "config.gypi").read_text()
