@@ -1,8 +1,21 @@
-"""Lean I/O on non-blocking descriptors, for the path that every call takes.
+"""Fast I/O on non-blocking descriptors, for the path that every call takes.
 
-A trip through trio's scheduler costs more than handling a message does. So one task watches
-every wire through its own epoll set and calls their handlers directly, for as long as messages
-keep coming and no other task wants to run. What handlers send leaves several messages to a write.
+A trip through trio's scheduler costs more than handling a message does. So one task, the reactor,
+watches all these descriptors with its own epoll set and calls their handlers directly. It goes on
+for as long as messages keep coming and no other task wants to run. What the handlers send is
+collected, so that one write carries several messages.
+
+1. The caller owns the descriptor. It makes the descriptor non-blocking, and closes it only after
+   leaving the `with` block. Otherwise the reactor could read another file with the same number.
+2. A handler is a plain function and must not block, since every other descriptor waits for it.
+3. If a handler raises, reading stops and `ended` raises the error in the owner's task. The reactor
+   and the other descriptors go on.
+4. `send` never blocks or raises, and keeps the order of the data. Inside a handler, the data is
+   written by the end of the round. Anywhere else, it is written at once.
+5. What the peer cannot take yet is queued, up to MAX_BACKLOG. Data for a peer that has gone is
+   dropped.
+6. The reactor returns to trio when a task wants to run, and after about _MAX_TURN at the latest.
+7. Each `trio.run` has one reactor. It starts on first use, and trio ends it.
 """
 
 import os
@@ -15,22 +28,21 @@ import trio
 MAX_BACKLOG = 256 << 20
 
 _CHUNK = 1 << 16
-_MAX_BUFFERS = 1024  # IOV_MAX
+_MAX_BUFFERS = 1024  # This is the kernel's IOV_MAX.
 _MAX_EVENTS = 32
-_BATCH = 16  # messages to a write; with more, the peer idles while they gather
-_ROUNDS = 8  # of handling, between looks at trio's tasks
-_TURN = 0.02  # the longest that trio's timers and other descriptors are kept waiting
-_LULL = 0.001  # how long the reactor waits for more traffic before it goes back to trio
-_RALLY = 16  # single messages back and forth, after which the next is worth polling for
-_SPIN = 0.0002
+_BATCH = 16  # One write takes this many messages. With more, the peer would wait for too long.
+_ROUNDS = 8  # After this many rounds, the reactor checks whether a task wants to run.
+_MAX_TURN = 0.02  # trio's timers and other descriptors wait for at most this many seconds.
+_IDLE_TIMEOUT = 0.001  # The reactor waits this long for more traffic before it returns to trio.
+_SPIN_AFTER = 16  # After this many single messages back and forth, it polls for the next one.
+_SPIN_TIMEOUT = 0.0002
 
 
 class BufferedDescriptor:
-    """One descriptor, which the caller owns. Leave the `with` block before closing it.
+    """A descriptor whose input goes to `handle`, and whose output is queued.
 
-    Sending never blocks or fails: what the peer cannot take yet is queued, and once it has gone,
-    dropped. Reading pauses while more than `throttle_at` bytes are queued. Past MAX_BACKLOG, the
-    peer counts as gone, and `on_overflow` is called.
+    Reading pauses while more than `throttle_at` bytes are queued. Past MAX_BACKLOG, the peer counts
+    as gone, and `on_overflow` is called.
     """
 
     def __init__(
@@ -42,7 +54,7 @@ class BufferedDescriptor:
         on_overflow: Callable[[], None] = lambda: None,
     ) -> None:
         self.queue: list[bytes | memoryview] = []
-        self.backlog = 0  # the size of the queue, while the peer is not taking it
+        self.backlog = 0  # This is the size of the queue, or 0 while the peer keeps up.
         self._descriptor = descriptor
         self._handle = handle
         self._throttle_at = throttle_at
@@ -91,7 +103,8 @@ class BufferedDescriptor:
         try:
             while size and self._writable:
                 written = os.writev(self._descriptor, queue[:_MAX_BUFFERS])
-                if size := size - written:
+                size -= written
+                if size:
                     self._discard(written)
         except BlockingIOError:
             self.backlog = size
@@ -105,6 +118,7 @@ class BufferedDescriptor:
             self._watch()
 
     def _discard(self, size: int) -> None:
+        """Remove the first `size` bytes of the queue."""
         whole = 0
         while size >= len(self.queue[whole]):
             size -= len(self.queue[whole])
@@ -112,12 +126,13 @@ class BufferedDescriptor:
         self.queue[: whole + 1] = [memoryview(self.queue[whole])[size:]]
 
     def _stop_writing(self) -> None:
-        self._writable, self.backlog = False, 0
+        self._writable = False
+        self.backlog = 0
         self.queue.clear()
         self._watch()
 
     def read(self) -> bool:
-        """Hand over one chunk, if one is waiting. Returns whether one was."""
+        """Pass one chunk to the handler, if one is waiting. Return whether one was."""
         if self._handle is None:
             return False
         try:
@@ -130,7 +145,7 @@ class BufferedDescriptor:
             if chunk:
                 self._handle(chunk)
                 return True
-        except Exception as error:  # it belongs to the wire's owner, not to the reactor
+        except Exception as error:  # See rule 3.
             self._error = error
         self._handle = None
         self._ended.set()
@@ -138,14 +153,18 @@ class BufferedDescriptor:
         return False
 
     def on_other_event(self) -> None:
-        """Room to write, a hang-up or an error."""
+        """Handle room to write, a hang-up or an error."""
         self.flush()
         if self._events & select.EPOLLIN:
             self.read()
 
     def _watch(self) -> None:
-        reading = self._handle is not None and self.backlog <= self._throttle_at
-        events = select.EPOLLIN * reading | select.EPOLLOUT * bool(self.backlog)
+        """Ask the reactor for the events that matter now."""
+        events = 0
+        if self._handle is not None and self.backlog <= self._throttle_at:
+            events |= select.EPOLLIN
+        if self.backlog:
+            events |= select.EPOLLOUT
         if events != self._events:
             self._reactor.watch(self._descriptor, self, events)
             self._events = events
@@ -155,26 +174,27 @@ class _Reactor:
     _running = trio.lowlevel.RunVar["_Reactor | None"]("reactor", None)
 
     def __init__(self) -> None:
-        self.unflushed: list[BufferedDescriptor] | None = None  # a list while handlers run
+        self.unflushed: list[BufferedDescriptor] | None = None  # It is None between rounds.
         self._epoll = select.epoll()
-        self._wires: dict[int, BufferedDescriptor] = {}
+        self._watched: dict[int, BufferedDescriptor] = {}
         self._last_written: BufferedDescriptor | None = None
-        self._rally = 0
+        self._alternations = 0  # This counts single messages that went back and forth.
 
     @classmethod
     def current(cls) -> "_Reactor":
         reactor = cls._running.get()
         if reactor is None:
-            cls._running.set(reactor := cls())
+            reactor = cls()
+            cls._running.set(reactor)
             trio.lowlevel.spawn_system_task(reactor._run)
         return reactor
 
-    def watch(self, descriptor: int, wire: BufferedDescriptor, events: int) -> None:
-        if self._wires.pop(descriptor, None):
+    def watch(self, descriptor: int, buffered: BufferedDescriptor, events: int) -> None:
+        if self._watched.pop(descriptor, None):
             self._epoll.unregister(descriptor)
         if events:
             self._epoll.register(descriptor, events)
-            self._wires[descriptor] = wire
+            self._watched[descriptor] = buffered
 
     async def _run(self) -> None:
         with self._epoll:
@@ -184,41 +204,47 @@ class _Reactor:
 
     def _take_turn(self) -> None:
         """Handle traffic until it pauses, a task wants to run, or the turn is over."""
-        end = time.monotonic() + _TURN
+        end = time.monotonic() + _MAX_TURN
         ready = self._epoll.poll(0, _MAX_EVENTS)
         while ready and time.monotonic() < end:
             for _ in range(_ROUNDS):
-                self._handle(ready)
-                if not (ready := self._epoll.poll(0, _MAX_EVENTS) or self._spin()):
+                self._run_round(ready)
+                ready = self._epoll.poll(0, _MAX_EVENTS) or self._spin()
+                if not ready:
                     break
             if trio.lowlevel.current_statistics().tasks_runnable:
                 return
-            ready = ready or self._epoll.poll(_LULL, _MAX_EVENTS)
+            ready = ready or self._epoll.poll(_IDLE_TIMEOUT, _MAX_EVENTS)
 
-    def _handle(self, ready: list[tuple[int, int]]) -> None:
+    def _run_round(self, ready: list[tuple[int, int]]) -> None:
+        """Call the handler of each ready descriptor, then write what the handlers sent."""
         unflushed: list[BufferedDescriptor] = []
         self.unflushed = unflushed
         for descriptor, events in ready:
-            if wire := self._wires.get(descriptor):
+            buffered = self._watched.get(descriptor)
+            if buffered:
                 if events == select.EPOLLIN:
-                    wire.read()
+                    buffered.read()
                 else:
-                    wire.on_other_event()
+                    buffered.on_other_event()
         self.unflushed = None
-        for wire in unflushed:
-            is_return = len(wire.queue) == 1 and wire is not self._last_written
-            self._rally = self._rally + 1 if is_return else 0
-            self._last_written = wire
-            if wire.queue:
-                wire.flush()
+        for buffered in unflushed:
+            if len(buffered.queue) == 1 and buffered is not self._last_written:
+                self._alternations += 1
+            else:
+                self._alternations = 0
+            self._last_written = buffered
+            if buffered.queue:
+                buffered.flush()
 
     def _spin(self) -> list[tuple[int, int]]:
-        """In a quick rally, sleeping and waking takes longer than the next message does."""
-        if self._rally > _RALLY:
-            end = time.monotonic() + _SPIN
+        """Poll briefly. In a fast exchange, the next message comes sooner than a sleep ends."""
+        if self._alternations > _SPIN_AFTER:
+            end = time.monotonic() + _SPIN_TIMEOUT
             while time.monotonic() < end:
-                os.sched_yield()  # the peer may be waiting for this very core
-                if ready := self._epoll.poll(0, _MAX_EVENTS):
+                os.sched_yield()  # The peer may be waiting for this core.
+                ready = self._epoll.poll(0, _MAX_EVENTS)
+                if ready:
                     return ready
-            self._rally = 0
+            self._alternations = 0
         return []

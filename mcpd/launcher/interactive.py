@@ -1,4 +1,4 @@
-"""One sandbox of a unit, for a person at a terminal."""
+"""Runs a unit's sandbox for a person at a terminal: a shell, or a server's own sign-in."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import os
 import re
 import signal
 import socket
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from pathlib import Path
 
 import msgspec
@@ -42,17 +42,17 @@ async def visit(
     say: Say,
     work: Callable[[InteractiveSandbox], Awaitable[int]],
 ) -> int:
-    """Raises LaunchError."""
+    """Run `work` and return its status. SIGHUP and SIGTERM end it cleanly. Raises LaunchError."""
     with (
-        trio.open_signal_receiver(signal.SIGHUP, signal.SIGTERM) as ends,
+        trio.open_signal_receiver(signal.SIGHUP, signal.SIGTERM) as signals,
         trio.CancelScope() as scope,
     ):
 
-        async def tidy_up_when_told() -> None:
-            await anext(ends)
+        async def cancel_on_signal() -> None:
+            await anext(signals)
             scope.cancel()
 
-        trio.lowlevel.spawn_system_task(tidy_up_when_told)
+        trio.lowlevel.spawn_system_task(cancel_on_signal)
         async with command_context(system) as launch_context:
             return await work(InteractiveSandbox(name, unit, workspace, launch_context, say))
     return 1
@@ -74,7 +74,7 @@ class InteractiveSandbox:
             self._said.add(text)
             self._say(text)
 
-    def _enclosure(self, unit: Unit) -> UnitSandbox:
+    def _sandbox_for(self, unit: Unit) -> UnitSandbox:
         return UnitSandbox(
             self._name,
             unit,
@@ -86,55 +86,47 @@ class InteractiveSandbox:
         )
 
     async def shell(self, command: Sequence[str]) -> int:
-        unit_sandbox = self._enclosure(self._unit)
-        async with unit_sandbox.running(
-            (0, 1, 2), lambda spec: dataclasses.replace(spec, command=command)
-        ) as sandbox:
+        """Run `command` in place of the unit's, and return its exit status."""
+
+        def with_command(spec: Spec) -> Spec:
+            return dataclasses.replace(spec, command=command)
+
+        async with self._sandbox_for(self._unit).running((0, 1, 2), with_command) as sandbox:
             # The sandbox has a session of its own, so the terminal's Ctrl-C arrives here.
             with trio.open_signal_receiver(signal.SIGINT) as interrupts:
                 async with trio.open_nursery() as nursery:
-
-                    async def pass_on() -> None:
-                        async for number in interrupts:
-                            with contextlib.suppress(ProcessLookupError):
-                                os.killpg(os.getpgid(sandbox.pid), number)
-
-                    nursery.start_soon(pass_on)
+                    nursery.start_soon(_forward_signals, interrupts, sandbox.pid)
                     status = await sandbox.wait()
                     nursery.cancel_scope.cancel()
             sandbox.request.network.look_for_refusals()
         return status
 
     async def login(self, port: int, arguments: Sequence[str], tool: str | None) -> int:
-        """Until the server ends, or the user interrupts."""
-        words = (literal(word) for word in arguments)
-        unit_sandbox = self._enclosure(
-            msgspec.structs.replace(self._unit, command=(*self._unit.command, *words))
-        )
+        """Run the server with `port` forwarded to it, until it ends or the user interrupts."""
+        command = (*self._unit.command, *map(literal, arguments))
+        unit_sandbox = self._sandbox_for(msgspec.structs.replace(self._unit, command=command))
         try:
             listeners = await trio.open_tcp_listeners(port, host="localhost")
         except OSError as error:
             raise LaunchError(f"cannot listen on port {port}: {error.strerror}") from None
-        (stdin, theirs_in), (output, theirs_out) = socket.socketpair(), os.pipe()
+        stdin, their_stdin = socket.socketpair()
+        stdin.sendall(_first_messages(self._unit, tool))
+        output, their_output = os.pipe()
         os.set_blocking(output, False)
-        stdin.sendall(_opening(self._unit, tool))
-        lines, status = LineSplitter(1 << 20), 0
+        lines = LineSplitter(1 << 20)
+        status = 0
 
-        def show(chunk: bytes) -> None:
-            for line in map(unit_sandbox.redactor, lines.feed(chunk)):
-                if b'"jsonrpc"' not in line:
-                    self._say(f"  | {line.decode(errors='replace')}")
-                for url in _URL.findall(line.replace(b"\\u0026", b"&").replace(b"\\/", b"/")):
-                    self._say_once(f"Open in your browser: {url.decode(errors='replace')}")
+        def on_output(chunk: bytes) -> None:
+            for line in lines.feed(chunk):
+                self._show_output(unit_sandbox.redactor(line))
 
-        async with unit_sandbox.running(
-            (theirs_in.fileno(), theirs_out, theirs_out), _with_opener
-        ) as sandbox:
+        streams = their_stdin.fileno(), their_output, their_output
+        async with unit_sandbox.running(streams, _with_opener) as sandbox:
             self._say(
                 f"Forwarding port {port} to {self._name}. Press Ctrl-C when you have signed in."
             )
             with (
-                BufferedDescriptor(output, show) as wire,
+                BufferedDescriptor(output, on_output) as reader,
                 trio.open_signal_receiver(signal.SIGINT) as interrupts,
             ):
                 async with trio.open_nursery() as nursery:
@@ -142,8 +134,8 @@ class InteractiveSandbox:
                     async def until_exit() -> None:
                         nonlocal status
                         status = await sandbox.wait()
-                        wire.read()
-                        await trio.sleep(0.1)  # its last page is still on its way to the browser
+                        reader.read()
+                        await trio.sleep(0.1)  # Its last page is still on the way to the browser.
                         nursery.cancel_scope.cancel()
 
                     nursery.start_soon(forward, listeners, sandbox.request.network.namespace, port)
@@ -152,16 +144,29 @@ class InteractiveSandbox:
                     nursery.cancel_scope.cancel()
         return status
 
+    def _show_output(self, line: bytes) -> None:
+        if b'"jsonrpc"' not in line:
+            self._say(f"  | {line.decode(errors='replace')}")
+        unescaped = line.replace(b"\\u0026", b"&").replace(b"\\/", b"/")
+        for url in _URL.findall(unescaped):
+            self._say_once(f"Open in your browser: {url.decode(errors='replace')}")
+
+
+async def _forward_signals(signals: AsyncIterator[int], pid: int) -> None:
+    async for number in signals:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(os.getpgid(pid), number)
+
 
 def _with_opener(spec: Spec) -> Spec:
-    """A browser cannot start in there, so what would open one prints the address."""
+    """A browser cannot start in a sandbox, so add an xdg-open that prints the address."""
     path = f"{_OPENER.path.parent}:{spec.environment['PATH']}"
     environment = {**spec.environment, "PATH": path, "BROWSER": str(_OPENER.path)}
     return dataclasses.replace(spec, environment=environment, mounts=[*spec.mounts, _OPENER])
 
 
-def _opening(unit: Unit, tool: str | None) -> bytes:
-    """Enough of a host's first words to make a server begin."""
+def _first_messages(unit: Unit, tool: str | None) -> bytes:
+    """Return what a client would send first, since many servers start their sign-in only then."""
     call = pack(name=tool, arguments={}) if tool else {}
     method = "tools/call" if tool else "tools/list"
     if unit.protocol == "modern":

@@ -1,7 +1,18 @@
-"""One server as something that exchanges messages, whatever carries them.
+"""One running server, seen as something that exchanges messages. A transport carries them.
 
-An open request is an entry in a table, not a task. Its number is also its progress token, so
-hosts' ids and tokens never reach the server and cannot collide there.
+An open request is an entry in a table, not a task. The instance numbers each request itself. That
+upstream id is also the request's progress token, so the ids and tokens of clients never reach the
+server and cannot collide there.
+
+1. Only `Instance` changes the table. Others read it through `open_requests` and `find_pending`.
+2. An entry is removed before it is called back, so it gets at most one `on_reply` or `on_failure`.
+   It gets exactly one, unless `cancel` or `forget` removed it. Their caller then owes the answer.
+3. Anyone may call `close`, and the first cause counts. It fails every open request and every
+   later one, so nothing waits for an instance that has closed.
+4. The service creates the instance and sets `listener`. The transport sets `outbox`, then
+   `connected`, and passes each line to `receive`. Once `closed` is set, the transport ends the
+   process or connection, which it owns.
+5. The server is not trusted. All that it sends, except answers to open requests, is rate limited.
 """
 
 import collections
@@ -28,34 +39,34 @@ from mcpd.supervisor.pending import AwaitedRequest, PendingRequest
 from mcpd.supervisor.unit_log import UnitLog
 from mcpd_sandbox.usage import Usage
 
-MAX_CALL_TIME = 86400  # progress extends a call's timeout, but only for this long
-MAX_UNREAD = 64 << 20  # past this, calls are refused rather than queued
+MAX_CALL_TIME = 86400  # Progress extends a call's timeout for at most this many seconds.
+MAX_UNREAD = 64 << 20  # If the server has this many bytes still to read, calls are refused.
 _MAX_REFUSALS = 16
-_COST_OF_PROGRESS = 0.02  # of an unprompted line: a host asked for it
-# Screening holds a definition that has tag characters, and must see it as it came.
-_SCREENED = frozenset(("tools", "prompts", "instructions"))
+_COST_OF_PROGRESS = 0.02  # Progress counts as a fraction of a line, since a client asked for it.
+# Screening holds back a definition with tag characters, so it must see these keys unchanged.
+_SCREENED_KEYS = frozenset(("tools", "prompts", "instructions"))
 
 _serials = itertools.count(1)
 
 
 class FailureKind(enum.Enum):
-    SERVER = "server"  # counts against the restart budget
-    SETUP = "setup"  # nothing ran, and only the user can mend it
-    SIGN_IN = "sign-in"  # a remote server wants one, which only the user can give
-    OUTAGE = "outage"  # a remote server is out of reach, which is not misbehaviour
-    NOBODY = "nobody"
+    SERVER = "server"  # The server failed. This counts against its restart budget.
+    SETUP = "setup"  # Nothing ran, and only the user can correct that.
+    SIGN_IN = "sign-in"  # A remote server needs the user to sign in.
+    OUTAGE = "outage"  # A remote server cannot be reached. This is not misbehaviour.
+    NOBODY = "nobody"  # Nothing failed: mcpd ended the instance.
 
 
 class ExitReason(NamedTuple):
     kind: FailureKind
     cause: str
-    stderr: tuple[str, ...]  # its last lines, which may be for one host's eyes only
-    is_urgent: bool = False  # it gets no time to tidy up
-    error: McpdError | None = None  # the cause with a separate fix, if the user must act
+    stderr: tuple[str, ...]  # These last lines may be private to one client.
+    is_urgent: bool = False  # If so, the server is killed with no time to clean up.
+    error: McpdError | None = None  # If the user must act, this has the cause and the fix.
 
 
 class MessageHandler(Protocol):
-    """Takes what a server sends of its own accord."""
+    """Receives what a server sends unasked."""
 
     def on_request(self, request: Message) -> None: ...
     def on_notification(self, method: str, params: Fields) -> None: ...
@@ -64,7 +75,7 @@ class MessageHandler(Protocol):
 
 
 class Outbox(Protocol):
-    backlog: int  # bytes that the server has not taken
+    backlog: int  # The server has not yet read this many bytes.
 
     def send(self, data: bytes) -> None: ...
 
@@ -78,31 +89,34 @@ class Instance:
         self.server_info = ServerInfo(OLDEST, {})
         self.is_modern = False
         self.is_ready = False
-        self._pending: dict[Any, PendingRequest] = {}  # by ticket; a reply may name any id
+        self._pending: dict[Any, PendingRequest] = {}  # A reply may name an id of any type.
         self.open_requests = self._pending.values()  # This view is live and read-only.
-        self.last_upstream_id = 0  # the first is 1: the TypeScript SDK cannot cancel request 0
+        self.last_upstream_id = 0  # Ids start at 1: the TypeScript SDK cannot cancel request 0.
         self.exit_reason: ExitReason | None = None
         self.connected = trio.Event()
         self.closed = trio.Event()
-        self.silent_since: float | None = None  # a request was given up, and nothing came since
+        # This is set when a request is given up, and cleared when the server next sends a line.
+        self.silent_since: float | None = None
         self._silence_watchers = trio.lowlevel.ParkingLot()
         self._unprompted = abuse_limits.unprompted_lines()
         self._strays = abuse_limits.stray_replies()
         self._refusals = collections.deque[tuple[float, Hint]](maxlen=_MAX_REFUSALS)
-        self._now = trio.lowlevel.current_clock().current_time  # half the cost of trio's function
-        # Filled in by the transport:
+        # This costs half as much as trio.current_time.
+        self._now = trio.lowlevel.current_clock().current_time
+        # The transport sets the rest.
         self.outbox: Outbox
         self.usage: Usage | None = None
         self.pid: int | None = None
-        self.address: str | None = None  # of a remote server
+        self.address: str | None = None  # Only a remote server has one.
         self.plan: SandboxPlan | None = None
         self.stderr: list[str] = []
-        self.redact: Callable[[bytes], bytes] = bytes  # takes the unit's secrets out
-        self.diagnose: Callable[[str], None] = lambda error: None  # looks for what was refused
+        self.redact: Callable[[bytes], bytes] = bytes  # It removes the unit's secrets.
+        # Given a server's error, this looks for anything that the sandbox refused.
+        self.diagnose: Callable[[str], None] = lambda error: None
 
     @property
     def silence_kind(self) -> FailureKind:
-        """A remote server's cannot be told from the network's."""
+        """If a remote server is silent, count an outage, not a crash."""
         return FailureKind.OUTAGE if self.address else FailureKind.SERVER
 
     def on_refused(self, hint: Hint) -> None:
@@ -116,7 +130,7 @@ class Instance:
         self.unit_log.write(f"{source}[{self.serial}]", text)
 
     def report(self, misbehaviour: str) -> None:
-        """For what does not end the instance."""
+        """Record misbehaviour that does not end the instance."""
         self.note(misbehaviour)
         self.unit_log.incident(misbehaviour)
 
@@ -124,29 +138,32 @@ class Instance:
         self.outbox.send(encode_lines((message,)))
 
     def request(
-        self, method: str, params: Fields, meta: Fields | None, waiter: PendingRequest
+        self, method: str, params: Fields, meta: Fields | None, pending: PendingRequest
     ) -> int:
-        """Send a request, and return the ticket with which it can be cancelled."""
-        self.last_upstream_id = upstream_id = self.last_upstream_id + 1
+        """Send a request, and return its upstream id."""
+        upstream_id = self.last_upstream_id + 1
+        self.last_upstream_id = upstream_id
         if meta:
             if "progressToken" in meta:
                 meta = meta | {"progressToken": raw(upstream_id)}
             params = params | {"_meta": raw(meta)}
-        waiter.holds = 0
-        waiter.since = waiter.last_sign = self._now()
+        pending.holds = 0
+        pending.since = pending.last_sign = self._now()
         if self.exit_reason:
-            waiter.on_failure(self.exit_reason.cause)
+            pending.on_failure(self.exit_reason.cause)
         else:
-            self._pending[upstream_id] = waiter
+            self._pending[upstream_id] = pending
             self.outbox.send(encode_lines((Message(upstream_id, method, params),)))
         return upstream_id
 
     def cancel(self, upstream_id: int, reason: str | None) -> None:
-        if waiter := self._pending.pop(upstream_id, None):
+        """Remove a request and tell the server. The request is not called back."""
+        pending = self._pending.pop(upstream_id, None)
+        if pending:
             params = pack(requestId=upstream_id, reason=reason)
             self.send(Message(method="notifications/cancelled", params=params))
-            if not waiter.holds and self.silent_since is None:
-                self.silent_since = waiter.last_sign
+            if not pending.holds and self.silent_since is None:
+                self.silent_since = pending.last_sign
                 self._silence_watchers.unpark_all()
 
     def find_pending(self, upstream_id: object) -> PendingRequest | None:
@@ -182,99 +199,108 @@ class Instance:
         self, method: str, params: Fields, capabilities: Json | None = None
     ) -> AwaitedRequest:
         """Send a request of mcpd's own. It has the modern envelope if `capabilities` are given."""
-        exchange = AwaitedRequest()
+        awaited = AwaitedRequest()
         meta = None if capabilities is None else envelope(capabilities)
-        exchange.upstream_id = self.request(method, params, meta, exchange)
-        return exchange
+        awaited.upstream_id = self.request(method, params, meta, awaited)
+        return awaited
 
     async def ask(self, method: str, params: Fields, capabilities: Json) -> Message:
-        """`begin` in the server's era, and wait for the reply. Raises NoReplyError."""
-        exchange = self.begin(method, params, capabilities if self.is_modern else None)
+        """Send a request in the server's era, and wait for the reply. Raises NoReplyError."""
+        awaited = self.begin(method, params, capabilities if self.is_modern else None)
         try:
-            return await exchange.reply()
+            return await awaited.reply()
         finally:
-            self.cancel(exchange.upstream_id, None)
+            self.cancel(awaited.upstream_id, None)
 
     def set_server_info(self, server_info: ServerInfo) -> None:
         self.server_info = server_info
         self.is_modern = server_info.revision == MODERN
 
     @contextlib.contextmanager
-    def holding(self, waiters: Iterable[PendingRequest]) -> Iterator[None]:
-        """Stop these requests' clocks, as when a person is being asked. They restart afresh."""
-        held = list(waiters)
-        for waiter in held:
-            waiter.holds += 1
+    def holding(self, requests: Iterable[PendingRequest]) -> Iterator[None]:
+        """Suspend these requests' timeouts, as when the user is asked. They then start again."""
+        held = list(requests)
+        for pending in held:
+            pending.holds += 1
         try:
             yield
         finally:
-            for waiter in held:
-                waiter.holds -= 1
-                waiter.last_sign = trio.current_time()
+            for pending in held:
+                pending.holds -= 1
+                pending.last_sign = trio.current_time()
 
     def receive(self, lines: Iterable[bytes]) -> None:
+        """Handle lines from the server. Every reply takes this path, so it must stay fast."""
         self.silent_since = None
         other: list[bytes] = []
         for line in lines:
-            if line.find(b'"jsonrpc"') < 0:  # a banner or a log line, even if it has an "id"
+            if line.find(b'"jsonrpc"') < 0:  # It is a log line, even if it has an "id".
                 other.append(line)
                 continue
             try:
                 message = parsing.from_server(line)
             except RpcError as error:
-                if not self._take_unreadable(line, error):
+                if not self._receive_batch(line):
+                    self._fail_if_reply(line, error)
                     other.append(line)
                 continue
             if may_hold_tags(line):
                 self._spell_tags(message)
             if message.method is not None:
                 self._on_unprompted(message.method, message)
-            elif waiter := self._pending.pop(message.id, None):
-                waiter.on_reply(message)
+                continue
+            pending = self._pending.pop(message.id, None)
+            if pending:
+                pending.on_reply(message)
             else:
                 self._on_unawaited_reply(message.id)
         if other:
             self._on_other_lines(other)
 
     def _spell_tags(self, message: Message) -> None:
-        is_own = message.method is None and isinstance(
-            self._pending.get(message.id), AwaitedRequest
-        )
-        for fields in filter(None, (message.params, message.result, message.error)):
-            spelled = {
-                spell_tags(key): value
-                if is_own and fields is message.result and key in _SCREENED
-                else Raw(spell_tags_in_json(bytes(value)))
-                for key, value in fields.items()
-            }
+        """Make invisible Unicode tag characters visible, in place."""
+        is_reply = message.method is None
+        answers_mcpd = is_reply and isinstance(self._pending.get(message.id), AwaitedRequest)
+        for fields in (message.params, message.result, message.error):
+            if not fields:
+                continue
+            is_screened = answers_mcpd and fields is message.result
+            spelled = {}
+            for key, value in fields.items():
+                if is_screened and key in _SCREENED_KEYS:
+                    spelled[key] = value
+                else:
+                    spelled[spell_tags(key)] = Raw(spell_tags_in_json(bytes(value)))
             fields.clear()
             fields.update(spelled)
 
-    def _take_unreadable(self, line: bytes, error: RpcError) -> bool:
-        """Whether it was a batch. If it was meant as a reply, its request fails."""
+    def _receive_batch(self, line: bytes) -> bool:
+        """Receive the messages of a batch. Return False if the line is not one."""
         with contextlib.suppress(RpcError):
             batch = parsing.split_batch(line)
             if batch and all(member.startswith(b"{") for member in batch):
                 self.receive(batch)
                 return True
-        is_reply = line.lstrip().startswith(b"{") and b'"method"' not in line[:200]
-        if (
-            is_reply
-            and not isinstance(line, Oversized)
-            and (waiter := self._pending.pop(error.ident, None))
-        ):
-            waiter.on_failure(f"it sent an {error}")
         return False
+
+    def _fail_if_reply(self, line: bytes, error: RpcError) -> None:
+        """If an invalid line was meant as a reply, fail its request."""
+        is_reply = line.lstrip().startswith(b"{") and b'"method"' not in line[:200]
+        if is_reply and not isinstance(line, Oversized):
+            pending = self.forget(error.ident)
+            if pending:
+                pending.on_failure(f"it sent an {error}")
 
     def _on_other_lines(self, lines: list[bytes]) -> None:
         if any(isinstance(line, Oversized) for line in lines):
             self.refuse_oversized()
-        elif self._is_within_allowance(len(lines)):
+        elif self._count_unprompted(len(lines)):
             text = b"\n".join(line[:4096] for line in lines if line.strip())
             if text:
                 self.note(text.decode(errors="replace"), "stdout")
 
-    def _is_within_allowance(self, lines: float) -> bool:
+    def _count_unprompted(self, lines: float) -> bool:
+        """Close the instance if it is flooding. Return whether it is still open."""
         if not self._unprompted.take(lines, self._now()):
             self.close(
                 FailureKind.SERVER, "it flooded its output with unprompted lines", is_urgent=True
@@ -282,11 +308,11 @@ class Instance:
         return self.exit_reason is None
 
     def _on_unawaited_reply(self, ident: object) -> None:
-        if not self._is_within_allowance(1):
+        if not self._count_unprompted(1):
             return
         if isinstance(ident, int) and 0 < ident <= self.last_upstream_id:
             self.listener.on_late_reply(ident)
-        elif ident is None:  # its complaint about a notification, which a host can cause
+        elif ident is None:  # It rejected a notification, which a client can cause.
             self.note("it sent an error that answers no request")
         elif self._strays.take(1, self._now()):
             self.report(f"it answered the id {one_line(repr(ident), 40)}, which it was never sent")
@@ -296,13 +322,14 @@ class Instance:
     def _on_unprompted(self, method: str, message: Message) -> None:
         params = message.params or {}
         token = get(params, "progressToken", int) if method == "notifications/progress" else None
-        waiter = self._pending.get(token)
-        if not self._is_within_allowance(_COST_OF_PROGRESS if waiter else 1):
+        pending = self._pending.get(token)
+        if not self._count_unprompted(_COST_OF_PROGRESS if pending else 1):
             return
-        if waiter:
-            if (now := self._now()) < waiter.since + MAX_CALL_TIME:
-                waiter.last_sign = now
-            waiter.on_progress(params)
+        if pending:
+            now = self._now()
+            if now < pending.since + MAX_CALL_TIME:
+                pending.last_sign = now
+            pending.on_progress(params)
         elif message.id is UNSET:
             self.listener.on_notification(method, params)
         elif method == "ping":
@@ -322,7 +349,7 @@ class Instance:
         is_urgent: bool = False,
         error: McpdError | None = None,
     ) -> None:
-        """Fail every open request at once, and have the transport end. The first cause stands."""
+        """Fail every open request at once, and tell the transport to end. See rule 3."""
         if self.exit_reason is None:
             self.exit_reason = ExitReason(kind, cause, tuple(self.stderr), is_urgent, error)
             self.closed.set()

@@ -1,14 +1,14 @@
-"""Whether a unit may start. Time is an argument, and the caller performs the effects.
+"""Decides whether a unit may start. Time is an argument, and the caller performs the effects.
 
-|             | Crashed                | Tick         | Stop    | Start | Release |
-|-------------|------------------------|--------------|---------|-------|---------|
-| Startable       | Backoff or Quarantined | -            | Stopped | -     | -       |
-| Backoff     | Backoff or Quarantined | Startable if due | Stopped | Startable | Startable   |
-| Stopped     | -                      | -            | -       | Startable | -       |
-| Quarantined | -                      | -            | -       | -     | Startable   |
+|             | Crashed                | Tick             | Stop    | Start     | Release   |
+|-------------|------------------------|------------------|---------|-----------|-----------|
+| Startable   | Backoff or Quarantined | -                | Stopped | -         | -         |
+| Backoff     | Backoff or Quarantined | Startable if due | Stopped | Startable | Startable |
+| Stopped     | -                      | -                | -       | Startable | -         |
+| Quarantined | -                      | -                | -       | -         | Startable |
 
-Lost, a remote server's outage, is like Crashed but never ends in quarantine.
-The user can also put it straight into a Quarantined state, from any other.
+Lost means that a remote server cannot be reached. It acts like Crashed, but never quarantines.
+A Quarantined state is also an event, which puts the unit into that state from any other.
 """
 
 import enum
@@ -31,7 +31,7 @@ class Backoff:
     crashes: tuple[float, ...]
     until: float
     reason: str
-    outages: tuple[float, ...] = ()  # empty if the cause is a crash
+    outages: tuple[float, ...] = ()  # This is empty if the cause is a crash.
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Stopped:
 
 @dataclass(frozen=True)
 class Quarantined:
-    """Stored as it is, so its fields are part of a format."""
+    """This is stored on disk, so its field names are part of a format."""
 
     reason: str
     stderr: tuple[str, ...] = ()
@@ -54,7 +54,8 @@ State = Startable | Backoff | Stopped | Quarantined
 class Crashed:
     reason: str
     stderr: tuple[str, ...] = ()
-    chance: float = 0  # from 0 to 1; keeps servers that failed together from starting together
+    # This random number from 0 to 1 keeps servers that failed together from starting together.
+    chance: float = 0
 
 
 @dataclass(frozen=True)

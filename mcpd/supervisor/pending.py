@@ -1,22 +1,23 @@
-"""The two ends of a request: a table entry that is called back, or a task that waits."""
+"""The entries in an instance's table of open requests."""
 
 import trio
 
+from mcpd.base.errors import McpdError
 from mcpd.protocol.messages import Fields, Message
 
 
-class NoReplyError(Exception):
-    """A request will never be answered. The argument says why."""
+class NoReplyError(McpdError):
+    """A request will never be answered."""
 
 
 class PendingRequest:
     """An open request. It gets exactly one `on_reply` or `on_failure`, unless it is cancelled."""
 
     __slots__ = ("holds", "last_sign", "since")
-    holds: int
-    last_sign: float  # of life; the timeout runs from then
-    since: float
-    may_ask = False  # if so, a hold means that a person is being asked
+    holds: int  # The timeout is suspended while this is above zero.
+    last_sign: float  # The timeout runs from this time. Progress moves it forward.
+    since: float  # The request was sent at this time.
+    may_ask = False  # If true, a hold means that the user is being asked.
 
     def on_reply(self, reply: Message) -> None:
         raise NotImplementedError
@@ -25,11 +26,11 @@ class PendingRequest:
         raise NotImplementedError
 
     def on_unsent(self, cause: str) -> None:
-        """A failure that is known to have had no effect."""
+        """The request failed, and is known to have had no effect."""
         self.on_failure(cause)
 
     def on_returned(self, cause: str) -> None:
-        """Its instance has ended before sending it, and another could take it."""
+        """The instance ended before it sent the request, so another instance may send it."""
         self.on_unsent(cause)
 
     def on_progress(self, params: Fields) -> None:
@@ -53,6 +54,7 @@ class AwaitedRequest(PendingRequest):
         self.done.set()
 
     async def reply(self) -> Message:
+        """Wait for the reply. Raises NoReplyError."""
         await self.done.wait()
         if isinstance(self._outcome, str):
             raise NoReplyError(self._outcome)

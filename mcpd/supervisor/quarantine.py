@@ -1,4 +1,4 @@
-"""A unit's quarantines, kept on disk so that they outlast the daemon."""
+"""Keeps a unit's quarantines on disk, so that they outlast the daemon."""
 
 import contextlib
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 import structlog
 
-from mcpd.base import files
+from mcpd.base.json_store import JsonStore, StoreError
 from mcpd.protocol.messages import Json
 from mcpd.supervisor.machine import Quarantined
 
@@ -16,24 +16,29 @@ EVERYWHERE = "*"
 log = structlog.get_logger()
 
 
-class _Stored(msgspec.Struct):
+class _QuarantineFile(msgspec.Struct):
     format: Literal[1]
-    unit: Json | None
+    unit: Json | None  # These were the unit's keys when it was quarantined.
     workspaces: dict[str, Quarantined]
 
 
 class Quarantines:
-    """They end when the unit's keys differ from those that it had then. A broken unit has none."""
+    """The quarantines of one unit, by workspace. An edit of the unit ends them.
+
+    `keys` are the unit's keys, or None if its file is invalid. Neither an invalid unit nor a
+    damaged record ends a quarantine.
+    """
 
     def __init__(self, file: Path, keys: Json | None) -> None:
-        self._file = file
-        self._stored = _Stored(1, keys, {})
+        def empty() -> _QuarantineFile:
+            return _QuarantineFile(1, keys, {})
+
+        self._store = JsonStore(file, _QuarantineFile, empty, if_damaged="release the unit")
+        self._stored = empty()
         try:
-            found = msgspec.json.decode(file.read_bytes(), type=_Stored)
-        except FileNotFoundError:
-            return
-        except (OSError, msgspec.DecodeError) as error:
-            reason = f"it was quarantined before, and the record in {file} is damaged ({error})"
+            found = self._store.read()
+        except StoreError as error:
+            reason = f"it was quarantined before, and {error.cause}"
             self._stored.workspaces[EVERYWHERE] = Quarantined(reason)
             return
         if keys is None or found.unit in (keys, None):
@@ -50,14 +55,13 @@ class Quarantines:
     def add(self, workspace: str, state: Quarantined) -> None:
         self._stored.workspaces[workspace] = state
         try:
-            files.replace(self._file, msgspec.json.encode(self._stored))
-        except OSError as error:
-            log.error(
-                "a quarantine cannot be written whole", file=str(self._file), cause=str(error)
-            )
-            with contextlib.suppress(OSError):  # an empty file needs no space, and counts as one
-                self._file.touch(0o600)
+            self._store.write(self._stored)
+        except StoreError as error:
+            log.error("a quarantine cannot be stored", cause=error.cause)
+            # An empty file needs no disk space. It is read as damaged, which keeps the quarantine.
+            with contextlib.suppress(OSError):
+                self._store.file.touch(0o600)
 
     def clear(self) -> None:
         self._stored.workspaces.clear()
-        self._file.unlink(missing_ok=True)
+        self._store.file.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""In which era a server is opened for a host, and whether other hosts may join it."""
+"""Decides the era of a server's handshake, and whether other clients may share the server."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -10,22 +10,22 @@ from mcpd.protocol.revisions import Era
 
 
 class Handshake(NamedTuple):
-    """How a host would like a server opened, or how one is."""
+    """The parameters of a handshake: those that a client wants, or those that were used."""
 
     era: Era
     capabilities: Json
 
 
-NEUTRAL = Handshake(Era.MODERN, EVERYTHING)
+NEUTRAL = Handshake(Era.MODERN, EVERYTHING)  # mcpd uses this when no client is waiting.
 
 
 def is_private(unit: Unit) -> bool:
-    """Whatever its era, a server may keep a login or a choice for what it takes for one client."""
+    """Sharing is opt-in: a server of either era may keep a login or a choice for its client."""
     return unit.share not in ("all", "workspace")
 
 
 def settle(unit: Unit, speaks: Mapping[Era, bool], wanted: Handshake) -> Handshake:
-    """The host's own era, unless the unit forbids it or the server is known not to speak it."""
+    """Choose the client's era, unless the unit forbids it or the server does not speak it."""
     era = wanted.era
     if unit.protocol != "auto":
         era = Era(unit.protocol)
@@ -35,6 +35,7 @@ def settle(unit: Unit, speaks: Mapping[Era, bool], wanted: Handshake) -> Handsha
 
 
 def in_era(unit: Unit, era: Era, wanted: Handshake) -> Handshake:
-    # Only a private legacy server hears one host's capabilities when it is opened.
-    own = era is Era.LEGACY and is_private(unit)
-    return Handshake(era, wanted.capabilities if own else EVERYTHING)
+    # Only a private legacy server is told the capabilities of its own client.
+    if era is Era.LEGACY and is_private(unit):
+        return Handshake(era, wanted.capabilities)
+    return Handshake(era, EVERYTHING)

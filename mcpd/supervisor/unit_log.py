@@ -1,4 +1,4 @@
-"""A unit's log: what its servers print, and what mcpd did about them."""
+"""A unit's log holds what its servers print, and what mcpd did about them."""
 
 import collections
 import contextlib
@@ -16,8 +16,8 @@ from mcpd.launcher.hints import Hint
 from mcpd.policy.redaction import Redactor
 from mcpd.supervisor import abuse_limits
 
-MAX_SIZE = 2 << 20  # the file before it is kept too
-_TAIL = 8
+MAX_SIZE = 2 << 20  # A full log is renamed, and one such file is kept.
+_TAIL_LINES = 8
 _MAX_HINTS = 8
 _MAX_INCIDENTS = 5
 
@@ -31,7 +31,7 @@ class LogFile:
     def write(self, source: str, text: str) -> None:
         prefix = f"{datetime.datetime.now().isoformat(timespec='milliseconds')} {source}: "
         lines = prefix + inert(text.replace("\r\n", "\n").rstrip("\r")).replace("\n", "\n" + prefix)
-        with contextlib.suppress(OSError):  # a full disk must not stop the server
+        with contextlib.suppress(OSError):  # A full disk must not stop the server.
             private_folder(self._file.parent)
             with open(self._file, "ab", opener=open_private) as log:
                 log.write(f"{lines}\n".encode())
@@ -40,22 +40,22 @@ class LogFile:
 
 
 class UnitLog(LogFile):
-    """A unit's log and audit trail, and what `status` shows of them."""
+    """A unit's log and audit log, and what `status` shows of them."""
 
     def __init__(self, file: Path, audit_log: AuditLog) -> None:
         super().__init__(file)
         self.audit_log = audit_log
         self.statistics = audit_log.statistics
-        self.since = time.time()  # its last change of state
-        self.hints: dict[Hint, None] = {}  # the latest, oldest first
+        self.since = time.time()  # The state last changed at this time.
+        self.hints: dict[Hint, None] = {}  # These are the latest hints, oldest first.
         self.incidents = collections.deque[tuple[str, str]](maxlen=_MAX_INCIDENTS)
         self._refusals = abuse_limits.recorded_refusals()
 
     def record(self, topic: Topic, outcome: str, detail: str) -> None:
-        """For the audit trail. `detail` must hold no secret."""
+        """Add an event to the audit log. `detail` must hold no secret."""
         if topic == "state":
             self.since = time.time()
-        # A server can make up names without end, and would push its real deeds off the disk.
+        # A server could invent host names until its real actions are rotated out of the log.
         if outcome == "refused" and not self._refusals.take(1, time.monotonic()):
             detail = "more than can be listed"
         self.audit_log.event(topic, outcome, detail)
@@ -64,28 +64,28 @@ class UnitLog(LogFile):
         self.incidents.append((datetime.datetime.now().isoformat(" ", "seconds"), text))
 
     def hint(self, hint: Hint) -> None:
-        """Keep it for `status`. A server that tries again and again is logged once."""
+        """Keep a hint for `status`. A hint that repeats is logged only once."""
         if hint not in self.hints:
             self.hints = dict.fromkeys([*self.hints, hint][-_MAX_HINTS:])
             self.write("mcpd", str(hint))
 
 
 class StreamLog:
-    """Copies a byte stream to a journal by whole lines, and keeps the last few in `tail`."""
+    """Copies a byte stream to a log by whole lines, and keeps the last few in `tail`."""
 
     _MAX_LINE = 16 << 10
 
     def __init__(self, unit_log: UnitLog, source: str, tail: list[str], redact: Redactor) -> None:
         self._redact = redact
         self._tail = tail
-        self._journal = unit_log
+        self._unit_log = unit_log
         self._source = source
         self._unfinished = b""
 
     def feed(self, chunk: bytes) -> None:
         lines, _, self._unfinished = (self._unfinished + chunk).rpartition(b"\n")
         self._write(lines)
-        if len(self._unfinished) > 2 * self._MAX_LINE:  # the end may be half of a secret
+        if len(self._unfinished) > 2 * self._MAX_LINE:  # Its end is kept: it may be half a secret.
             clean = self._redact(self._unfinished)
             self._write(clean[: -self._MAX_LINE])
             self._unfinished = clean[-self._MAX_LINE :]
@@ -97,6 +97,6 @@ class StreamLog:
     def _write(self, lines: bytes) -> None:
         if lines.strip():
             text = self._redact(lines).decode(errors="replace")
-            self._journal.write(self._source, text)
-            last = [one_line(line, 300) for line in text.rsplit("\n", _TAIL)[-_TAIL:]]
-            self._tail[:] = [*self._tail, *filter(None, last)][-_TAIL:]
+            self._unit_log.write(self._source, text)
+            last = [one_line(line, 300) for line in text.rsplit("\n", _TAIL_LINES)[-_TAIL_LINES:]]
+            self._tail[:] = [*self._tail, *filter(None, last)][-_TAIL_LINES:]

@@ -1,4 +1,8 @@
-"""Carries an instance's messages to and from a sandboxed process."""
+"""Carries an instance's messages to and from a sandboxed process, over its stdin and stdout.
+
+`StdioTransport` serves all the instances of one service. For each instance it makes the pipes and
+starts the sandbox, and it closes both before it returns. `_ProcessRelay` runs in between.
+"""
 
 from __future__ import annotations
 
@@ -27,8 +31,9 @@ from mcpd_sandbox.usage import Usage
 if TYPE_CHECKING:
     from mcpd_sandbox.egress.gateway import BlockedAttempt
 
-_COST_OF_A_LINE = 40  # what the log puts before each
-GRACE = 2  # seconds after closing stdin, and again after SIGTERM
+_COST_OF_A_LINE = 40  # The log puts about this many bytes before each line.
+_MAX_DRAINED_CHUNKS = 16
+_STOP_TIMEOUT = 2  # A server gets this many seconds after stdin closes, and again after SIGTERM.
 
 
 class StdioTransport:
@@ -41,21 +46,23 @@ class StdioTransport:
         self.unit = unit
         self.workspace = workspace
         self.launch_context = launch_context
-        self._reach: Sequence[HostRule] = unit.reach()
+        self._host_rules: Sequence[HostRule] = unit.reach()
         self._running: dict[Instance, RunningSandbox] = {}
 
     async def __call__(self, instance: Instance) -> None:
-        """Run the process until it ends or `instance` is closed. Either way, both are over."""
+        """Run the process until it ends or `instance` is closed. Each of those causes the other."""
 
         def on_refusal(refusal: BlockedAttempt) -> None:
             hint = hints.for_refusal(self.name, refusal)
-            shown = unit_sandbox.redactor.text(hint.refused)  # a secret can be put in a name
-            instance.on_refused(hint if shown == hint.refused else hints.Hint(shown))
+            redacted = unit_sandbox.redactor.text(hint.refused)
+            if redacted != hint.refused:  # The server put a secret in the host's name.
+                hint = hints.Hint(redacted)
+            instance.on_refused(hint)
 
         unit_sandbox = UnitSandbox(
             self.name,
             self.unit,
-            self._reach,
+            self._host_rules,
             self.workspace,
             self.launch_context,
             instance.note,
@@ -69,7 +76,7 @@ class StdioTransport:
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(self._run, instance, unit_sandbox, pipes)
                     await instance.closed.wait()
-                    if not instance.connected.is_set():  # a secret's source may take minutes
+                    if not instance.connected.is_set():  # A secret's source may take minutes.
                         nursery.cancel_scope.cancel()
         except OSError as error:
             instance.close(FailureKind.SETUP, f"its pipes cannot be made: {error.strerror}")
@@ -81,8 +88,8 @@ class StdioTransport:
             async with unit_sandbox.running(pipes.theirs) as sandbox:
                 pipes.release(*pipes.theirs)
                 self._running[instance] = sandbox
-                sandbox.request.network.allow(self._reach)  # it may have changed meanwhile
-                await _Relay(instance, sandbox, unit_sandbox.redactor, pipes).run()
+                sandbox.request.network.allow(self._host_rules)  # They may have changed.
+                await _ProcessRelay(instance, sandbox, unit_sandbox.redactor, pipes).run()
         except LaunchError as error:
             instance.close(FailureKind.SETUP, str(error), error=error)
 
@@ -97,7 +104,7 @@ class StdioTransport:
                 instance.unit_log.hint(hint)
 
     def allow(self, reach: Sequence[HostRule]) -> None:
-        self._reach = reach
+        self._host_rules = reach
         for sandbox in self._running.values():
             sandbox.request.network.allow(reach)
 
@@ -107,14 +114,17 @@ class StdioTransport:
 
 
 class _Pipes:
+    """The three pipes of one process. `stdin`, `stdout` and `stderr` are the daemon's ends."""
+
     def __init__(self) -> None:
-        (stdin, self.stdin), (self.stdout, stdout), (self.stderr, stderr) = (
-            os.pipe() for _ in range(3)
-        )
-        self.theirs = stdin, stdout, stderr
-        self._open = {*self.theirs, self.stdin, self.stdout, self.stderr}
-        for ours in self._open - set(self.theirs):
-            os.set_blocking(ours, False)
+        their_stdin, self.stdin = os.pipe()
+        self.stdout, their_stdout = os.pipe()
+        self.stderr, their_stderr = os.pipe()
+        self.theirs = their_stdin, their_stdout, their_stderr
+        ours = self.stdin, self.stdout, self.stderr
+        self._open = {*self.theirs, *ours}
+        for descriptor in ours:
+            os.set_blocking(descriptor, False)
 
     def release(self, *descriptors: int) -> None:
         for descriptor in self._open.intersection(descriptors):
@@ -125,7 +135,9 @@ class _Pipes:
         self.release(*self._open)
 
 
-class _Relay:
+class _ProcessRelay:
+    """Connects a running process to its instance, and closes the instance if the process fails."""
+
     def __init__(
         self, instance: Instance, sandbox: RunningSandbox, redactor: Redactor, pipes: _Pipes
     ) -> None:
@@ -137,10 +149,10 @@ class _Relay:
         self._log = StreamLog(
             instance.unit_log, f"stderr[{instance.serial}]", instance.stderr, redactor
         )
-        self._stdin = BufferedDescriptor(pipes.stdin, on_overflow=self._on_deaf)
+        self._stdin = BufferedDescriptor(pipes.stdin, on_overflow=self._on_stdin_overflow)
         self._stdout = BufferedDescriptor(pipes.stdout, self._on_stdout)
         self._stderr = BufferedDescriptor(pipes.stderr, self._on_stderr)
-        self._stderr_allowance = abuse_limits.stderr_bytes()
+        self._stderr_limit = abuse_limits.stderr_bytes()
         self._exited = trio.Event()
 
     async def run(self) -> None:
@@ -161,7 +173,7 @@ class _Relay:
                 watchers.cancel_scope.cancel()
             self._drain()
 
-    def _on_deaf(self) -> None:
+    def _on_stdin_overflow(self) -> None:
         self._instance.close(FailureKind.SERVER, "it stopped reading its input")
 
     def _on_stdout(self, chunk: bytes) -> None:
@@ -172,65 +184,67 @@ class _Relay:
 
     def _on_stderr(self, chunk: bytes) -> None:
         size = len(chunk) + _COST_OF_A_LINE * chunk.count(b"\n")
-        if self._stderr_allowance.take(size, trio.current_time()):
+        if self._stderr_limit.take(size, trio.current_time()):
             self._log.feed(chunk)
         else:
             self._instance.close(FailureKind.SERVER, "it flooded its stderr", is_urgent=True)
 
     async def _watch_stdout(self) -> None:
         await self._stdout.ended()
-        await trio.sleep(0.5)  # if it is exiting, its status makes a better reason
+        await trio.sleep(0.5)  # If it is exiting, its status is the better reason.
         self._instance.close(FailureKind.SERVER, "it closed its output")
 
     async def _watch_usage(self) -> None:
-        instance, calls = self._instance, 0
+        instance = self._instance
+        last_seen_id = 0
 
         def has_work() -> bool:
-            nonlocal calls
-            before, calls = calls, instance.last_upstream_id
-            return calls != before or instance.listener.has_work()
+            """A request that began and ended between two readings also counts as work."""
+            nonlocal last_seen_id
+            was_asked = instance.last_upstream_id != last_seen_id
+            last_seen_id = instance.last_upstream_id
+            return was_asked or instance.listener.has_work()
 
         def keep(usage: Usage) -> None:
             instance.usage = usage
 
-        instance.close(
-            FailureKind.SERVER, await self._sandbox.watch_limits(has_work, keep), is_urgent=True
-        )
+        violation = await self._sandbox.watch_limits(has_work, keep)
+        instance.close(FailureKind.SERVER, violation, is_urgent=True)
 
     async def _watch_exit(self) -> None:
         status = await self._sandbox.wait()
         self._exited.set()
         self._drain()
         self._instance.diagnose("\n".join(self._instance.stderr))
-        reason = self._sandbox.killed_for_memory() or _describe(status)
+        reason = self._sandbox.killed_for_memory() or _describe_exit(status)
         self._instance.close(FailureKind.SERVER, reason)
 
     def _drain(self) -> None:
-        """Take its last words. Bounded, because a child of the server may still be writing."""
-        for wire in self._stdout, self._stderr:
-            for _ in range(16):
-                if not wire.read():
+        """Read the last output. This is bounded, since a child of the server may still write."""
+        for stream in self._stdout, self._stderr:
+            for _ in range(_MAX_DRAINED_CHUNKS):
+                if not stream.read():
                     break
         self._log.finish()
 
     async def _stop(self) -> None:
-        """Ask twice. Leaving the sandbox's block then kills whatever is left."""
+        """Close stdin, then send SIGTERM. The end of the sandbox's block kills whatever is left."""
         self._pipes.release(self._pipes.stdin)
-        exit_reason = self._instance.exit_reason
-        if exit_reason and exit_reason.is_urgent:
+        reason = self._instance.exit_reason
+        assert reason
+        if reason.is_urgent:
             return
-        with trio.move_on_after(
-            0 if exit_reason and exit_reason.kind is FailureKind.SERVER else GRACE
-        ):
-            await self._exited.wait()
+        if reason.kind is not FailureKind.SERVER:
+            with trio.move_on_after(_STOP_TIMEOUT):
+                await self._exited.wait()
         self._sandbox.signal(signal.SIGTERM)
-        with trio.move_on_after(GRACE):
+        with trio.move_on_after(_STOP_TIMEOUT):
             await self._exited.wait()
         if not self._exited.is_set():
-            self._instance.report(f"it ignored SIGTERM for {GRACE} s, and was killed")
+            self._instance.report(f"it ignored SIGTERM for {_STOP_TIMEOUT} s, and was killed")
 
 
-def _describe(status: int) -> str:
+def _describe_exit(status: int) -> str:
     if status - 128 in set(signal.Signals):
         return f"it was killed by {signal.Signals(status - 128).name}"
     return f"it exited with status {status}"
