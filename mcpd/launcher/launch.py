@@ -33,7 +33,7 @@ from mcpd_sandbox.errors import SandboxError
 from mcpd_sandbox.launch import Sandbox, launch
 from mcpd_sandbox.usage import Gauge, Usage, limit_tasks, oom_kills
 
-Streams = tuple[int, int, int]  # the descriptors of stdin, stdout and stderr
+Streams = tuple[int, int, int]  # These are the descriptors of stdin, stdout and stderr.
 
 
 class LaunchError(McpdError):

@@ -1,4 +1,4 @@
-"""Hosts that come and go while a server's era is still unknown leave no spare instance behind."""
+"""Clients that come and go while a server's era is still unknown leave no spare instance behind."""
 
 import types
 
@@ -45,8 +45,8 @@ def serving(tmp_path, nursery, method, **result):
 async def test_a_server_whose_client_left_does_not_linger(tmp_path, nursery, autojump_clock):
     service = serving(tmp_path, nursery, "initialize", protocolVersion=LEGACY, capabilities={})
     with trio.move_on_after(0.5):
-        await service.acquire("host", NEUTRAL)
-    service.leave("host")
+        await service.acquire("client", NEUTRAL)
+    service.leave("client")
     await trio.sleep(60)
     assert not service.runs and not service.last_failure
 

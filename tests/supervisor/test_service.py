@@ -17,7 +17,7 @@ async def test_a_crash_loop_backs_off_with_jitter_and_then_stays_down(
     tmp_path, nursery, autojump_clock
 ):
     service, spans = supervised(tmp_path, nursery, lambda: 1)
-    await service.acquire("host", NEUTRAL)
+    await service.acquire("client", NEUTRAL)
     await trio.sleep(86400)
     pauses = [later[0] - earlier[1] for earlier, later in itertools.pairwise(spans)]
     assert all(0.75 * full <= pause < full for pause, full in zip(pauses, [1, 2, 4], strict=True))
