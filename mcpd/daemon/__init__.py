@@ -1,1 +1,1 @@
-"""The daemon's start and end, its endpoints, and the control requests."""
+"""This package starts and stops the daemon, and serves its sockets and control requests."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Protocol
 
 import msgspec
 
@@ -11,6 +10,7 @@ from mcpd.base.errors import McpdError
 from mcpd.catalog.pins import Audience
 from mcpd.confine import workspace
 from mcpd.daemon import reviews, status
+from mcpd.daemon.http.listener import HttpListener
 from mcpd.loader.reloader import Reloader
 from mcpd.protocol.control import DaemonStatus, ErrorReport, ShutdownReply, StatusReply
 from mcpd.protocol.messages import (
@@ -27,11 +27,6 @@ from mcpd.router.entry import Entry
 from mcpd.router.router import Router
 from mcpd.supervisor.machine import Quarantined, Signal
 from mcpd.supervisor.quarantine import EVERYWHERE
-
-
-class HttpListener(Protocol):
-    url: str | None
-    problem: str | None
 
 
 class Control:

@@ -15,7 +15,7 @@ from mcpd.base.paths import Paths
 from mcpd.daemon import heap
 from mcpd.daemon.accepting import accept_forever
 from mcpd.daemon.control import Control
-from mcpd.daemon.http.listener import Listener
+from mcpd.daemon.http.listener import HttpListener
 from mcpd.daemon.instance_lock import InstanceLock
 from mcpd.daemon.log import configure as configure_log
 from mcpd.daemon.unix import serve_connection
@@ -64,7 +64,7 @@ async def _serve(paths: Paths, lock: InstanceLock) -> None:
     async with open_cgroups(f"mcpd-{home}") as cgroups, trio.open_nursery() as nursery:
         reloader = Reloader(paths)
         router = Router(await reloader.load(), cgroups, nursery)
-        http = Listener(router, reloader, nursery)
+        http = HttpListener(router, reloader, nursery)
         http.apply(reloader.snapshot.settings.http)
         control = Control(router, reloader, http, stopping.set)
 

@@ -1,4 +1,4 @@
-"""The status of a view's units, in Prometheus's text format."""
+"""Writes the status of a view's units in Prometheus's text format."""
 
 import itertools
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""The daemon's side of `mcpd review` and `mcpd approve`."""
+"""Carries out `mcpd review` and `mcpd approve`."""
 
 from pathlib import Path
 from typing import get_args

@@ -1,7 +1,10 @@
-"""The unix socket: MCP as on stdio, one message a line.
+"""Serves one connection to the unix socket. It carries MCP as stdio does, one message a line.
 
-A connection's first line may instead be `mcpd/attach`, which chooses a view and a workspace, or
-a control request. Later lines cannot, so nothing that a host relays can control the daemon.
+1. The first line may instead be `mcpd/attach`, which chooses a view and a workspace, or a control
+   request. Later lines may not, so nothing that a client relays can control the daemon.
+2. Every edit that was saved before the connection is applied before its first line is read.
+3. The connection owns its session and its caller, and ends both when it ends.
+4. A peer that closes only its own half, as in a shell pipeline, still gets its answers.
 """
 
 import functools
@@ -35,7 +38,7 @@ from mcpd.router.caller import Caller, View
 from mcpd.router.session import Session
 from mcpd.router.subscriptions import LISTS
 
-_CACHE_TIMEOUT = 1
+_CACHE_TIMEOUT = 1  # A resumed client waits this long for the cached catalogues.
 
 
 async def serve_connection(control: Control, connection: socket.socket) -> None:
@@ -65,16 +68,16 @@ class _Connection:
         try:
             with self._peer.running():
                 await self._peer.wire.ended()
-                self._on_chunk(b"\n")  # the last line may lack one
+                self._on_chunk(b"\n")  # The last line may lack its newline.
                 # A sender that gave up has told its user that the command failed.
                 if self._command and not self._has_hung_up():
-                    await self._obey(self._command)
+                    await self._answer_command(self._command)
                 await self._finish_open_requests()
         finally:
             self._session.close()
             self._router.dismiss(self._session.caller)
 
-    async def _obey(self, command: Message) -> None:
+    async def _answer_command(self, command: Message) -> None:
         try:
             result = await self._control.perform(command.method or "", command.params or {})
             self.send(Message(command.id, result=pack(**result)))
@@ -82,7 +85,6 @@ class _Connection:
             self.send(Message(command.id, error=as_rpc_error(error).fields()))
 
     async def _finish_open_requests(self) -> None:
-        """A peer that has closed only its own half, as in a shell pipeline, wants its answers."""
         self._session.give_up_asking()
         while not self._has_hung_up() and (self._peer.wire.queue or self._has_work()):
             await trio.sleep(0.02)
@@ -102,18 +104,19 @@ class _Connection:
             try:
                 message = parsing.from_client(line)
             except RpcError as error:
-                self._on_other_line(line, error)
+                self._on_unusual_line(line, error)
             else:
                 self._on_message(message)
 
-    def _on_other_line(self, line: bytes, error: RpcError) -> None:
+    def _on_unusual_line(self, line: bytes, error: RpcError) -> None:
+        """The line is not a single message. It may be too long, a batch, or invalid."""
         try:
             if isinstance(line, Oversized):
                 raise RpcError(INVALID_REQUEST, TOO_LARGE, ident=guess_id(line))
-            if (batch := parsing.split_batch(line)) is not None:
-                dispatch.receive_batch(self._router, self._session, batch, self, self._on_batch)
-            else:
+            batch = parsing.split_batch(line)
+            if batch is None:
                 raise error
+            dispatch.receive_batch(self._router, self._session, batch, self, self._on_batch)
         except RpcError as refusal:
             self._session.on_unreadable(refusal)
             self.send(refusal.response())
@@ -123,7 +126,7 @@ class _Connection:
             self._write(encode_lines((responses,)))
 
     def _on_first_message(self, message: Message) -> None:
-        self._on_message = lambda message: None  # unless the caller is admitted
+        self._on_message = lambda message: None  # `_admit` replaces this.
         if message.method == "mcpd/attach":
             self._attach(message)
         elif (message.method or "").startswith("mcpd/"):
@@ -137,49 +140,48 @@ class _Connection:
         self._router.admit(self._session.caller)
         self._on_message = functools.partial(dispatch.receive, self._router, self._session, self)
 
-    def _attach(self, hello: Message) -> None:
-        params, caller = hello.params or {}, self._session.caller
+    def _attach(self, request: Message) -> None:
+        params = request.params or {}
+        caller = self._session.caller
         caller.view = View(get(params, "unit", str), get(params, "profile", str))
         resumed = get(params, "resume", list[str])
         try:
-            if resumed is None:  # a host that is connected already stays, even if its unit has gone
+            if resumed is None:  # A resumed client stays, even if its unit has gone.
                 self._router.check(caller.view)
             self._choose_workspace(params, caller, strict=resumed is None)
         except RpcError as error:
-            self.send(Message(hello.id, error=error.fields()))
+            self.send(Message(request.id, error=error.fields()))
             self._peer.shut(socket.SHUT_RD)
             return
         self._admit()
-        self.send(Message(hello.id, result={}))
+        self.send(Message(request.id, result={}))
         if resumed is not None:
             caller.has_past = True
             self._resume(resumed)
 
     def _choose_workspace(self, params: Fields, caller: Caller, *, strict: bool) -> None:
-        user = self._router.user_home
-        if (chosen := get(params, "workspace", str)) is not None:
+        writers = self._router.registry.snapshot.system.writers
+        chosen = get(params, "workspace", str)
+        if chosen is not None:
             try:
-                writers = self._router.registry.snapshot.system.writers
                 caller.workspace = workspace.chosen(chosen, writers)
             except ValueError as error:
                 if strict:
                     raise RpcError(INVALID_PARAMS, str(error)) from None
             return
-        caller.workspace = workspace.offered(
-            get(params, "project", str), self._router.registry.snapshot.system.writers
-        )
+        caller.workspace = workspace.offered(get(params, "project", str), writers)
         if caller.workspace is None:
-            caller.workspace = workspace.guessed(get(params, "cwd", str), user)
+            caller.workspace = workspace.guessed(get(params, "cwd", str), writers.user)
             caller.may_ask_roots = True
 
     def _resume(self, lines: list[str]) -> None:
-        """Restore what the host had set up with the daemon before this one."""
+        """Restore what the client had set up with the previous daemon."""
         for number, line in enumerate(lines):
             try:
                 message = parsing.from_client(line.encode())
             except RpcError:
                 continue
-            if message.method != "subscriptions/listen":  # its old id may be in use again by now
+            if message.method != "subscriptions/listen":  # Its old id may be in use again by now.
                 message = msgspec.structs.replace(message, id=f"mcpd-resumed-{number}")
             dispatch.receive(self._router, self._session, _Replay(self), message)
         self._router.background.spawn(self._announce_lists)
@@ -191,13 +193,13 @@ class _Connection:
             for backend in list(self._router.index(caller).listings):
                 await backend.cache_loaded.wait()
         caller.listed.update(LISTS.values())
-        if self._session.client:  # the units may have changed while there was no daemon
+        if self._session.client:  # The units may have changed while there was no daemon.
             for name in LISTS.values():
                 self._session.notify(f"notifications/{name}/list_changed", {})
 
 
 class _Replay:
-    """The channel of a request that the host has had its answer to."""
+    """This is the channel of a resumed request. The client has had its answer already."""
 
     def __init__(self, connection: _Connection) -> None:
         self._connection = connection
@@ -206,10 +208,10 @@ class _Replay:
         if message.method == "notifications/subscriptions/acknowledged":
             granted = get(message.params, "notifications", Fields) or {}
             meta = pack(_meta=(message.params or {}).get("_meta"))
-            for name in (name for key, name in LISTS.items() if key in granted):
-                self._connection.send(
-                    Message(method=f"notifications/{name}/list_changed", params=meta)
-                )
+            for key, name in LISTS.items():
+                if key in granted:
+                    method = f"notifications/{name}/list_changed"
+                    self._connection.send(Message(method=method, params=meta))
         elif message.method:
             self._connection.send(message)
 

@@ -29,7 +29,7 @@ class CodeVersion(NamedTuple):
 async def read_version(unit: Unit, system: SystemPaths, workspace: Path | None) -> CodeVersion:
     def read() -> CodeVersion:
         program = None
-        with contextlib.suppress(ConfinementError, OSError):  # the start will report it
+        with contextlib.suppress(ConfinementError, OSError):  # The start will report it.
             program = code_version(unit, system, workspace)
         return CodeVersion(program, _source_stamps(unit, system.paths.user, workspace))
 

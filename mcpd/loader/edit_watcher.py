@@ -13,7 +13,7 @@ from mcpd.loader.reloader import Reloader
 from mcpd.loader.snapshot import Snapshot, editable_files
 
 _EVENTS = flags.CLOSE_WRITE | flags.CREATE | flags.DELETE | flags.MOVED_FROM | flags.MOVED_TO
-_SAVE_DURATION = 0.2  # an editor saves in several steps, with no file or half of one in between
+_SAVE_DURATION = 0.2  # An editor saves in steps, with no file or half of one in between.
 
 log = structlog.get_logger()
 
@@ -31,7 +31,7 @@ async def watch_edits(reloader: Reloader) -> None:
             watched = await trio.to_thread.run_sync(
                 _watch_folders, inotify, reloader.snapshot, abandon_on_cancel=True
             )
-            if watched <= before:  # an edit in a new folder may have come before its watch
+            if watched <= before:  # An edit in a new folder may have come before its watch.
                 await trio.lowlevel.wait_readable(inotify)
                 await trio.sleep(_SAVE_DURATION)
                 inotify.read(timeout=0)

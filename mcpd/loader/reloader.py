@@ -31,8 +31,8 @@ from mcpd.loader.snapshot import (
     read_files,
 )
 
-CHECK_TIMEOUT = 1  # for one unit, whose files may be on a mount that does not answer
-_PASS_TIMEOUT = 10  # after this, callers go on with the snapshot that there is
+CHECK_TIMEOUT = 1  # A unit's files may be on a mount that does not answer.
+_PASS_TIMEOUT = 10  # After this, callers go on with the last snapshot.
 
 log = structlog.get_logger()
 

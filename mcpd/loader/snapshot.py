@@ -61,7 +61,7 @@ def load_snapshot(paths: Paths) -> Snapshot:
 
 def read_files(paths: Paths, last: Snapshot | None) -> Snapshot:
     """Parse the settings and the units. Broken settings stay as they were in `last`."""
-    settings = last.settings if last else Settings()  # the defaults open no port or profile
+    settings = last.settings if last else Settings()  # The defaults open no port or profile.
     problems: tuple[Problem, ...] = ()
     try:
         settings = load_settings(paths)
@@ -137,7 +137,7 @@ def complete(checked: Snapshot, last: Snapshot | None) -> Snapshot:
         kept = loaded
         if loaded.unit is None and earlier and earlier.unit:
             kept = replace(earlier, problems=loaded.problems)
-        if stored is None and earlier:  # running servers keep the secrets that they have
+        if stored is None and earlier:  # Running servers keep the secrets that they have.
             kept = replace(kept, secrets=earlier.secrets)
         elif stored is not None and kept.unit:
             kept = replace(kept, secrets=_secret_stamps(kept.unit, stored.get(name, {}), paths))
@@ -148,7 +148,7 @@ def complete(checked: Snapshot, last: Snapshot | None) -> Snapshot:
 def _secret_stamps(unit: Unit, stored: Mapping[str, Kept], paths: Paths) -> dict[str, object]:
     stamps: dict[str, object] = {name: kept.changed for name, kept in stored.items()}
     stamps |= {name: stamp(file) for name, file in _secret_files(unit, paths).items()}
-    stamps[SIGN_IN] = SIGN_IN in stored  # a renewed token is no reason for a restart
+    stamps[SIGN_IN] = SIGN_IN in stored  # A renewed token is no reason for a restart.
     return {name: stamps[name] for name in (*unit.secrets, SIGN_IN) if stamps.get(name)}
 
 

@@ -9,7 +9,16 @@ import psutil
 import pytest
 
 from mcpd.protocol.framing import MAX_CLIENT_MESSAGE, TOO_LARGE
-from tests.support import ERAS, LEGACY, MODERN, envelope, eventually, failure_of, value_of
+from tests.support import (
+    ERAS,
+    LEGACY,
+    MODERN,
+    WAIT_TIMEOUT,
+    envelope,
+    eventually,
+    failure_of,
+    value_of,
+)
 from tests.support.home import Home, is_alive
 
 
@@ -58,7 +67,8 @@ def test_a_client_that_strips_xdg_variables_finds_the_users_units(home):
 
 
 def test_the_first_commands_path_is_noted_and_a_script_does_not_take_it_away(home):
-    (folder := home.folder("user/tools")).joinpath("server").symlink_to("/usr/bin/cat")
+    folder = home.folder("user/tools")
+    (folder / "server").symlink_to("/usr/bin/cat")
     home.mcpd.rmdir()
     home.run("check", env=home.environment | {"PATH": f"{folder}:/usr/bin"})
     home.unit("p", command=["server"])
@@ -156,3 +166,24 @@ def test_a_line_over_the_limit_is_refused_by_the_id_at_its_end(home, excess):
     replies = home.run("connect", stdin=f"{large}\n{line.replace('7', '8') % ''}\n")
     refusal, answer = map(json.loads, replies.splitlines())
     assert (refusal["id"], refusal["error"]["message"], answer["id"]) == (7, TOO_LARGE, 8)
+
+
+def test_the_order_of_the_daemons_keys_does_not_matter(home):
+    """A mock daemon answers once, with the id after the result, and then ends."""
+    large = {"text": "x" * (2 << 20)}
+    with socket.socket(socket.AF_UNIX) as listener, contextlib.chdir(home.mcpd):
+        listener.bind("mcpd.sock")
+        listener.listen()
+        shim = home.spawn("connect")
+        connection, _ = listener.accept()
+    with connection, connection.makefile("rb") as lines:
+        lines.readline()
+        connection.sendall(b'{"zone":"%b","result":{},"jsonrpc":"2.0","id":0}\n' % (b"z" * 50))
+        shim.stdin.write(b'{"jsonrpc":"2.0","id":1,"method":"ping"}\n')
+        shim.stdin.flush()
+        lines.readline()
+        reply = {"jsonrpc": "2.0", "result": large, "id": 1}
+        connection.sendall(json.dumps(reply, separators=(",", ":")).encode() + b"\n")
+    output, _ = shim.communicate(timeout=WAIT_TIMEOUT)
+    (home.mcpd / "mcpd.sock").unlink()
+    assert [json.loads(line) for line in output.splitlines()] == [reply]

@@ -15,7 +15,7 @@ def broken_if(is_victim, function):
     return lambda *arguments: 1 / 0 if is_victim(*arguments) else function(*arguments)
 
 dispatch._LEGACY["prompts/list"] = lambda *_: 1 / 0
-connection, relay = unix._Connection, stdio._Relay
+connection, relay = unix._Connection, stdio._ProcessRelay
 connection._on_chunk = broken_if(lambda _, data: b"poison" in data, connection._on_chunk)
 relay._on_stdout = broken_if(lambda _, data: b"venom" in data, relay._on_stdout)
 main()

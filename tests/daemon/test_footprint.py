@@ -34,7 +34,8 @@ def test_the_memory_of_large_messages_goes_back(home):
     client, daemon = home.client(), home.daemon()
 
     def private_memory():
-        return (memory := daemon.memory_info()).rss - memory.shared
+        memory = daemon.memory_info()
+        return memory.rss - memory.shared
 
     client.value("p__pid")
     before = private_memory()

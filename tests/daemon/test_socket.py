@@ -1,4 +1,4 @@
-"""The unix socket, and hosts that misbehave on it."""
+"""The unix socket, and clients that misbehave on it."""
 
 import json
 import os

@@ -47,7 +47,8 @@ def test_an_npx_in_an_unreadable_folder_breaks_only_its_own_unit(ordinary_home):
 
 def test_a_version_manager_that_hangs_delays_no_other_unit(home):
     """The manager waits for a pipe that nobody writes to, and notes each time that it is run."""
-    os.mkfifo(pipe := home.root / "pipe")
+    pipe = home.root / "pipe"
+    os.mkfifo(pipe)
     runs = home.file("runs")
     manager = f"#!/bin/sh\necho >> {runs}\nread line < {pipe}"
     home.file("user/.nodenv/bin/nodenv", manager).chmod(0o755)

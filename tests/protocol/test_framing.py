@@ -6,7 +6,7 @@ import trio
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcpd.daemon.http.connection import Connection
+from mcpd.daemon.http.connection import HttpConnection
 from mcpd.protocol.framing import LineSplitter, Oversized, guess_id
 
 LIMIT = 8
@@ -65,7 +65,7 @@ def test_http_bodies_are_the_same_under_any_chunking(requests, size):
     async def serve():
         async with trio.open_nursery() as nursery:
             nursery.start_soon(send)
-            await Connection(ours, admit).run()
+            await HttpConnection(ours, admit).run()
 
     with ours, theirs:
         ours.setblocking(False)

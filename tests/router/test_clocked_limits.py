@@ -10,7 +10,7 @@ import trio.testing
 
 from mcpd.audit.writer import AuditLog
 from mcpd.config.unit import Limits
-from mcpd.daemon.http.connection import Connection
+from mcpd.daemon.http.connection import HttpConnection
 from mcpd.protocol.messages import Message, encode, pack
 from mcpd.supervisor import timers
 from mcpd.supervisor.instance import Instance
@@ -77,7 +77,7 @@ async def test_an_http_connection_waits_as_long_as_it_says(sent, seconds, last_a
         ours.setblocking(False)
         theirs.sendall(sent)
         async with trio.open_nursery() as nursery:
-            nursery.start_soon((connection := Connection(ours, admit)).run)
+            nursery.start_soon((connection := HttpConnection(ours, admit)).run)
             await let_pass(seconds - 1)
             assert nursery.child_tasks
             await let_pass(3)

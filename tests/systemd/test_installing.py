@@ -47,7 +47,7 @@ def test_an_installed_service_that_is_out_of_reach_stays_and_the_daemon_runs_wit
     written = write_service(home, home.mcpd)
     assert "Nothing was removed" in home.run("uninstall", status=1)
     assert all(file.exists() for file in written)
-    home.run("serve", "--detach")  # as a host would, but with our runtime folder
+    home.run("serve", "--detach")  # as a client would, but with our runtime folder
     assert "systemd does not answer" in home.run("doctor")
     assert "no scope from systemd" in home.run("logs")
 

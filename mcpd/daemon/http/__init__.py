@@ -1,1 +1,1 @@
-"""Streamable HTTP on loopback, for both eras at once."""
+"""This package serves Streamable HTTP on loopback, to legacy and modern clients alike."""

@@ -1,4 +1,4 @@
-"""Messages as HTTP responses: JSON if the answer comes first, and otherwise an event stream."""
+"""Sends messages over HTTP: as JSON if the answer comes first, and else as an event stream."""
 
 import collections
 
@@ -19,8 +19,8 @@ _MODERN_STATUS: dict[int | None, int] = {
 }
 
 
-class Standing:
-    """A legacy session's GET stream. It holds the latest messages while none is open."""
+class GetStream:
+    """This is a legacy session's GET stream. While it is closed, it keeps the latest messages."""
 
     def __init__(self) -> None:
         self._exchange: Exchange | None = None
@@ -48,22 +48,23 @@ class Standing:
             self._exchange.end_stream()
 
 
-class Reply:
-    """The response to one POST. A legacy one has a standing stream for what it cannot carry."""
+class PostResponse:
+    """This answers one POST. In a legacy session, the GET stream takes what this cannot carry."""
 
-    def __init__(self, exchange: Exchange, standing: Standing | None) -> None:
+    def __init__(self, exchange: Exchange, get_stream: GetStream | None) -> None:
         self._exchange = exchange
-        self._standing = standing
+        self._get_stream = get_stream
 
     def send(self, message: Message) -> None:
         if message.method is None:
-            is_modern_error = message.error and not self._standing
-            code = get(message.error, "code", int) if is_modern_error else None
-            self._finish(_MODERN_STATUS.get(code, 200), encode(message))
+            status = 200
+            if message.error and not self._get_stream:
+                status = _MODERN_STATUS.get(get(message.error, "code", int), 200)
+            self._finish(status, encode(message))
         elif not self._exchange.done and self._exchange.accepts_streams:
             self._exchange.event(encode(message))
-        elif self._standing:
-            self._standing.send(message)
+        elif self._get_stream:
+            self._get_stream.send(message)
 
     def send_batch(self, responses: list[Message]) -> None:
         if responses:

@@ -1,4 +1,14 @@
-"""HTTP/1.1 over one connection: requests in turn, each answered whole or as an event stream."""
+"""Speaks HTTP/1.1 on one connection. It knows nothing of MCP sessions.
+
+An `Exchange` is one request with its response, which is either whole or an event stream.
+
+1. `admit` sees each request's head before its body is read, so a stranger cannot fill the memory.
+2. Complete requests wait in a queue, and only the first is handled. So responses keep their order.
+3. An exchange ends once: by its response, or when the connection ends. Writes after that are
+   ignored.
+4. After a malformed or refused head, the connection is closed, since the rest cannot be trusted.
+5. There is no timer for each request. The server calls `tick` about once a second.
+"""
 
 import collections
 import socket
@@ -7,35 +17,34 @@ from http import HTTPStatus
 
 import httptools
 
+from mcpd.base.errors import McpdError
 from mcpd.daemon.peer import Peer
 from mcpd.protocol.framing import MAX_CLIENT_MESSAGE, TOO_LARGE
 from mcpd.protocol.messages import INVALID_REQUEST, RpcError, encode
 
 MAX_HEAD = 64 << 10
 MAX_PIPELINED = 64
-HEAD_TIMEOUT = 10  # from connecting, or from a request's first byte
+HEAD_TIMEOUT = 10  # It counts from the connection, or from a request's first byte.
 BODY_TIMEOUT = 60
 IDLE_TIMEOUT = 300
-KEEP_ALIVE = 15  # seconds between comments on a stream
+KEEP_ALIVE = 15  # A stream gets a comment at this interval.
 
-_WORTH_NO_COPY = 64 << 10
+_MAX_JOINED = 64 << 10  # A larger body is not worth copying to join it with its head.
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 _STREAM = "content-type: text/event-stream\r\ncache-control: no-store\r\nx-accel-buffering: no\r\n"
 
 
-class Refusal(Exception):
-    """An answer that a request gets in place of being handled."""
+class HttpError(McpdError):
+    """A request must be refused with this HTTP status."""
 
-    def __init__(self, status: int, text: str, headers: str = "") -> None:
-        super().__init__(text)
+    def __init__(self, status: int, cause: str, headers: str = "") -> None:
+        super().__init__(cause)
         self.status = status
         self.headers = headers
 
 
 class Exchange:
-    """One request and its response."""
-
-    def __init__(self, connection: "Connection") -> None:
+    def __init__(self, connection: "HttpConnection") -> None:
         self.connection = connection
         self.method = ""
         self.target = b""
@@ -45,8 +54,8 @@ class Exchange:
         self.extra_headers = ""
         self.streaming = False
         self.done = False
-        self.handle: Callable[[], None] | None = None  # runs once the body is in
-        self.on_end: Callable[[], None] | None = None  # by its response or a disconnect
+        self.handle: Callable[[], None] | None = None  # It runs once the body has arrived.
+        self.on_end: Callable[[], None] | None = None  # It runs once, however this ends.
         self.age = 0  # in ticks
 
     @property
@@ -61,29 +70,32 @@ class Exchange:
             self.stream(b":\n\n")
 
     def respond(self, status: int, body: bytes = b"", media: str = "application/json") -> None:
-        if not self.done:
-            kind = f"content-type: {media}\r\n" if body else ""
-            head = self._head(status, f"{kind}content-length: {len(body)}\r\n")
-            for piece in (head, body) if len(body) > _WORTH_NO_COPY else (head + body,):
-                self.connection.write(piece)
-            self._finish()
+        if self.done:
+            return
+        content_type = f"content-type: {media}\r\n" if body else ""
+        head = self._head(status, f"{content_type}content-length: {len(body)}\r\n")
+        if len(body) > _MAX_JOINED:
+            self.connection.write(head)
+            self.connection.write(body)
+        else:
+            self.connection.write(head + body)
+        self._finish()
 
-    def refuse(self, refusal: Refusal) -> None:
-        self.extra_headers += refusal.headers
-        self.respond(refusal.status, encode(RpcError(INVALID_REQUEST, str(refusal)).response()))
+    def refuse(self, error: HttpError) -> None:
+        self.extra_headers += error.headers
+        self.respond(error.status, encode(RpcError(INVALID_REQUEST, str(error)).response()))
 
     def event(self, data: bytes) -> None:
         self.stream(b"event: message\ndata: %b\n\n" % data)
 
     def stream(self, text: bytes) -> None:
-        if not self.done:
-            head = (
-                b""
-                if self.streaming
-                else self._head(200, f"{_STREAM}transfer-encoding: chunked\r\n")
-            )
+        if self.done:
+            return
+        head = b""
+        if not self.streaming:
             self.streaming = True
-            self.connection.write(b"%b%x\r\n%b\r\n" % (head, len(text), text))
+            head = self._head(200, f"{_STREAM}transfer-encoding: chunked\r\n")
+        self.connection.write(b"%b%x\r\n%b\r\n" % (head, len(text), text))
 
     def end_stream(self) -> None:
         if not self.streaming:
@@ -102,17 +114,18 @@ class Exchange:
         self.connection.advance()
 
     def end(self) -> None:
-        on_end, self.done = self.on_end, True
-        self.on_end = self.handle = None  # each closes a reference cycle
+        self.done = True
+        on_end = self.on_end
+        self.on_end = self.handle = None  # Each of these is part of a reference cycle.
         if on_end:
             on_end()
 
 
-class Connection:
+class HttpConnection:
     """The `on_*` methods are the parser's callbacks."""
 
     def __init__(self, connection: socket.socket, admit: Callable[[Exchange], None]) -> None:
-        """`admit` sees each request's head, and either sets its `handle` or raises Refusal."""
+        """`admit` sees each request's head, and either sets its `handle` or raises HttpError."""
         self._peer = Peer(connection, self._on_chunk)
         self.write = self._peer.wire.send
         self._admit = admit
@@ -122,7 +135,7 @@ class Connection:
         self._in_head = True
         self._queue = collections.deque[Exchange]()
         self._closing = False
-        self._patience = HEAD_TIMEOUT  # in ticks
+        self._ticks_left = HEAD_TIMEOUT
 
     async def run(self) -> None:
         try:
@@ -137,34 +150,34 @@ class Connection:
         self._peer.hang_up()
 
     def tick(self) -> None:
-        """Called every second or so, in place of a timer for each request."""
-        self._patience -= 1
+        self._ticks_left -= 1
         if self._closing and not self._peer.wire.queue:
             self.close()
         elif self._queue:
             self._queue[0].tick()
-        elif self._patience < 0:
+        elif self._ticks_left < 0:
             if self._incoming and not self._closing:
-                self._abort(Refusal(408, "the request came too slowly"))
+                self._abort(HttpError(408, "the request came too slowly"))
             else:
                 self.close()
 
     def _on_chunk(self, chunk: bytes) -> None:
-        if self._closing:  # read on, since closing with data unread would reset the response away
+        if self._closing:  # Closing with unread data would make TCP discard the response.
             return
-        self._received += len(chunk) * self._in_head
+        if self._in_head:
+            self._received += len(chunk)
         try:
             self._parser.feed_data(chunk)
             if self._in_head and self._received > MAX_HEAD:
-                self._abort(Refusal(431, f"the request's head is over {MAX_HEAD >> 10} KiB"))
+                self._abort(HttpError(431, f"the request's head is over {MAX_HEAD >> 10} KiB"))
         except httptools.HttpParserCallbackError as error:
-            if not isinstance(error.__context__, Refusal):
+            if not isinstance(error.__context__, HttpError):
                 raise
             self._abort(error.__context__)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
-            self._abort(Refusal(400, "this is not plain HTTP/1.1"))
+            self._abort(HttpError(400, "this is not plain HTTP/1.1"))
 
-    def _abort(self, refusal: Refusal) -> None:
+    def _abort(self, error: HttpError) -> None:
         """Refuse the incoming request. What follows it in the stream cannot be trusted."""
         if self._queue:
             self.close()
@@ -172,12 +185,15 @@ class Connection:
         exchange = self._incoming or Exchange(self)
         exchange.keep_alive = False
         self._queue.append(exchange)
-        exchange.refuse(refusal)
+        exchange.refuse(error)
 
     def advance(self) -> None:
-        self._closing |= not self._queue.popleft().keep_alive
+        """Go on to the next request, after the first one in the queue has been answered."""
+        answered = self._queue.popleft()
+        if not answered.keep_alive:
+            self._closing = True
         if not self._incoming:
-            self._patience = IDLE_TIMEOUT
+            self._ticks_left = IDLE_TIMEOUT
         if self._closing:
             self._queue.clear()
             self._peer.wire.flush()
@@ -190,12 +206,12 @@ class Connection:
         assert exchange.handle
         try:
             exchange.handle()
-        except Refusal as refusal:
-            exchange.refuse(refusal)
+        except HttpError as error:
+            exchange.refuse(error)
 
     def on_message_begin(self) -> None:
         self._incoming = Exchange(self)
-        self._patience = HEAD_TIMEOUT
+        self._ticks_left = HEAD_TIMEOUT
 
     def on_url(self, piece: bytes) -> None:
         assert self._incoming
@@ -204,23 +220,26 @@ class Connection:
     def on_header(self, name: bytes, value: bytes) -> None:
         assert self._incoming
         if not self._in_head:
-            return  # a trailer comes after the checks
-        headers, key = self._incoming.headers, name.decode("latin-1").lower()
+            return  # This is a trailer, which would come after the access check.
+        headers = self._incoming.headers
+        key = name.decode("latin-1").lower()
         text = value.decode("latin-1").strip(" \t")
-        # Joined as RFC 9110 says, which also makes a repeated Host or Mcp-Name fail its check.
+        # RFC 9110 joins repeated headers. So a repeated Host or Mcp-Name fails its check.
         headers[key] = f"{headers[key]}, {text}" if key in headers else text
 
     def on_headers_complete(self) -> None:
         assert self._incoming
-        exchange, self._in_head, self._received = self._incoming, False, 0
+        exchange = self._incoming
+        self._in_head = False
+        self._received = 0
         exchange.method = self._parser.get_method().decode()
         exchange.keep_alive = self._parser.should_keep_alive()
-        self._patience = BODY_TIMEOUT
+        self._ticks_left = BODY_TIMEOUT
         if len(self._queue) >= MAX_PIPELINED:
-            raise Refusal(429, "too many pipelined requests")
+            raise HttpError(429, "too many pipelined requests")
         self._admit(exchange)
         if int(exchange.headers.get("content-length", 0)) > MAX_CLIENT_MESSAGE:
-            raise Refusal(413, TOO_LARGE)
+            raise HttpError(413, TOO_LARGE)
         if exchange.headers.get("expect") == "100-continue" and not self._queue:
             self.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
@@ -228,12 +247,14 @@ class Connection:
         assert self._incoming
         self._received += len(piece)
         if self._received > MAX_CLIENT_MESSAGE:
-            raise Refusal(413, TOO_LARGE)
+            raise HttpError(413, TOO_LARGE)
         self._incoming.body.append(piece)
 
     def on_message_complete(self) -> None:
         assert self._incoming
         self._queue.append(self._incoming)
-        self._incoming, self._in_head, self._received = None, True, 0
+        self._incoming = None
+        self._in_head = True
+        self._received = 0
         if len(self._queue) == 1 and not self._closing:
             self._start(self._queue[0])

@@ -1,4 +1,10 @@
-"""MCP over HTTP requests: which era each is in, and which caller and session it belongs to."""
+"""Finds the caller and the session of each HTTP request, and hands its message to the router.
+
+A legacy client has one session, which `initialize` opens and `Mcp-Session-Id` names. A modern
+client has no lasting session: each request gets its own, and requests with equal identities share
+one caller. The endpoint owns these callers and sessions. It drops a client that has been idle for
+too long, whose token is revoked, or whose process has ended.
+"""
 
 import collections
 import functools
@@ -10,9 +16,9 @@ from msgspec import UNSET
 
 from mcpd.confine import workspace
 from mcpd.daemon import metrics
-from mcpd.daemon.http.channels import Reply, Standing
-from mcpd.daemon.http.connection import Exchange, Refusal
-from mcpd.daemon.http.guard import METRICS, Guard, Identity
+from mcpd.daemon.http.access import METRICS, AccessControl, Identity
+from mcpd.daemon.http.channels import GetStream, PostResponse
+from mcpd.daemon.http.connection import Exchange, HttpError
 from mcpd.daemon.http.peer_identity import PeerIdentity
 from mcpd.daemon.tokens import Token
 from mcpd.loader.reloader import Reloader
@@ -31,29 +37,30 @@ MAX_CLIENTS = 1024
 
 @dataclass(eq=False)
 class _Client:
-    """A legacy session, or all the modern requests of one identity."""
+    """This is a legacy session, or all the modern requests of one identity."""
 
     identity: Identity
     caller: Caller
-    idle: int = 0  # in ticks, which are a second apart
-    standing: Standing = field(default_factory=Standing)
-    sessions: set[Session] = field(default_factory=set)  # a legacy client has exactly one
+    idle: int = 0  # This counts ticks, which are a second apart.
+    get_stream: GetStream = field(default_factory=GetStream)
+    sessions: set[Session] = field(default_factory=set)  # A legacy client has exactly one.
 
     @property
     def is_busy(self) -> bool:
-        return self.standing.is_open or any(session.open for session in self.sessions)
+        return self.get_stream.is_open or any(session.open for session in self.sessions)
 
 
 class Endpoint:
     def __init__(
-        self, router: Router, reloader: Reloader, guard: Guard, session_timeout: float
+        self, router: Router, reloader: Reloader, access: AccessControl, session_timeout: float
     ) -> None:
         self._router = router
         self._reloader = reloader
-        self._guard = guard
+        self._access = access
         self._session_timeout = session_timeout
-        self._clients: dict[str | Identity, _Client] = {}  # legacy ones by their session id
-        self._lapsed = collections.deque[Identity](maxlen=MAX_CLIENTS)  # modern ones never know
+        self._clients: dict[str | Identity, _Client] = {}  # by session id or identity
+        # A modern client cannot notice that it was dropped, so it may come back with a past.
+        self._dropped = collections.deque[Identity](maxlen=MAX_CLIENTS)
         # One conversation can run a process for each request, so the trifecta follows the token.
         self._used: dict[Token, set[Role]] = {}
 
@@ -61,29 +68,31 @@ class Endpoint:
     def has_clients(self) -> bool:
         return bool(self._clients)
 
-    def admit(self, exchange: Exchange, neighbour: PeerIdentity) -> None:
-        identity = self._guard.identify(exchange, neighbour)
+    def admit(self, exchange: Exchange, peer: PeerIdentity) -> None:
+        identity = self._access.identify(exchange, peer)
         if exchange.target.partition(b"?")[0] == METRICS.encode():
             if exchange.method != "GET":
-                raise Refusal(405, "metrics are read with GET", "allow: GET\r\n")
+                raise HttpError(405, "metrics are read with GET", "allow: GET\r\n")
             exchange.handle = lambda: exchange.respond(
                 200, metrics.expose(self._router, identity.view), metrics.CONTENT_TYPE
             )
         elif exchange.method == "POST":
             kind = exchange.headers.get("content-type", "").partition(";")[0]
             if kind.strip().lower() != "application/json":
-                raise Refusal(415, "the Content-Type must be application/json")
-            exchange.handle = lambda: self._post(exchange, identity, neighbour)
+                raise HttpError(415, "the Content-Type must be application/json")
+            exchange.handle = lambda: self._post(exchange, identity, peer)
         elif exchange.method in ("GET", "DELETE") and "mcp-session-id" in exchange.headers:
             exchange.handle = lambda: self._get_or_delete(exchange, identity)
         else:
-            raise Refusal(405, "without a legacy session, only POST is allowed", "allow: POST\r\n")
+            raise HttpError(
+                405, "without a legacy session, only POST is allowed", "allow: POST\r\n"
+            )
 
     def tick(self) -> None:
         for key, client in list(self._clients.items()):
             client.idle = 0 if client.is_busy else client.idle + 1
             expired = client.idle - 1 > self._session_timeout
-            if expired or not self._guard.still_allows(client.identity):
+            if expired or not self._access.still_allows(client.identity):
                 self._drop(key)
 
     def close(self) -> None:
@@ -93,8 +102,8 @@ class Endpoint:
     def _drop(self, key: str | Identity) -> None:
         client = self._clients.pop(key)
         if isinstance(key, Identity) and client.caller.backends:
-            self._lapsed.append(key)
-        client.standing.abandon()
+            self._dropped.append(key)
+        client.get_stream.abandon()
         for session in list(client.sessions):
             session.close()
         self._router.dismiss(client.caller)
@@ -105,23 +114,27 @@ class Endpoint:
             self._drop(exchange.headers["mcp-session-id"])
             exchange.respond(200)
         elif exchange.accepts_streams:
-            client.standing.open(exchange)
+            client.get_stream.open(exchange)
         else:
-            raise Refusal(406, "a GET must accept text/event-stream")
+            raise HttpError(406, "a GET must accept text/event-stream")
 
-    def _post(self, exchange: Exchange, identity: Identity, neighbour: PeerIdentity) -> None:
-        if not self._guard.honours(identity.token):  # the body can come long after the head
-            raise Refusal(401, "this token has been revoked")
-        body, exchange.body = b"".join(exchange.body), []
+    def _post(self, exchange: Exchange, identity: Identity, peer: PeerIdentity) -> None:
+        if not self._access.accepts(identity.token):  # The body can come long after the head.
+            raise HttpError(401, "this token has been revoked")
+        body = b"".join(exchange.body)
+        exchange.body = []
         try:
-            if (batch := parsing.split_batch(body)) is not None:
+            batch = parsing.split_batch(body)
+            if batch is not None:
                 client = self._legacy_client(exchange, identity)
-                [session], reply = client.sessions, Reply(exchange, client.standing)
+                [session] = client.sessions
+                reply = PostResponse(exchange, client.get_stream)
                 dispatch.receive_batch(self._router, session, batch, reply, reply.send_batch)
                 return
             message = parsing.from_client(body)
         except RpcError as error:
-            if known := self._clients.get(exchange.headers.get("mcp-session-id", "")):
+            known = self._clients.get(exchange.headers.get("mcp-session-id", ""))
+            if known:
                 for each in known.sessions:
                     each.on_unreadable(error)
             exchange.respond(400, encode(error.response()))
@@ -134,11 +147,11 @@ class Endpoint:
         elif is_legacy and (is_legacy_header or "mcp-session-id" in exchange.headers):
             client = self._legacy_client(exchange, identity)
             [session] = client.sessions
-            self._relay(exchange, session, message, Reply(exchange, client.standing))
+            self._relay(exchange, session, message, PostResponse(exchange, client.get_stream))
         else:
             # Every window of a client has the same token, so only their processes tell them apart.
-            if not identity.host and (identity.token is None or neighbour.is_visible):
-                identity = identity._replace(host=neighbour.process)
+            if not identity.client and (identity.token is None or peer.is_visible):
+                identity = identity._replace(client=peer.process)
             if identity in self._clients:
                 self._post_modern(exchange, identity, message, meta)
             else:
@@ -151,17 +164,19 @@ class Endpoint:
         async def refresh_and_handle() -> None:
             await self._reloader.refresh()
             try:
-                if not exchange.done:  # the connection may have ended meanwhile
+                if not exchange.done:  # The connection may have ended meanwhile.
                     handle()
-            except Refusal as refusal:
-                exchange.refuse(refusal)
+            except HttpError as error:
+                exchange.refuse(error)
             except Exception:
                 exchange.connection.close()
                 raise
 
         self._router.background.spawn(refresh_and_handle)
 
-    def _relay(self, exchange: Exchange, session: Session, message: Message, reply: Reply) -> None:
+    def _relay(
+        self, exchange: Exchange, session: Session, message: Message, reply: PostResponse
+    ) -> None:
         dispatch.receive(self._router, session, reply, message)
         if message.method is None or message.id is UNSET:
             exchange.respond(202)
@@ -169,23 +184,24 @@ class Endpoint:
     def _initialize(self, exchange: Exchange, identity: Identity, message: Message) -> None:
         key = secrets.token_urlsafe(24)
         client = self._new_client(key, identity)
-        client.sessions.add(session := Session(client.caller, client.standing))
+        session = Session(client.caller, client.get_stream)
+        client.sessions.add(session)
         # A token's holder must not pick a workspace, for that would widen the token.
         client.caller.may_ask_roots = identity.token is None and identity.workspace is None
         exchange.extra_headers += f"mcp-session-id: {key}\r\n"
-        self._relay(exchange, session, message, Reply(exchange, client.standing))
+        self._relay(exchange, session, message, PostResponse(exchange, client.get_stream))
         if session.client is None:
             self._drop(key)
 
     def _legacy_client(self, exchange: Exchange, identity: Identity) -> _Client:
         key = exchange.headers.get("mcp-session-id")
         if key is None:
-            raise Refusal(400, "the Mcp-Session-Id header is missing; send initialize first")
+            raise HttpError(400, "the Mcp-Session-Id header is missing; send initialize first")
         client = self._clients.get(key)
         if client is None or client.identity != identity:
-            raise Refusal(404, "this session has ended; send initialize again")
+            raise HttpError(404, "this session has ended; send initialize again")
         if exchange.headers.get("mcp-protocol-version", LEGACY[0]) not in LEGACY:
-            raise Refusal(400, f"a session's MCP-Protocol-Version is one of {', '.join(LEGACY)}")
+            raise HttpError(400, f"a session's MCP-Protocol-Version is one of {', '.join(LEGACY)}")
         client.idle = 0
         return client
 
@@ -194,16 +210,17 @@ class Endpoint:
     ) -> None:
         client = self._clients.get(identity) or self._new_client(identity, identity)
         client.idle = 0
-        reply = Reply(exchange, None)
+        reply = PostResponse(exchange, None)
         if message.id is not UNSET:
             try:
                 check_envelope(message, meta, exchange.headers)
             except RpcError as error:
                 reply.send(Message(message.id, error=error.fields()))
                 return
-        client.sessions.add(session := Session(client.caller, reply, exchange.headers))
+        session = Session(client.caller, reply, exchange.headers)
+        client.sessions.add(session)
 
-        def end() -> None:  # closing the stream is how a modern host cancels
+        def end() -> None:  # A modern client cancels a request by closing its stream.
             client.sessions.discard(session)
             session.close()
 
@@ -217,13 +234,13 @@ class Endpoint:
             chosen = identity.workspace
             folder = workspace.chosen(chosen, writers) if chosen else None
         except RpcError as error:
-            raise Refusal(404, str(error)) from None
+            raise HttpError(404, str(error)) from None
         except ValueError as error:
-            raise Refusal(400, str(error)) from None
+            raise HttpError(400, str(error)) from None
         if len(self._clients) >= MAX_CLIENTS:
-            raise Refusal(503, f"there are {MAX_CLIENTS} sessions already; end some with DELETE")
-        caller = self._router.admit(Caller(identity.view, folder, has_past=key in self._lapsed))
-        caller.is_authorized = lambda: self._guard.honours(identity.token)
+            raise HttpError(503, f"there are {MAX_CLIENTS} sessions already; end some with DELETE")
+        caller = self._router.admit(Caller(identity.view, folder, has_past=key in self._dropped))
+        caller.is_authorized = lambda: self._access.accepts(identity.token)
         if isinstance(key, Identity) and identity.token:
             caller.used = self._used.setdefault(identity.token, set())
         self._clients[key] = client = _Client(identity, caller)

@@ -1,4 +1,4 @@
-"""Listens where the settings say, for as long as they say so."""
+"""Opens and closes the HTTP port as the settings change."""
 
 import socket
 
@@ -12,7 +12,7 @@ from mcpd.router.router import Router
 log = structlog.get_logger()
 
 
-class Listener:
+class HttpListener:
     def __init__(self, router: Router, reloader: Reloader, nursery: trio.Nursery) -> None:
         self.url: str | None = None
         self.problem: str | None = None
@@ -28,14 +28,16 @@ class Listener:
         if settings == self._settings and not self.problem:
             return
         self._scope.cancel()
-        if self._socket:  # now, not when its task wakes, since the same port may be wanted again
+        if self._socket:  # It is closed at once, because the same port may be wanted again.
             trio.lowlevel.notify_closing(self._socket)
             self._socket.close()
-        self._settings, self._socket, self.url, self.problem = settings, None, None, None
+        self._settings = settings
+        self._socket = self.url = self.problem = None
         self._router.registry.own_ports = set()
         if settings is None:
             return
-        from mcpd.daemon.http.server import MAX_CONNECTIONS, Server  # most daemons never need it
+        # This is imported late, because most daemons never serve HTTP.
+        from mcpd.daemon.http.server import MAX_CONNECTIONS, HttpServer
 
         address = loopback_address(settings.listen)
         is_v6 = ":" in address.host
@@ -48,7 +50,8 @@ class Listener:
             return
         port = self._socket.getsockname()[1]
         self._router.registry.own_ports = {port}
-        self.url = f"http://{f'[{address.host}]' if is_v6 else address.host}:{port}/mcp"
+        host = f"[{address.host}]" if is_v6 else address.host
+        self.url = f"http://{host}:{port}/mcp"
         self._scope = trio.CancelScope()
-        server = Server(self._router, self._reloader, settings, address.host, port)
+        server = HttpServer(self._router, self._reloader, settings, host, port)
         self._nursery.start_soon(server.run, self._socket, self._scope)

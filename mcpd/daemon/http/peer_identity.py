@@ -1,4 +1,4 @@
-"""What the kernel knows of the other end of a loopback connection."""
+"""Asks the kernel who is at the other end of a loopback connection."""
 
 import contextlib
 import functools
@@ -7,7 +7,7 @@ import socket
 import struct
 from pathlib import Path
 
-# sock_diag(7): a netlink header, then inet_diag_req_v2 or inet_diag_msg.
+# As sock_diag(7) says, a message is a netlink header, then inet_diag_req_v2 or inet_diag_msg.
 _NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST = 4, 20, 1
 _QUERY = struct.Struct("=IHH8x BB6x 4s16s16sI8s")
 _ANSWER = struct.Struct("=4xH10x 4x 4s44x 12xII")
@@ -21,9 +21,13 @@ class PeerIdentity:
 
     @functools.cached_property
     def process(self) -> str:
-        """The process that holds it, by a name that no later one gets. It may not be visible."""
+        """Return a name for the process at the other end, which no later process gets.
+
+        If that process is not visible, this is the name of its socket.
+        """
         wanted = f"socket:[{self._inode}]"
-        for pid in sorted((int(n) for n in os.listdir("/proc") if n.isdigit()), reverse=True):
+        pids = [int(name) for name in os.listdir("/proc") if name.isdigit()]
+        for pid in sorted(pids, reverse=True):  # A client is usually a recent process.
             with contextlib.suppress(OSError):
                 for descriptor in os.scandir(f"/proc/{pid}/fd"):
                     with contextlib.suppress(FileNotFoundError):
@@ -37,8 +41,9 @@ class PeerIdentity:
 
 
 def _name_of(pid: int) -> str:
-    started = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[19]
-    return f"process:{pid}:{int(started)}"
+    _, _, after_name = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")
+    start_time = int(after_name.split()[19])
+    return f"process:{pid}:{start_time}"
 
 
 def has_ended(process: str) -> bool:
@@ -50,15 +55,13 @@ def has_ended(process: str) -> bool:
 
 
 def _own_users_socket(connection: socket.socket) -> int | None:
-    """The inode of the other end, if that is a socket that this user holds open.
+    """Return the inode of the other end, if that is a socket that this user holds open.
 
-    It asks for that one socket: reading /proc/net/tcp would stall the daemon for milliseconds.
+    It asks for that one socket, because reading /proc/net/tcp would take milliseconds.
     """
     try:
-        (theirs, their_port, *_), (ours, our_port, *_) = (
-            connection.getpeername(),
-            connection.getsockname(),
-        )
+        theirs, their_port, *_ = connection.getpeername()
+        ours, our_port, *_ = connection.getsockname()
         ports = struct.pack("!HH", their_port, our_port)
         addresses = (socket.inet_pton(connection.family, host) for host in (theirs, ours))
         query = _QUERY.pack(
@@ -70,6 +73,6 @@ def _own_users_socket(connection: socket.socket) -> int | None:
             kind, found, uid, inode = _ANSWER.unpack_from(kernel.recv(1024))
     except (OSError, struct.error):
         return None
-    # Failing that socket, the kernel gives a listener. A closed one lingers with inode 0 and uid 0.
+    # If that socket is gone, the kernel names a listener. A closed socket has inode 0 and uid 0.
     is_open = kind == _SOCK_DIAG_BY_FAMILY and found == ports and inode != 0
     return inode if is_open and uid == os.getuid() else None

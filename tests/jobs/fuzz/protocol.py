@@ -9,8 +9,8 @@ import msgspec
 import trio
 
 from mcpd.catalog import listing
-from mcpd.daemon.http.connection import Connection, Refusal
-from mcpd.daemon.http.guard import Guard
+from mcpd.daemon.http.access import AccessControl
+from mcpd.daemon.http.connection import HttpConnection, HttpError
 from mcpd.ledger import Ledger
 from mcpd.policy.redaction import Redactor
 from mcpd.protocol import headers, parsing
@@ -116,19 +116,19 @@ HEAD = "POST /mcp/units/a?host=b&workspace=%2F HTTP/1.1\r\nHost: localhost:1\r\n
     f"{HEAD}Connection: close, upgrade\r\nUpgrade: a\r\n\r\n",
 )
 def http_connection(data):
-    guard, neighbour = Guard("127.0.0.1", 1, None), types.SimpleNamespace(is_own_user=True)
+    access, peer = AccessControl("127.0.0.1", 1, None), types.SimpleNamespace(is_own_user=True)
 
     def admit(exchange):
-        guard.identify(exchange, neighbour)
+        access.identify(exchange, peer)
         if exchange.method != "POST":
-            raise Refusal(405, "no")
+            raise HttpError(405, "no")
         exchange.handle = lambda: exchange.respond(200, b"{}")
 
     async def serve():
         ours, theirs = socket.socketpair()
         with ours, theirs:
             ours.setblocking(False)
-            connection = Connection(ours, admit)
+            connection = HttpConnection(ours, admit)
             for piece in pieces(data):
                 connection._on_chunk(piece)
             connection.tick()
