@@ -1,20 +1,20 @@
-"""The one error type. Code decides by an error's `code` or class, and never by its words."""
+"""This is the one error type. Code decides by an error's `code` or class, never by its words."""
 
 import enum
 
 
 class Code(enum.StrEnum):
-    """What kind of thing went wrong. The values cross the control socket, so they are stable."""
+    """A code names a kind of error. The values cross the control socket, so they are stable."""
 
-    FAILED = "failed"  # nothing tells this one apart
-    DAEMON_STUCK = "daemon-stuck"  # it takes connections, and answers none
-    DAMAGED = "damaged"  # a stored file
-    NEWER_FORMAT = "newer-format"  # a stored file
-    BAD_CONFIG = "bad-config"  # a unit or the settings
-    PROGRAM_NOT_FOUND = "program-not-found"  # the one in a unit's command
-    CANNOT_LISTEN = "cannot-listen"  # on the HTTP port
+    FAILED = "failed"  # No caller needs to tell this error from others.
+    DAEMON_STUCK = "daemon-stuck"  # The daemon accepts connections, and answers none.
+    DAMAGED = "damaged"  # A stored file cannot be parsed.
+    NEWER_FORMAT = "newer-format"  # A later release wrote a stored file.
+    BAD_CONFIG = "bad-config"  # A unit or the settings cannot be used.
+    PROGRAM_NOT_FOUND = "program-not-found"  # The program of a unit's command is missing.
+    CANNOT_LISTEN = "cannot-listen"  # The HTTP port cannot be opened.
     UNKNOWN_TOOL = "unknown-tool"
-    # Why a unit has nothing in a client's lists:
+    # These say why a unit has nothing in a client's lists.
     STILL_STARTING = "still-starting"
     NEEDS_SIGN_IN = "needs-sign-in"
     START_FAILED = "start-failed"
@@ -25,7 +25,7 @@ class Code(enum.StrEnum):
 
 
 class McpdError(Exception):
-    """Something that the user should be told: what went wrong, and what to do about it.
+    """An error tells the user what went wrong, and what to do about it.
 
     A subclass exists only where a caller catches that kind alone, or where it carries more.
     """

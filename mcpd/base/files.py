@@ -42,7 +42,7 @@ def remove_tree(folder: Path) -> None:
 
     shutil.rmtree stops at a read-only folder, and overflows the stack in a deep one.
     """
-    import subprocess  # slow to import, and seldom needed
+    import subprocess  # This module is slow to import, and is seldom needed.
 
     if not os.path.lexists(folder):
         return
@@ -66,7 +66,7 @@ def try_lock(descriptor: int) -> bool:
 
 def replace(file: Path, content: bytes, mode: int = 0o600) -> None:
     """Write a file so that a crash leaves either the old one or the new."""
-    import tempfile  # slow to import, and most commands write nothing
+    import tempfile  # This module is slow to import, and most commands write nothing.
 
     descriptor, draft = tempfile.mkstemp(dir=private_folder(file.parent), prefix=".draft-")
     try:

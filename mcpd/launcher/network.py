@@ -86,10 +86,10 @@ class SandboxNetwork:
     def look_for_refusals(self) -> bool:
         """Report pending refusals. Return True if the program tried to connect with no gateway."""
         if self._gateway:
-            self._gateway.catch_up()
+            self._gateway.report_resets()
             return False
         before = self._unrouted_attempts
-        self._unrouted_attempts = self.namespace.dead_ends()
+        self._unrouted_attempts = self.namespace.failed_attempts()
         has_tried = self._unrouted_attempts > before
         if has_tried:
             self._update_wanted.set()  # A gateway will name the host of the next attempt.
@@ -106,7 +106,7 @@ class SandboxNetwork:
 
     async def _apply(self, nursery: trio.Nursery) -> None:
         from mcpd_sandbox.egress.gateway import Gateway
-        from mcpd_sandbox.egress.outbound import Outside
+        from mcpd_sandbox.egress.outbound import OutboundSettings
 
         rules = self._rules
         try:
@@ -116,7 +116,7 @@ class SandboxNetwork:
             gateway = Gateway(
                 self.namespace,
                 rules,
-                Outside(*self._user, self._closed_ports),
+                OutboundSettings(*self._user, self._closed_ports),
                 self._credentials,
                 self._authority,
                 self._on_refusal,

@@ -29,7 +29,7 @@ from mcpd.launcher.launch import (
 )
 from mcpd.launcher.network import SandboxNetwork
 from mcpd.policy.redaction import Redactor
-from mcpd.secrets.provision import Provision
+from mcpd.secrets.provision import InstanceSecrets
 from mcpd_sandbox.egress.rules import HostRule, Target
 from mcpd_sandbox.errors import SandboxError
 from mcpd_sandbox.spec import Spec
@@ -61,7 +61,7 @@ class UnitSandbox:
         self._note: Callable[[str], None] = lambda text: note(self.redactor.text(text))
         self._on_refusal = on_refusal
         self._record = record
-        self._provision = Provision(name, unit, self.redactor, self._note, record)
+        self._provision = InstanceSecrets(name, unit, self.redactor, self._note, record)
 
     @contextlib.asynccontextmanager
     async def running(

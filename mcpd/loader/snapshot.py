@@ -19,7 +19,7 @@ from mcpd.config.settings import Settings
 from mcpd.config.unit import Unit
 from mcpd.confine import preflight
 from mcpd.confine.system import ConfinementError, SystemPaths
-from mcpd.secrets.store import SIGN_IN, Kept, SecretError, SecretStore
+from mcpd.secrets.store import SIGN_IN, SecretError, SecretStore, StoredSecret
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ def complete(checked: Snapshot, last: Snapshot | None) -> Snapshot:
     problems = checked.settings_problems
     store = SecretStore(paths)
     try:
-        stored, values = store.all(), tuple(store.at_hand())
+        stored, values = store.all(), tuple(store.values_in_file())
     except SecretError as error:
         stored, values = None, ()
         problems += (Problem(paths.secrets, 1, error.cause, error.fix),)
@@ -145,7 +145,9 @@ def complete(checked: Snapshot, last: Snapshot | None) -> Snapshot:
     return Snapshot(checked.settings, problems, units, checked.system, values)
 
 
-def _secret_stamps(unit: Unit, stored: Mapping[str, Kept], paths: Paths) -> dict[str, object]:
+def _secret_stamps(
+    unit: Unit, stored: Mapping[str, StoredSecret], paths: Paths
+) -> dict[str, object]:
     stamps: dict[str, object] = {name: kept.changed for name, kept in stored.items()}
     stamps |= {name: stamp(file) for name, file in _secret_files(unit, paths).items()}
     stamps[SIGN_IN] = SIGN_IN in stored  # A renewed token is no reason for a restart.

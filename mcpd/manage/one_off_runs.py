@@ -55,12 +55,12 @@ def with_remote_server(
     paths: Paths, name: str, workspace: str | None, work: Callable[["RemoteServer"], Awaitable[T]]
 ) -> T:
     """Do `work` with the server of a unit that has a url. Raises McpdError."""
-    from mcpd.transports.remote.one_off import run_errand
+    from mcpd.transports.remote.one_off import run_with_server
 
     unit = unit_named(paths, name)
     folder = _workspace_for(paths, name, unit, workspace)
     try:
-        return trio.run(run_errand, name, unit, folder, load_snapshot(paths).system, work)
+        return trio.run(run_with_server, name, unit, folder, load_snapshot(paths).system, work)
     except BaseExceptionGroup as group:
         if group.subgroup(KeyboardInterrupt):
             raise KeyboardInterrupt from None

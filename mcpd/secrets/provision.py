@@ -35,7 +35,7 @@ async def _sleep_until(wall_time: float) -> None:
         left = wall_time - time.time()
 
 
-class Provision:
+class InstanceSecrets:
     def __init__(
         self,
         name: str,

@@ -27,14 +27,14 @@ class SecretError(McpdError):
     """A secret cannot be fetched or stored. The error never holds the secret's value."""
 
 
-class Kept(msgspec.Struct, frozen=True, omit_defaults=True):
+class StoredSecret(msgspec.Struct, frozen=True, omit_defaults=True):
     changed: datetime.datetime
     value: str | None = None  # This is None if the keyring has the value.
 
 
 class _SecretsFile(msgspec.Struct):
     format: Literal[1]
-    units: dict[str, dict[str, Kept]]
+    units: dict[str, dict[str, StoredSecret]]
 
 
 def clean(content: bytes) -> str:
@@ -65,11 +65,11 @@ class SecretStore:
         # With --home, everything is in that folder. The keyring's items belong to the usual home.
         self._may_use_keyring = paths.home is None
 
-    def all(self) -> dict[str, dict[str, Kept]]:
+    def all(self) -> dict[str, dict[str, StoredSecret]]:
         with _as_secret_errors():
             return self._file.read().units
 
-    def at_hand(self) -> Iterator[tuple[str, str, str]]:
+    def values_in_file(self) -> Iterator[tuple[str, str, str]]:
         """Yield the unit, name and value of each secret that is not in the keyring."""
         for unit, secrets in self.all().items():
             for name, kept in secrets.items():
@@ -87,14 +87,14 @@ class SecretStore:
                 return clean(found)
         raise SecretError("it is not set", f"run `mcpd secret set {unit} {name}`")
 
-    def set(self, unit: str, name: str, value: str) -> Kept:
+    def set(self, unit: str, name: str, value: str) -> StoredSecret:
         with self._editing() as units:
             in_keyring = (
                 self._may_use_keyring
                 and "DBUS_SESSION_BUS_ADDRESS" in os.environ
                 and _keyring("set", unit, name, keyring.NO_KEYRING, value) is not None
             )
-            kept = Kept(datetime.datetime.now(datetime.UTC), None if in_keyring else value)
+            kept = StoredSecret(datetime.datetime.now(datetime.UTC), None if in_keyring else value)
             units.setdefault(unit, {})[name] = kept
         return kept
 
@@ -106,7 +106,7 @@ class SecretStore:
                 _keyring("remove", unit, name, keyring.NO_ITEM)
 
     @contextlib.contextmanager
-    def _editing(self) -> Iterator[dict[str, dict[str, Kept]]]:
+    def _editing(self) -> Iterator[dict[str, dict[str, StoredSecret]]]:
         with _as_secret_errors(), self._file.editing() as content:
             yield content.units
             content.units = {unit: secrets for unit, secrets in content.units.items() if secrets}

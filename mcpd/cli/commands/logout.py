@@ -44,7 +44,7 @@ def logout(paths: Paths, unit: str, workspace: str | None) -> None:
             paths,
             unit,
             workspace,
-            lambda server: revoke(server.web, grant, server.secret_of(grant.client)),
+            lambda server: revoke(server.http, grant, server.secret_of(grant.client)),
         )
     except RemoteError as error:
         say(f"Its tokens stay valid until they expire: {error}.")

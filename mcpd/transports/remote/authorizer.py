@@ -31,7 +31,7 @@ class Authorizer:
         for renewals in range(_MAX_RENEWALS + 1):
             bearer = {"authorization": f"Bearer {token}"} if token else {}
             request = self.server.request(method, url, {**headers, **bearer}, body)
-            async with self.server.web.stream(request) as response:
+            async with self.server.http.stream(request) as response:
                 challenge = response.headers.get("www-authenticate", "")
                 if response.status_code == 403 and "insufficient_scope" in challenge:
                     raise DeniedError(*self._explain("a sign-in with more rights", challenge))

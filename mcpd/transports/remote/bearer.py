@@ -7,12 +7,13 @@ import msgspec
 import trio
 
 from mcpd.audit.records import Recorder
+from mcpd.base.errors import McpdError
 from mcpd.policy.redaction import Redactor
 from mcpd.secrets.store import SIGN_IN, SecretError
 from mcpd.transports.remote import token_store
 from mcpd.transports.remote.errors import RemoteError, TokenRefusedError, UnreachableError
 from mcpd.transports.remote.server import RemoteServer
-from mcpd.transports.remote.token_store import SignIn, TokenStore
+from mcpd.transports.remote.token_store import StoredSignIn, TokenStore
 
 _RETRY_DELAY = 2  # After a failed renewal, the requests that waited for it do not each try again.
 
@@ -25,17 +26,17 @@ class Bearer:
         self._tokens = tokens
         self._redactor = redactor
         self._record = record
-        self._sign_in: SignIn | None = None
+        self._sign_in: StoredSignIn | None = None
         self._renewing = trio.Lock()
         self._retry_at = -math.inf
-        self._last_failure = ""
+        self._failure = McpdError("")
 
     async def load(self) -> None:
         """Raises SecretError."""
         sign_in = await self._tokens.load()
         self._take(sign_in if sign_in and sign_in.url == self._server.unit.url else None)
 
-    def _take(self, sign_in: SignIn | None) -> None:
+    def _take(self, sign_in: StoredSignIn | None) -> None:
         if sign_in and sign_in.access_token != self._token:
             self._record("secret", "fetched", SIGN_IN)
             for name in "access_token", "refresh_token":
@@ -61,14 +62,17 @@ class Bearer:
         """
         async with self._renewing:
             if self._token == stale and trio.current_time() < self._retry_at:
-                raise UnreachableError(self._last_failure)
+                raise UnreachableError(self._failure.cause, self._failure.fix)
             try:
                 if self._token == stale:
                     await self._renew(stale)
             except (RemoteError, SecretError, OSError) as error:
-                self._last_failure = f"its token cannot be renewed: {error}"
+                reason = error if isinstance(error, McpdError) else McpdError(str(error))
+                self._failure = McpdError(
+                    f"its token cannot be renewed: {reason.cause}", reason.fix
+                )
                 self._retry_at = trio.current_time() + _RETRY_DELAY
-                raise UnreachableError(self._last_failure) from None
+                raise UnreachableError(self._failure.cause, self._failure.fix) from None
         return None if self._token == stale else self._token
 
     async def _renew(self, stale: str | None) -> None:
@@ -86,11 +90,11 @@ class Bearer:
                     self._take(renewed)
                     await self._tokens.save(renewed)
 
-    async def _refreshed(self, sign_in: SignIn, token: str) -> SignIn:
+    async def _refreshed(self, sign_in: StoredSignIn, token: str) -> StoredSignIn:
         secret = self._server.secret_of(sign_in.client)
         try:
             renewed = await token_store.obtain(
-                self._server.web, sign_in, secret, grant_type="refresh_token", refresh_token=token
+                self._server.http, sign_in, secret, grant_type="refresh_token", refresh_token=token
             )
         except TokenRefusedError as refusal:
             self._record("secret", "expired", f"{SIGN_IN}: {refusal}")

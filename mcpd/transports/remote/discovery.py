@@ -56,7 +56,7 @@ async def discover(server: RemoteServer) -> Issuer:
     if "S256" not in (metadata.code_challenge_methods_supported or ()):
         raise DeniedError(f"{issuer} does not offer PKCE, without which a sign-in can be stolen")
     for endpoint in metadata.authorization_endpoint, metadata.token_endpoint:
-        server.web.allowed.rule_for(str(endpoint))
+        server.http.allowed.rule_for(str(endpoint))
     # The browser and the issuer see the resource, and a path may hold a secret.
     own = origin if references(server.unit.url or "") else str(url)
     return Issuer(
@@ -71,7 +71,7 @@ async def _challenge(server: RemoteServer) -> httpx2.Response:
     """Send a request with no token. Unlike `initialize`, this request opens no session."""
     ask = Message(1, "tools/list", pack(_meta=envelope(EVERYTHING)))
     request = server.request("POST", server.url, Mirrors().headers(ask), encode(ask))
-    return await server.web.fetch(request, with_body=False)
+    return await server.http.fetch(request, with_body=False)
 
 
 async def _describe_resource(
@@ -95,8 +95,8 @@ async def _describe_issuer(server: RemoteServer, issuer: str) -> OAuthMetadata |
 
 async def _get(server: RemoteServer, url: str) -> httpx2.Response:
     """Raise if the server fails: that is no sign of absence, so it must cause no fallback."""
-    server.web.allowed.rule_for(url)
-    response = await server.web.fetch(utils.create_oauth_metadata_request(url))
+    server.http.allowed.rule_for(url)
+    response = await server.http.fetch(utils.create_oauth_metadata_request(url))
     if response.is_server_error or response.status_code == 429:
         raise ExchangeError(f"{response.url.host} answered with HTTP {response.status_code}")
     return response
@@ -126,7 +126,7 @@ async def client_for(
             "scope": " ".join(scopes) or None,
         }
     )
-    response = await server.web.fetch(
+    response = await server.http.fetch(
         utils.create_client_registration_request(metadata, wanted, str(metadata.issuer))
     )
     try:

@@ -24,7 +24,7 @@ from mcpd.transports.remote.errors import (
     ReplyTooLargeError,
     UnreachableError,
 )
-from mcpd_sandbox.egress.outbound import BlockedError, Outside, connect
+from mcpd_sandbox.egress.outbound import BlockedError, OutboundSettings, connect
 from mcpd_sandbox.egress.rules import Target, canonical
 from mcpd_sandbox.egress.trust import verifying_context
 
@@ -43,7 +43,9 @@ class HttpClient:
     def __init__(self, allowed: AllowedHosts, system: SystemPaths, record: Recorder) -> None:
         self.allowed = allowed
         user = user_network(system.network)
-        outside = Outside(user.proxy, user.no_proxy, user.authorities, lambda: system.http_ports)
+        outside = OutboundSettings(
+            user.proxy, user.no_proxy, user.authorities, lambda: system.http_ports
+        )
         self._pool = httpcore2.AsyncConnectionPool(
             ssl_context=verifying_context(user.authorities),
             max_connections=None,
@@ -158,7 +160,7 @@ class Body(httpx2.AsyncByteStream):
 
 
 class _CheckedBackend(httpcore2.AsyncNetworkBackend):
-    def __init__(self, allowed: AllowedHosts, outside: Outside, record: Recorder) -> None:
+    def __init__(self, allowed: AllowedHosts, outside: OutboundSettings, record: Recorder) -> None:
         self._allowed = allowed
         self._outside = outside
         self._record = record

@@ -13,7 +13,7 @@ from mcpd.transports.remote.callback import Callback, listening
 from mcpd.transports.remote.discovery import Issuer, client_for, discover
 from mcpd.transports.remote.errors import DeniedError
 from mcpd.transports.remote.server import RemoteServer
-from mcpd.transports.remote.token_store import SignIn, TokenStore
+from mcpd.transports.remote.token_store import StoredSignIn, TokenStore
 
 _BROWSER_TIMEOUT = 600
 _OFFLINE = "offline_access"  # Without this scope, an OpenID issuer gives no refresh token.
@@ -25,7 +25,7 @@ async def sign_in(
     more: Sequence[str],
     port: int | None,
     show: Callable[[str], None],
-) -> SignIn:
+) -> StoredSignIn:
     """`show` gets the address for the browser. An earlier sign-in stays until this one is done."""
     earlier = await tokens.load()
     issuer = await discover(server)
@@ -52,7 +52,7 @@ async def sign_in(
             query["scope"] = " ".join(scopes)
         show(str(httpx2.URL(str(metadata.authorization_endpoint)).copy_merge_params(query)))
         code = await _code(callback, issuer)
-    empty = SignIn(
+    empty = StoredSignIn(
         server.unit.url or "",
         issuer.resource,
         issuer.url,
@@ -62,7 +62,7 @@ async def sign_in(
         tuple(scopes),
     )
     signed_in = await token_store.obtain(
-        server.web,
+        server.http,
         empty,
         server.secret_of(client),
         grant_type="authorization_code",

@@ -12,7 +12,7 @@ from mcpd.base.text import one_line
 from mcpd.config.unit import Unit
 from mcpd.confine.system import SystemPaths
 from mcpd.policy.redaction import Redactor
-from mcpd.secrets.provision import Provision
+from mcpd.secrets.provision import InstanceSecrets
 from mcpd.secrets.store import SecretError
 from mcpd.transports.remote.allowed_hosts import AllowedHosts
 from mcpd.transports.remote.errors import DeniedError, RemoteError
@@ -22,7 +22,7 @@ from mcpd.transports.remote.server import RemoteServer
 T = TypeVar("T")
 
 
-async def run_errand(
+async def run_with_server(
     name: str,
     unit: Unit,
     workspace: Path | None,
@@ -31,13 +31,13 @@ async def run_errand(
 ) -> T:
     """Run `work` with the unit's secrets. Raises DeniedError, with the secrets redacted."""
     redactor = Redactor()
-    provision = Provision(name, unit, redactor, lambda _: None, _unrecorded)
+    secrets = InstanceSecrets(name, unit, redactor, lambda _: None, _unrecorded)
     async with contextlib.aclosing(
         HttpClient(AllowedHosts.of(name, unit), system, _unrecorded)
-    ) as web:
-        server = RemoteServer(name, unit, workspace, provision.values, web)
+    ) as http:
+        server = RemoteServer(name, unit, workspace, secrets.values, http)
         try:
-            await provision.fetch_all(system)
+            await secrets.fetch_all(system)
             server.check()
             return await work(server)
         except* (RemoteError, SecretError, httpx2.InvalidURL) as errors:

@@ -23,7 +23,7 @@ class RemoteServer:
     unit: Unit
     workspace: Path | None
     secrets: Mapping[str, str]  # A secret with a lifetime is replaced in this mapping.
-    web: HttpClient
+    http: HttpClient
 
     @property
     def url(self) -> httpx2.URL:

@@ -31,7 +31,7 @@ class OAuthClient(msgspec.Struct, frozen=True):
     secret: str | None = None  # Registration gave this. A unit's own secret is not copied here.
 
 
-class SignIn(msgspec.Struct, frozen=True):
+class StoredSignIn(msgspec.Struct, frozen=True):
     """This is stored as it is, so its field names are part of a stored format."""
 
     url: str  # This was the unit's url. The tokens go nowhere else.
@@ -74,23 +74,23 @@ class TokenStore:
                 await trio.sleep(_LOCK_POLL)
             yield
 
-    async def load(self) -> SignIn | None:
+    async def load(self) -> StoredSignIn | None:
         return await trio.to_thread.run_sync(self._load, abandon_on_cancel=True)
 
-    def _load(self) -> SignIn | None:
+    def _load(self) -> StoredSignIn | None:
         if SIGN_IN not in self._store.all().get(self._unit, {}):
             return None
         try:
-            return msgspec.json.decode(self._store.get(self._unit, SIGN_IN), type=SignIn)
+            return msgspec.json.decode(self._store.get(self._unit, SIGN_IN), type=StoredSignIn)
         except msgspec.DecodeError:
             fix = f"run `mcpd secret rm {self._unit} {SIGN_IN}`, and sign in again"
             raise SecretError("its sign-in is damaged", fix, Code.DAMAGED) from None
 
-    async def save(self, sign_in: SignIn) -> None:
+    async def save(self, sign_in: StoredSignIn) -> None:
         encoded = msgspec.json.encode(sign_in).decode()
         await trio.to_thread.run_sync(self._store.set, self._unit, SIGN_IN, encoded)
 
-    async def take(self) -> SignIn | None:
+    async def take(self) -> StoredSignIn | None:
         """Remove the sign-in, and return it."""
         async with self.locked():
             sign_in = await self.load()
@@ -100,11 +100,11 @@ class TokenStore:
 
 
 async def obtain(
-    web: HttpClient, sign_in: SignIn, client_secret: str | None, **form: str
-) -> SignIn:
+    http: HttpClient, sign_in: StoredSignIn, client_secret: str | None, **form: str
+) -> StoredSignIn:
     """Return the sign-in with new tokens. Raises TokenRefusedError, or another RemoteError."""
     form["resource"] = sign_in.resource
-    response = await _post(web, sign_in.token_endpoint, sign_in.client, client_secret, form)
+    response = await _post(http, sign_in.token_endpoint, sign_in.client, client_secret, form)
     # Some issuers refuse with a 200.
     error = oauth_error(response) if response.status_code in (200, 400, 401, 403) else None
     if error:
@@ -123,14 +123,14 @@ async def obtain(
     )
 
 
-async def revoke(web: HttpClient, sign_in: SignIn, client_secret: str | None) -> None:
+async def revoke(http: HttpClient, sign_in: StoredSignIn, client_secret: str | None) -> None:
     """Have the issuer withdraw the tokens. Raises RemoteError."""
     if sign_in.revocation_endpoint is None:
         raise TokenRefusedError(f"{sign_in.issuer} offers no way to revoke them")
     for token in filter(None, (sign_in.refresh_token, sign_in.access_token)):
         form = {"token": token}
         response = await _post(
-            web, sign_in.revocation_endpoint, sign_in.client, client_secret, form
+            http, sign_in.revocation_endpoint, sign_in.client, client_secret, form
         )
         if not response.is_success and oauth_error(response) != "unsupported_token_type":
             raise TokenRefusedError(f"{sign_in.issuer} answered with HTTP {response.status_code}")
@@ -148,7 +148,7 @@ def oauth_error(response: httpx2.Response) -> str | None:
 
 
 async def _post(
-    web: HttpClient, url: str, client: OAuthClient, client_secret: str | None, form: dict[str, str]
+    http: HttpClient, url: str, client: OAuthClient, client_secret: str | None, form: dict[str, str]
 ) -> httpx2.Response:
     headers = {"accept": "application/json"}
     secret = client.secret or client_secret
@@ -158,9 +158,9 @@ async def _post(
     elif secret and client.method == "client_secret_basic":
         login = f"{quote(client.id, safe='')}:{quote(secret, safe='')}"
         headers["authorization"] = f"Basic {base64.b64encode(login.encode()).decode()}"
-    response = await web.fetch(httpx2.Request("POST", url, headers=headers, data=form))
+    response = await http.fetch(httpx2.Request("POST", url, headers=headers, data=form))
     # Beside Basic, some issuers demand the client's id in the form, and others forbid it.
     if "authorization" in headers and oauth_error(response) == "invalid_request":
         del form["client_id"]
-        response = await web.fetch(httpx2.Request("POST", url, headers=headers, data=form))
+        response = await http.fetch(httpx2.Request("POST", url, headers=headers, data=form))
     return response

@@ -11,7 +11,7 @@ from mcpd.base.text import one_line
 from mcpd.config.unit import Unit
 from mcpd.confine.system import SystemPaths
 from mcpd.policy.redaction import AllSecrets, Redactor
-from mcpd.secrets.provision import Provision
+from mcpd.secrets.provision import InstanceSecrets
 from mcpd.secrets.store import SecretError
 from mcpd.supervisor.instance import FailureKind, Instance
 from mcpd.transports.remote.allowed_hosts import AllowedHosts
@@ -63,14 +63,14 @@ class RemoteTransport:
             instance.unit_log.record(topic, outcome, redactor.text(detail))  # It may name a host.
 
         system = await trio.to_thread.run_sync(self._read_system, abandon_on_cancel=True)
-        provision = Provision(
+        secrets = InstanceSecrets(
             name, unit, redactor, lambda text: instance.note(redactor.text(text)), record
         )
-        async with contextlib.aclosing(HttpClient(self._allowed, system, record)) as web:
-            server = RemoteServer(name, unit, self._workspace, provision.values, web)
+        async with contextlib.aclosing(HttpClient(self._allowed, system, record)) as http:
+            server = RemoteServer(name, unit, self._workspace, secrets.values, http)
             bearer = Bearer(server, TokenStore(system.paths, name), redactor, record)
             try:
-                await provision.fetch_all(system)
+                await secrets.fetch_all(system)
                 server.check()
                 if unit.signs_in:
                     await bearer.load()
@@ -79,7 +79,7 @@ class RemoteTransport:
                 return
             sender = HttpSender(instance, Authorizer(server, bearer if unit.signs_in else None))
             async with trio.open_nursery() as nursery:
-                provision.keep_fresh(nursery, system)
+                secrets.keep_fresh(nursery, system)
                 await sender.run()
                 nursery.cancel_scope.cancel()
             if instance.exit_reason and instance.exit_reason.kind is not FailureKind.OUTAGE:

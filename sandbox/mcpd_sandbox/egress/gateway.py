@@ -23,7 +23,7 @@ from mcpd_sandbox.egress import outbound, relay
 from mcpd_sandbox.egress.addresses import AddressTable, ListenAddress, Query
 from mcpd_sandbox.egress.credentials import Credential
 from mcpd_sandbox.egress.namespace import Namespace
-from mcpd_sandbox.egress.outbound import BlockedError, Outside
+from mcpd_sandbox.egress.outbound import BlockedError, OutboundSettings
 from mcpd_sandbox.egress.rules import MAX_LISTENERS, HostRule, Target, best_rule, is_name
 from mcpd_sandbox.errors import SandboxError
 
@@ -46,11 +46,11 @@ class Gateway:
         self,
         namespace: Namespace,
         rules: Sequence[HostRule],
-        outside: Outside,
+        outside: OutboundSettings,
         credentials: Sequence[Credential],
         authority: CertificateAuthority | None,
         on_refusal: Callable[[BlockedAttempt], None],
-        on_passage: Callable[[Target], None],
+        on_connection: Callable[[Target], None],
     ) -> None:
         self._namespace = namespace
         self._rules = rules
@@ -58,7 +58,7 @@ class Gateway:
         self._credentials = credentials
         self._authority = authority
         self._on_refusal = on_refusal
-        self._on_passage = on_passage
+        self._on_connection = on_connection
         self._addresses = AddressTable()
         self._listeners: dict[ListenAddress, trio.CancelScope] = {}
         self._connections: dict[trio.CancelScope, tuple[Target, HostRule]] = {}
@@ -86,9 +86,9 @@ class Gateway:
                 task_status.started()
                 while True:
                     await trio.lowlevel.wait_readable(resets)
-                    self.catch_up()
+                    self.report_resets()
 
-    def catch_up(self) -> None:
+    def report_resets(self) -> None:
         """Report the connections that the kernel has refused because nothing listens there."""
         if self._resets is None:
             return
@@ -189,7 +189,7 @@ class Gateway:
             try:
                 outer = await outbound.connect(target, rule, self._outside)
                 with outer.socket:
-                    self._on_passage(target)
+                    self._on_connection(target)
                     await relay.relay_connection(inner, outer, target, credentials, self._authority)
             finally:
                 del self._connections[scope]

@@ -62,7 +62,7 @@ class Namespace:
     def close(self) -> None:
         os.close(self._handle)
 
-    def dead_ends(self) -> int:
+    def failed_attempts(self) -> int:
         """Count the lookups and connections that have failed there, by the kernel's counters."""
         counters: dict[str, str] = {}
         with contextlib.suppress(OSError):

@@ -25,7 +25,7 @@ class BlockedError(Exception):
 
 
 @dataclass(frozen=True)
-class Outside:
+class OutboundSettings:
     """These are the user's own network settings."""
 
     proxy: str | None = None
@@ -35,7 +35,7 @@ class Outside:
     closed_ports: Callable[[], Collection[int]] = tuple
 
 
-async def connect(target: Target, rule: HostRule, outside: Outside) -> trio.SocketStream:
+async def connect(target: Target, rule: HostRule, outside: OutboundSettings) -> trio.SocketStream:
     """Raises BlockedError."""
     try:
         with trio.fail_after(_CONNECT_TIMEOUT):
@@ -48,7 +48,7 @@ async def connect(target: Target, rule: HostRule, outside: Outside) -> trio.Sock
         raise BlockedError(f"it cannot be reached ({error})") from None
 
 
-async def _connect(target: Target, rule: HostRule, outside: Outside) -> trio.SocketStream:
+async def _connect(target: Target, rule: HostRule, outside: OutboundSettings) -> trio.SocketStream:
     assert target.port
     is_proxied = outside.proxy and not (
         target.host == LOCALHOST
@@ -105,7 +105,7 @@ async def _first_to_answer(addresses: list[Address], port: int) -> trio.SocketSt
     return streams[0]
 
 
-async def _tunnel(target: Target, outside: Outside) -> trio.SocketStream:
+async def _tunnel(target: Target, outside: OutboundSettings) -> trio.SocketStream:
     proxy = urlsplit(outside.proxy if "//" in str(outside.proxy) else f"http://{outside.proxy}")
     if proxy.scheme != "http" or not proxy.hostname:
         raise BlockedError("the proxy that is set is not an http:// one")

@@ -11,7 +11,7 @@ from mcpd.config.load import load_unit
 from mcpd.loader.snapshot import load_snapshot
 from mcpd.transports.remote.errors import DeniedError
 from mcpd.transports.remote.login import sign_in
-from mcpd.transports.remote.one_off import run_errand
+from mcpd.transports.remote.one_off import run_with_server
 from mcpd.transports.remote.token_store import TokenStore
 from tests.support.sockets import tunnel
 from tests.transports.remote.mock import Mock, serving
@@ -51,7 +51,7 @@ async def attempt(home, mock, **keys):
 
     paths, (unit, _) = Paths.find(str(home.mcpd)), load_unit(home.unit("r", url=mock.url, **keys))
     system, safe = load_snapshot(paths).system, TokenStore(paths, "r")
-    await run_errand("r", unit, None, system, lambda it: sign_in(it, safe, (), None, show))
+    await run_with_server("r", unit, None, system, lambda it: sign_in(it, safe, (), None, show))
 
 
 async def test_a_public_server_is_reached_through_the_proxy_with_the_users_authority(home, public):
