@@ -108,6 +108,11 @@ class Paths:
         return self.cache / "instance-homes"
 
     @property
+    def empty_folder(self) -> Path:
+        """A secret's command runs here, where nobody can have left a file for it."""
+        return self.cache / "empty"
+
+    @property
     def packages(self) -> Path:
         return self.state / "packages"
 
@@ -151,18 +156,22 @@ class Paths:
 
     def derived_files(self, unit: str) -> list[Path]:
         """List what is true only of the present unit file, and so is deleted with it."""
-        return [self.catalogues(unit), *_with_lock(self.quarantine(unit))]
+        quarantine = self.quarantine(unit)
+        return [self.catalogues(unit), quarantine, files.lock_of(quarantine)]
+
+    def inherited_files(self, unit: str) -> list[Path]:
+        """List what changes how a later unit of this name behaves."""
+        return [self.unit_homes(unit), self.pins(unit), self.first_sight(unit)]
 
     def data_files(self, unit: str) -> list[Path]:
-        """List what stays for a later unit of this name, until `mcpd remove --purge`.
+        """List what stays after `mcpd remove`, until `mcpd remove --purge`.
 
         The audit log is not listed, because it outlasts a purge. A unit's secrets and its package
         are kept with those of other units, so their stores delete them.
         """
         return [
-            self.unit_homes(unit),
-            *_with_lock(self.pins(unit)),
-            self.first_sight(unit),
+            *self.inherited_files(unit),
+            files.lock_of(self.pins(unit)),
             self.sign_in_lock(unit),
             self.log(unit),
             previous_log(self.log(unit)),
@@ -206,7 +215,3 @@ class Paths:
 def previous_log(log: Path) -> Path:
     """A log is renamed to this when it is full."""
     return log.with_name(log.name + ".1")
-
-
-def _with_lock(file: Path) -> list[Path]:
-    return [file, files.lock_of(file)]

@@ -31,15 +31,6 @@ SECTIONS = {
     "Run mcpd": ["connect", "serve", "shutdown", "install", "uninstall", "completion"],
 }
 _NAMES = [name for names in SECTIONS.values() for name in names]
-# These commands are not yet in files of their own.
-_ELSEWHERE = {
-    "add": "declaring",
-    "remove": "declaring",
-    "import": "importing",
-    "eject": "importing",
-    "update": "updating",
-    "allow": "granting",
-}
 # Other programs use these words, so users may type them.
 _SYNONYMS = {"help": "--help", "list": "status", "ls": "status", "ps": "status", "rm": "remove"}
 
@@ -83,7 +74,7 @@ class _Commands(click.Group):
 
 def _load(name: str) -> click.Command:
     identifier = f"{name}_" if keyword.iskeyword(name) else name
-    module = importlib.import_module(f"mcpd.cli.{_ELSEWHERE.get(name, f'commands.{identifier}')}")
+    module = importlib.import_module(f"mcpd.cli.commands.{identifier}")
     command: click.Command = getattr(module, identifier)
     name_completion.attach(command)
     return command

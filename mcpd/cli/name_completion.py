@@ -28,9 +28,9 @@ def _units(paths: Paths, typed: dict[str, Any]) -> list[str]:
 
 
 def _profiles(paths: Paths, typed: dict[str, Any]) -> list[str]:
-    import tomllib
+    from mcpd.config.document import Document
 
-    settings = tomllib.loads(paths.settings.read_text("utf-8-sig"))
+    settings = Document(paths.settings).keys()
     return [str(name) for name in settings.get("profiles", ())]
 
 

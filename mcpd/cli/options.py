@@ -13,6 +13,12 @@ home_option = click.option(
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 profile_option = click.option("--profile", metavar="NAME", help="Use the units of this profile.")
+registry_option = click.option(
+    "--registry",
+    metavar="URL",
+    envvar="MCPD_REGISTRY",
+    help="Use this MCP Registry in place of the official one (or set MCPD_REGISTRY).",
+)
 workspace_option = click.option(
     "--workspace", metavar="DIR", help="The project folder, for units that use ${workspace}."
 )

@@ -11,7 +11,7 @@ from tomlkit.items import AoT, Table
 
 from mcpd.base.errors import Code, McpdError
 from mcpd.base.text import one_line
-from mcpd.config import schema
+from mcpd.config import schema, toml
 from mcpd.config.values import Key, Section
 
 MAX_SIZE = 256 << 10
@@ -51,7 +51,7 @@ class Document:
         self.file = file
         self._text = self._read()
         try:
-            self._data = tomlkit.parse(self._text).unwrap()
+            self._data = toml.parse(self._text)
         except TOMLKitError as error:
             raise ConfigError(self._syntax_problem(error)) from error
 
@@ -106,7 +106,10 @@ class Document:
         """tomlkit keeps no positions, but it keeps the text: mark the item and look for it."""
         if not key:
             return 1
-        document = tomlkit.parse(self._text)
+        try:
+            document = tomlkit.parse(self._text)
+        except TOMLKitError:  # It refuses a few valid files, such as very deeply nested ones.
+            return 1
         item: Any = document
         for step in key:
             parent = item

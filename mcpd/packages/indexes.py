@@ -12,7 +12,9 @@ from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
 import msgspec
+from tomlkit.exceptions import TOMLKitError
 
+from mcpd.config import toml
 from mcpd.packages.launchers import Package
 from mcpd.packages.registries import InstallError, Registries, SettingsReader, is_web_address
 
@@ -142,9 +144,9 @@ def _uv_settings(
     settings: dict[str, Any] = {}
     for file in files:
         try:
-            own = msgspec.toml.decode(read(file).removeprefix("\ufeff"))
+            own = toml.parse(read(file).removeprefix("\ufeff"))
             msgspec.convert(own, _UvSources)
-        except msgspec.DecodeError as error:
+        except (TOMLKitError, msgspec.DecodeError) as error:
             raise InstallError(f"{file} cannot be read: {error}", "correct it") from error
         for key, value in own.items():  # uv joins lists, and puts the user's entries first.
             settings[key] = value + settings.get(key, []) if isinstance(value, list) else value

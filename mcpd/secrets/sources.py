@@ -58,7 +58,7 @@ async def _run(command: list[str], system: SystemPaths, note: Callable[[str], No
     output = bytearray()
     errors = bytearray()
     # Python and other programs load code from their working folder, so that must be empty.
-    folder = private_folder(system.paths.cache / "empty")
+    folder = private_folder(system.paths.empty_folder)
     with contextlib.ExitStack() as cleanup, trio.move_on_after(FETCH_TIMEOUT) as timeout:
         # The kernel kills the child when the thread that started it ends. So it is started from
         # this thread, which lives as long as the daemon, and not from one of trio's workers.

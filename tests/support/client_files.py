@@ -2,7 +2,7 @@
 
 import json
 
-from mcpd.manage.clients.file import HostFile
+from mcpd.manage.clients.config_file import ConfigFile
 from tests.support import CACHE, PYTHON
 
 TOKEN = "ghp_0123456789abcdefghijklmnopqrstuvwxyz"
@@ -24,7 +24,7 @@ def client_file(home, name, **servers):
 
 
 def servers_in(file):
-    data = HostFile(file).data
+    data = ConfigFile(file).data
     return data.get("mcpServers") or data.get("mcp_servers")
 
 

@@ -4,7 +4,6 @@ import click
 import msgspec
 
 from mcpd.base.paths import Paths
-from mcpd.cli.importing import unconfined
 from mcpd.cli.options import (
     json_option,
     with_paths,
@@ -37,8 +36,14 @@ def status(paths: Paths, unit: str | None, check: bool, as_json: bool) -> None:
     elif unit:
         terminal.show(status_screens.one_unit(report.units[0]))
     elif as_json:
-        say_json(msgspec.to_builtins(report) | {"outside": unconfined(paths)})
+        say_json(msgspec.to_builtins(report) | {"outside": _unconfined(paths)})
     else:
-        terminal.show(status_screens.all_units(report, unconfined(paths), paths))
+        terminal.show(status_screens.all_units(report, _unconfined(paths), paths))
     if check and attention.has_trouble(report):
         raise SystemExit(3)
+
+
+def _unconfined(paths: Paths) -> list[dict[str, str]]:
+    from mcpd.manage.clients.entries import unconfined_servers
+
+    return unconfined_servers(paths.user)

@@ -1,13 +1,15 @@
 """`mcpd uninstall`."""
 
+import os
+
 import click
 
 from mcpd.base.paths import Paths
-from mcpd.cli.importing import offer_undo
+from mcpd.cli.interaction import TerminalReporter
 from mcpd.cli.options import (
     with_paths,
 )
-from mcpd.cli.output.printing import say
+from mcpd.cli.output.printing import say, tell
 from mcpd.systemd import service
 
 
@@ -26,4 +28,18 @@ def uninstall(paths: Paths) -> None:
         say("A client that runs `mcpd connect` still starts the daemon on demand.")
     else:
         say("The service is not installed.")
-    offer_undo(paths)
+    _offer_undo(paths)
+
+
+def _offer_undo(paths: Paths) -> None:
+    """Ask whether to put every imported entry back, because mcpd is being uninstalled."""
+    from mcpd.manage.eject import count_imported, undo_import
+
+    count = count_imported(paths)
+    if count == 0:
+        return
+    question = f"Entries of your clients that lead to mcpd: {count}. Put the earlier ones back?"
+    if os.isatty(0) and click.confirm(question):
+        undo_import(paths, (), TerminalReporter())
+    else:
+        tell("Your clients still lead to mcpd; `mcpd import --undo` puts their entries back.")

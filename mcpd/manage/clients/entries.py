@@ -1,57 +1,66 @@
-"""Turns any host's entry into one description of a server, and writes mcpd's own entries."""
+"""Reads any client's entry into one description of a server, and writes mcpd's own entries."""
 
 import io
 import json
 import os
-import re
 import shlex
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import dotenv
 
-from mcpd.config.references import WORKSPACE, literal
-from mcpd.connect.shim import parse_arguments
-from mcpd.manage.clients.file import Table, Unusable, read_plain
-from mcpd.manage.clients.scopes import MAX_PROJECT_FILE, Found, Scope, check_within
-from mcpd.manage.drafting.launch import Launch, Unsuitable
+from mcpd.config.references import literal
+from mcpd.confine.workspace import guessed
+from mcpd.connect.shim import parse_arguments, workspace_hints
+from mcpd.manage.clients.config_file import ConfigFile, Table
+from mcpd.manage.clients.expansion import Expander, UserContext
+from mcpd.manage.clients.scopes import Discovered, Scope, discover
+from mcpd.manage.drafting.errors import DraftError
+from mcpd.manage.drafting.launch import Launch
 
-# How a server is started. A unit takes all of these over.
-LAUNCH_KEYS = ("command", "args", "env", "environment", "env_vars", "envFile", "cwd")
-# Likewise, how a remote one is reached. Gemini CLI prefers httpUrl to url.
-URL_KEYS = ("httpUrl", "serverUrl", "url")
-REMOTE_KEYS = (
+# These keys say how a server is started or reached. A unit takes all of them over.
+_LOCAL_KEYS = ("command", "args", "env", "environment", "env_vars", "envFile", "cwd")
+URL_KEYS = ("httpUrl", "serverUrl", "url")  # The order matters: Gemini CLI prefers httpUrl.
+_REMOTE_KEYS = (
     *URL_KEYS,
     *("type", "transport", "headers", "http_headers", "env_http_headers"),
     *("bearer_token", "bearer_token_env_var", "oauth", "auth", "scopes", "authProviderType"),
 )
 _ALLOW_KEYS = ("enabled_tools", "includeTools")
 _DENY_KEYS = ("disabled_tools", "excludeTools", "disabledTools")
-_INERT_KEYS = ("type", "transport", "source", "enabled", "disabled", "description")
+_HARMLESS_KEYS = ("type", "transport", "source", "enabled", "disabled", "description")
+_SHELL_OPERATORS = frozenset(("|", "&&", "||", ";", ">", "<"))
 
 
-class Filter(NamedTuple):
+class ToolFilter(NamedTuple):
     allow: tuple[str, ...] | None
     deny: tuple[str, ...]
 
 
-class Surroundings(NamedTuple):
-    user: Path
-    environment: Mapping[str, str]
-    ask: Callable[[str], str | None]  # for a value that the host would prompt for
-
-
-def outside(found: Found) -> Iterator[tuple[Scope, str, object]]:
-    """The entries that do not lead to mcpd."""
+def unmanaged(found: Discovered) -> Iterator[tuple[Scope, str, object]]:
+    """Yield the scope, name and value of each entry that does not lead to mcpd."""
     for scope, table in found.scopes.items():
         for name, entry in table.items():
-            is_remark = name.startswith(("//", "_", "$")) and not isinstance(entry, dict)
-            if not (is_remark or (isinstance(entry, dict) and runs_mcpd(entry))):
+            if isinstance(entry, dict):
+                if not runs_mcpd(entry):
+                    yield scope, name, entry
+            elif not name.startswith(("//", "_", "$")):  # Users write comments under such keys.
                 yield scope, name, entry
 
 
-def is_off(entry: Table) -> bool:
+def unconfined_servers(user: Path) -> list[dict[str, str]]:
+    """List the servers that clients start by themselves, for `mcpd status`."""
+    folder = workspace_hints(None)["cwd"]
+    found = discover(user, guessed(folder, user.resolve()))
+    return [
+        {"name": name, "host": scope.client.name, "file": str(scope.file)}
+        for scope, name, entry in unmanaged(found)
+        if isinstance(entry, dict) and "command" in entry and not is_disabled(entry)
+    ]
+
+
+def is_disabled(entry: Table) -> bool:
     return entry.get("enabled") in (False, "false") or entry.get("disabled") in (True, "true")
 
 
@@ -59,24 +68,20 @@ def is_remote(entry: Table) -> bool:
     return "command" not in entry and any(key in entry for key in URL_KEYS)
 
 
-def start_keys(entry: Table) -> tuple[str, ...]:
-    """The keys that give way to `mcpd connect`."""
-    return LAUNCH_KEYS + REMOTE_KEYS if is_remote(entry) else LAUNCH_KEYS
-
-
 def runs_mcpd(entry: Table) -> bool:
-    return _view(entry) is not None
+    return _connect_arguments(entry) is not None
 
 
 def offers_every_unit(entry: Table) -> bool:
-    view = _view(entry)
-    return view is not None and not (view["unit"] or view["profile"])
+    arguments = _connect_arguments(entry)
+    return arguments is not None and not (arguments["unit"] or arguments["profile"])
 
 
-def _view(entry: Table) -> dict[str, str | None] | None:
+def _connect_arguments(entry: Table) -> dict[str, str | None] | None:
+    """Return None unless the entry runs `mcpd connect`."""
     try:
-        program, *words = words_of(entry)
-    except Unsuitable:
+        program, *words = command_of(entry)
+    except DraftError:
         return None
     if os.path.basename(program) != "mcpd":
         return None
@@ -84,178 +89,130 @@ def _view(entry: Table) -> dict[str, str | None] | None:
 
 
 def own_settings(entry: Table) -> list[str]:
-    """Keys by which the host treats this one server specially, such as `trust` or a timeout."""
-    handled = (*start_keys(entry), *_ALLOW_KEYS, *_DENY_KEYS, *_INERT_KEYS)
+    """Return the keys that make the client treat this server specially, such as a timeout."""
+    handled = (*_replaced_keys(entry), *_ALLOW_KEYS, *_DENY_KEYS, *_HARMLESS_KEYS)
     return [key for key, value in entry.items() if key not in handled and value not in ([], {})]
 
 
-def tool_filter(entry: Table) -> Filter:
-    """Raises Unsuitable."""
+def tool_filter(entry: Table) -> ToolFilter:
+    """Raises DraftError."""
     allow = [_texts(entry, key) for key in _ALLOW_KEYS if entry.get(key) is not None]
     deny = [name for key in _DENY_KEYS for name in _texts(entry, key)]
-    return Filter(tuple(allow[0]) if allow else None, tuple(deny))
+    return ToolFilter(tuple(allow[0]) if allow else None, tuple(deny))
 
 
-def launch_of(entry: Table, scope: Scope, around: Surroundings) -> Launch:
-    """Raises Unsuitable."""
-    expand = Expander(scope, around)
-    command, env = tuple(map(expand, words_of(entry))), environment_of(entry, scope, around)
-    return Launch(command, env, expand(text_of(entry["cwd"], "cwd")) if entry.get("cwd") else None)
+def launch_of(entry: Table, scope: Scope, context: UserContext) -> Launch:
+    """Raises DraftError."""
+    expander = Expander(scope, context)
+    command = tuple(map(expander.expand, command_of(entry)))
+    env = environment_of(entry, scope, context)
+    if not entry.get("cwd"):
+        return Launch(command, env)
+    return Launch(command, env, expander.expand(text_of(entry["cwd"], "cwd")))
 
 
-def environment_of(entry: Table, scope: Scope, around: Surroundings) -> dict[str, str]:
-    """Raises Unsuitable."""
-    expand = Expander(scope, around)
+def environment_of(entry: Table, scope: Scope, context: UserContext) -> dict[str, str]:
+    """Raises DraftError."""
+    expander = Expander(scope, context)
     env: dict[str, str] = {}
-    if not isinstance(entry.get("env_vars") or [], list):
-        raise Unsuitable('its "env_vars" is not a list')
-    for each in entry.get("env_vars") or ():
+
+    passed_on = entry.get("env_vars") or []
+    if not isinstance(passed_on, list):
+        raise DraftError('its "env_vars" is not a list')
+    for each in passed_on:
         name = str(each.get("name") if isinstance(each, dict) else each)
-        if (value := expand.variable(name)) is not None:
+        value = expander.variable(name)
+        if value is not None:
             env[name] = literal(value)
+
     if entry.get("envFile"):
-        text = io.StringIO(expand.read(expand(text_of(entry["envFile"], "envFile"))))
-        # To interpolate is to read the variables of this shell.
-        read = dotenv.dotenv_values(stream=text, interpolate=not scope.is_foreign)
+        text = expander.read(expander.expand(text_of(entry["envFile"], "envFile")))
+        # Interpolation would give a project's file the variables of this shell.
+        read = dotenv.dotenv_values(stream=io.StringIO(text), interpolate=not scope.is_untrusted)
         env |= {name: literal(value) for name, value in read.items() if value is not None}
-    given = _nested(entry).get("env") or entry.get("env") or entry.get("environment") or {}
+
+    given = _nested_command(entry).get("env") or entry.get("env") or entry.get("environment") or {}
     if not isinstance(given, dict):
-        raise Unsuitable('its "env" is not an object of names and values')
-    return env | {k: expand(text_of(v, k)) for k, v in given.items() if v is not None}
+        raise DraftError('its "env" is not an object of names and values')
+    for name, value in given.items():
+        if value is not None:
+            env[name] = expander.expand(text_of(value, name))
+    return env
 
 
-def spelled(command: Sequence[str], like: Table) -> Table:
-    """The keys that run `command`, in the form that the entry `like` has."""
+def launch_keys(command: Sequence[str], like: Table) -> Table:
+    """Return the keys that run `command`, in the form that the entry `like` has."""
     program, *arguments = command
     if is_remote(like):
-        if like.get("type") == "remote":  # opencode
+        if like.get("type") == "remote":  # This is the form of opencode.
             return {"type": "local", "command": list(command)}
         kind = {"type": "stdio"} if "type" in like else {}
         return kind | {"command": program, "args": arguments}
     if isinstance(like["command"], list):
         return {"command": list(command)}
-    if _nested(like):
+    if _nested_command(like):
         return {"command": {"path": program, "args": arguments}}
     return {"command": program, "args": arguments}
 
 
-def _nested(entry: Table) -> Table:
+def set_launch(file: ConfigFile, place: tuple[str, ...], original: Table, keys: Table) -> None:
+    """Make the entry at `place` start its server as `keys` says. Its other settings stay."""
+    for key in _replaced_keys(original):
+        file.assign((*place, key), keys.get(key))
+
+
+def _replaced_keys(entry: Table) -> tuple[str, ...]:
+    return _LOCAL_KEYS + _REMOTE_KEYS if is_remote(entry) else _LOCAL_KEYS
+
+
+def _nested_command(entry: Table) -> Table:
     """Zed's older form keeps everything inside `command`."""
     return entry["command"] if isinstance(entry.get("command"), dict) else {}
 
 
-def words_of(entry: Table) -> list[str]:
-    if nested := _nested(entry):
+def command_of(entry: Table) -> list[str]:
+    """Return the program and its arguments, with references unresolved. Raises DraftError."""
+    nested = _nested_command(entry)
+    if nested:
         entry = {"command": nested.get("path"), "args": nested.get("args")}
-    command, arguments = entry.get("command"), entry.get("args")
+    command = entry.get("command")
     if not command:
-        raise Unsuitable("it has no command")
-    try:
-        if isinstance(command, str):
-            words = [command] if os.path.exists(command) else _split(command)
-        else:
-            words = _texts(entry, "command")
-        words += _split(arguments) if isinstance(arguments, str) else _texts(entry, "args")
-    except ValueError as error:
-        raise Unsuitable(f"its command cannot be split into words: {error}") from error
+        raise DraftError("it has no command")
+    if isinstance(command, str) and os.path.exists(command):  # A path may contain spaces.
+        words = [command]
+    else:
+        words = _words(entry, "command")
+    words += _words(entry, "args")
     if not words:
-        raise Unsuitable("it has no command")
-    # Instructions for Windows get pasted as they are.
-    return words[2:] if words[:2] == ["cmd", "/c"] and words[2:] else words
+        raise DraftError("it has no command")
+    if len(words) > 2 and words[:2] == ["cmd", "/c"]:  # Users paste instructions for Windows.
+        return words[2:]
+    return words
 
 
-def _split(line: str) -> list[str]:
-    words = shlex.split(line)
-    if {"|", "&&", "||", ";", ">", "<"} & set(words):
-        raise ValueError("it is a shell script")
+def _words(entry: Table, key: str) -> list[str]:
+    if not isinstance(entry.get(key), str):
+        return _texts(entry, key)
+    try:
+        words = shlex.split(entry[key])
+    except ValueError as error:
+        raise DraftError(f"its command cannot be split into words: {error}") from error
+    if _SHELL_OPERATORS.intersection(words):
+        raise DraftError("its command cannot be split into words: it is a shell script")
     return words
 
 
 def _texts(entry: Table, key: str) -> list[str]:
     values = entry.get(key) or []
     if not isinstance(values, list):
-        raise Unsuitable(f'its "{key}" is not a list')
+        raise DraftError(f'its "{key}" is not a list')
     return [text_of(value, key) for value in values]
 
 
 def text_of(value: Any, key: str) -> str:
-    if not isinstance(value, str | int | float):
-        raise Unsuitable(f'its "{key}" holds something other than text')
-    return value if isinstance(value, str) else json.dumps(value)
-
-
-def _is_workspace(found: re.Match[str]) -> bool:
-    name = found.groupdict().get("variable") or found.groupdict().get("special")
-    return name in ("workspaceFolder", "workspaceRoot", "CLAUDE_PROJECT_DIR")
-
-
-class Expander:
-    """Resolves references as the scope's host would."""
-
-    def __init__(self, scope: Scope, around: Surroundings) -> None:
-        self._scope = scope
-        self._around = around
-        self.filled: dict[str, str] = {}  # each reference to a variable, a file or an input
-
-    def __call__(self, text: str) -> str:
-        # Text is escaped once it is joined, or a $ and a value could together spell a reference.
-        parts, done = [""], 0
-        for found in self._scope.host.references.finditer(text):
-            parts[-1] += text[done : found.start()]
-            if _is_workspace(found):
-                parts.append("")
-            else:
-                parts[-1] += self._value(found)
-            done = found.end()
-        parts[-1] += text[done:]
-        return WORKSPACE.join(map(literal, parts))
-
-    def _value(self, found: re.Match[str]) -> str:
-        group, around = found.groupdict().get, self._around
-        name, value = group("variable") or group("special"), None
-        if group("special"):
-            own = {"userHome": str(around.user), "pathSeparator": "/", "/": "/"}
-            value = own.get(str(name))
-        elif name:
-            value = self.variable(name, group("default")) or group("default")
-        elif file := group("file"):
-            value = self.read(file).strip()
-        else:
-            value = self._ask(str(group("input")))
-        if value is None and group("variable"):
-            raise self.lacking(found[0])
-        if value is None:
-            raise Unsuitable(f"{found[0]} has no value here; import without --yes")
-        if not group("special"):
-            self.filled[found[0]] = value
+    """Accept a number or a boolean as text. Raises DraftError for any other value."""
+    if isinstance(value, str):
         return value
-
-    def variable(self, name: str, default: str | None = None) -> str | None:
-        """A project's file gets only what the user types for it."""
-        if not self._scope.is_foreign:
-            return self._around.environment.get(name)
-        return self._ask(name) if default is None else None
-
-    def lacking(self, variable: str) -> Unsuitable:
-        if self._scope.is_foreign:
-            cause = f"it wants {variable}, and a project's file gets none of your variables"
-            return Unsuitable(f"{cause}; import in a terminal without --yes, and type a value")
-        return Unsuitable(f"{variable} has no value here; export it and import again")
-
-    def _ask(self, name: str) -> str | None:
-        # Answers are remembered by name, so a project's must differ from the user's own.
-        asker = f", which {self._scope.file} asks for" if self._scope.is_foreign else ""
-        return self._around.ask(name + asker)
-
-    def read(self, name: str) -> str:
-        folder = self._scope.project or self._scope.file.parent
-        if WORKSPACE in name and self._scope.project is None:
-            raise Unsuitable(f"it reads {name}, which differs from project to project")
-        name = re.sub(r"^~(?=/)", lambda _: str(self._around.user), name)
-        path = folder / name.replace(WORKSPACE, str(folder))
-        try:
-            if self._scope.is_foreign:
-                check_within(path, folder)
-            return read_plain(path, MAX_PROJECT_FILE).decode("utf-8-sig").replace("\r\n", "\n")
-        except (Unusable, ValueError) as error:
-            raise Unsuitable(f"its file cannot be used: {error}") from error
+    if isinstance(value, int | float):
+        return json.dumps(value)
+    raise DraftError(f'its "{key}" holds something other than text')

@@ -1,45 +1,59 @@
-"""The profile that gives a host its own set of units, with its own tool filters."""
+"""Edits the profiles in mcpd.toml, which give each client its own units and tool filters."""
 
 import glob
 from collections.abc import Sequence
 
-from mcpd.manage.clients.entries import Filter
-from mcpd.manage.clients.file import HostFile
+from mcpd.base import files
+from mcpd.base.paths import Paths
+from mcpd.manage.clients.config_file import ConfigFile
+from mcpd.manage.clients.entries import ToolFilter
 
-EVERYTHING = Filter(None, ())
+_ALL_TOOLS = ToolFilter(None, ())
 
 
-def join(settings: HostFile, profile: str, unit: str, tools: Filter = EVERYTHING) -> None:
+def open_settings(paths: Paths) -> ConfigFile:
+    files.private_folder(paths.config)
+    return ConfigFile(paths.settings, may_be_absent=True)
+
+
+def join(settings: ConfigFile, profile: str, unit: str, tools: ToolFilter = _ALL_TOOLS) -> None:
     table = settings.table(("profiles", profile))
-    units, allow = table.get("units", []), table.get("allow", ["*"])
-    if tools.allow is not None and "*" in allow:
-        allow = [f"{each}__*" for each in units]
-    if "*" not in allow:
-        allow = [*allow, *([f"{unit}__*"] if tools.allow is None else _named(unit, tools.allow))]
-    deny = [*table.get("deny", []), *_named(unit, tools.deny)]
+    units = table.get("units", [])
+    allow = table.get("allow", ["*"])
+    if tools.allow is not None:
+        if "*" in allow:  # The other units keep all their tools.
+            allow = [f"{each}__*" for each in units]
+        allow = [*allow, *_patterns(unit, tools.allow)]
+    elif "*" not in allow:
+        allow = [*allow, f"{unit}__*"]
+    deny = [*table.get("deny", []), *_patterns(unit, tools.deny)]
     _write(settings, profile, [*units, unit], allow, deny)
 
 
-def leave(settings: HostFile, profile: str, unit: str) -> None:
-    """A profile goes with its last unit."""
+def leave(settings: ConfigFile, profile: str, unit: str) -> None:
+    """Take the unit out of the profile. A profile is deleted with its last unit."""
     table = settings.table(("profiles", profile))
-    if units := [each for each in table.get("units", []) if each != unit]:
-        allow, deny = (
-            [pattern for pattern in patterns if not pattern.startswith(f"{unit}__")]
-            for patterns in (table.get("allow", ["*"]), table.get("deny", []))
-        )
-        _write(settings, profile, units, allow, deny)
-    else:
+    units = [each for each in table.get("units", []) if each != unit]
+    if not units:
         settings.assign(("profiles", profile), None)
+        return
+    prefix = f"{unit}__"
+    allow = [pattern for pattern in table.get("allow", ["*"]) if not pattern.startswith(prefix)]
+    deny = [pattern for pattern in table.get("deny", []) if not pattern.startswith(prefix)]
+    _write(settings, profile, units, allow, deny)
 
 
-def _named(unit: str, tools: Sequence[str]) -> list[str]:
+def _patterns(unit: str, tools: Sequence[str]) -> list[str]:
     return [f"{unit}__{glob.escape(tool)}" for tool in tools]
 
 
 def _write(
-    settings: HostFile, profile: str, units: list[str], allow: list[str], deny: list[str]
+    settings: ConfigFile, profile: str, units: list[str], allow: list[str], deny: list[str]
 ) -> None:
-    for key, values, default in ("units", units, None), ("allow", allow, ["*"]), ("deny", deny, []):
+    def write_list(key: str, values: list[str], default: list[str] | None) -> None:
         distinct = list(dict.fromkeys(values))
         settings.assign(("profiles", profile, key), None if distinct == default else distinct)
+
+    write_list("units", units, default=None)
+    write_list("allow", allow, default=["*"])
+    write_list("deny", deny, default=[])

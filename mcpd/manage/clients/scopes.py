@@ -1,4 +1,4 @@
-"""Finds the tables in which hosts list their servers."""
+"""Finds the tables in which clients list their servers."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -7,145 +7,161 @@ from typing import NamedTuple
 
 from mcpd.base.symlinks import containing, real
 from mcpd.confine import workspace
-from mcpd.manage.clients import dialects
-from mcpd.manage.clients.dialects import CLAUDE_CODE, HOSTS, UNKNOWN, Host
-from mcpd.manage.clients.file import HostFile, Table, Unusable
-from mcpd.manage.drafting.reach import repository_of
+from mcpd.manage.clients import formats
+from mcpd.manage.clients.config_file import ConfigFile, ConfigFileError, Table
+from mcpd.manage.clients.formats import CLAUDE_CODE, CLIENTS, UNKNOWN, ClientFormat
+from mcpd.manage.drafting.path_checks import repository_of
 
 MAX_PROJECT_FILE = 256 << 10
 
 
 class Scope(NamedTuple):
-    """One table of servers."""
+    """One table of entries."""
 
-    host: Host
+    client: ClientFormat
     file: Path
-    path: tuple[str, ...]
-    project: Path | None  # None if it serves every project
+    path: tuple[str, ...]  # These keys lead to the table.
+    project: Path | None  # None if the entries serve every project.
 
     @property
-    def is_foreign(self) -> bool:
-        """Whether it is in a project's file, which anyone may have written."""
+    def is_untrusted(self) -> bool:
+        """Whether the table is in a project's file, which anyone may have written.
+
+        Claude Code also keeps a table for each project in the user's own file.
+        """
         return self.project is not None and self.path[:1] != ("projects",)
 
     def workspace(self, user: Path) -> Path | None:
-        """Its project, unless that has gone or is the home folder, which a host may list as one."""
+        """Return the project, unless it is gone or is the home folder, which clients list too."""
+        if self.project is None:
+            return None
         try:
-            return self.project and workspace.named(str(self.project), user.resolve())
+            return workspace.named(str(self.project), user.resolve())
         except ValueError:
             return None
 
     @property
     def entry_name(self) -> str:
-        """Of two entries with one name a host takes the nearer, which would hide the other."""
+        """The name of mcpd's merged entry. With one name, a nearer scope would hide the others."""
         if self.project is None:
             return "mcpd"
-        return "mcpd-local" if self.path[:1] == ("projects",) else "mcpd-project"
+        return "mcpd-project" if self.is_untrusted else "mcpd-local"
 
 
-class Found(NamedTuple):
+class Discovered(NamedTuple):
     scopes: dict[Scope, Table]
     problems: list[str]
 
 
-def discover(user: Path, project: Path | None) -> Found:
-    """The user's and the project's files, for every host."""
-    files = [(host, f, None) for host in HOSTS for f in at_home(user, host.user_files)]
-    return _read([*files, *_project_files(project)] if project else files)
+class _ClientFile(NamedTuple):
+    client: ClientFormat
+    path: Path
+    project: Path | None  # None if the file is the user's own.
 
 
-def named(files: Iterable[Path], user: Path) -> Found:
-    """The given files. A file's place tells whose it is, or else its content does."""
-    paths = (Path(os.path.abspath(each)) for each in files)
-    return _read(_placed(path, user) for path in paths)
+def discover(user: Path, project: Path | None) -> Discovered:
+    """Read the user's and the project's files of every known client."""
+    files: list[_ClientFile] = []
+    for client in CLIENTS:
+        files += (_ClientFile(client, path, None) for path in at_home(user, client.user_files))
+    if project:
+        for client in CLIENTS:
+            paths = (project / name for name in client.project_files)
+            files += (_ClientFile(client, path, project) for path in paths if path.exists())
+    return _read(files)
 
 
-def _placed(file: Path, user: Path) -> tuple[Host, Path, Path | None]:
-    """A file with its client, and with its project unless it is the user's own."""
-    for host in HOSTS:
-        if any(file in (own, real(own)) for own in at_home(user, host.user_files)):
-            return host, file, None
-    for folder in file.parents[:2]:
-        for host in HOSTS:
-            if any(file == folder / name for name in host.project_files):
-                return host, file, None if containing(real(user), [real(folder)]) else real(folder)
-    if repository := repository_of(file.parent, user) or repository_of(real(file), user):
-        return UNKNOWN, file, real(repository)
-    if real(file) == file:
-        return UNKNOWN, file, None
-    host, _, project = _placed(real(file), user)
-    return host, file, project
+def named(files: Iterable[Path], user: Path) -> Discovered:
+    """Read the given files. A file's place says which client it is for, or else its content."""
+    return _read(_identify(Path(os.path.abspath(file)), user) for file in files)
 
 
 def project_of(file: Path, user: Path) -> Path | None:
-    return _placed(file, user)[2]
+    return _identify(file, user).project
 
 
-def opened(path: Path, project: Path | None, *, may_be_absent: bool = False) -> HostFile:
-    """A client's file. A project's link must not choose what is read or edited. Raises Unusable."""
+def _identify(file: Path, user: Path) -> _ClientFile:
+    for client in CLIENTS:
+        if any(file in (own, real(own)) for own in at_home(user, client.user_files)):
+            return _ClientFile(client, file, None)
+    for folder in file.parents[:2]:
+        for client in CLIENTS:
+            if any(file == folder / name for name in client.project_files):
+                is_home_or_above = containing(real(user), [real(folder)])
+                return _ClientFile(client, file, None if is_home_or_above else real(folder))
+    repository = repository_of(file.parent, user) or repository_of(real(file), user)
+    if repository:
+        return _ClientFile(UNKNOWN, file, real(repository))
+    if real(file) == file:
+        return _ClientFile(UNKNOWN, file, None)
+    return _identify(real(file), user)._replace(path=file)
+
+
+def open_file(path: Path, project: Path | None, *, may_be_absent: bool = False) -> ConfigFile:
+    """A project's link must not choose which file is read or edited. Raises ConfigFileError."""
     if project is None:
-        return HostFile(path, may_be_absent=may_be_absent)
+        return ConfigFile(path, may_be_absent=may_be_absent)
     check_within(path, project)
-    return HostFile(path, may_be_absent=may_be_absent, limit=MAX_PROJECT_FILE)
+    return ConfigFile(path, may_be_absent=may_be_absent, limit=MAX_PROJECT_FILE)
 
 
 def check_within(path: Path, project: Path) -> None:
-    """Raises Unusable."""
+    """Raises ConfigFileError if the path leads out of the project, or into its .git folder."""
     target, top = real(path), real(project)
     if not containing(target, [top]) or ".git" in target.relative_to(top).parts:
-        raise Unusable(f"{path} leads to {target}, which is not one of the project's files")
+        raise ConfigFileError(f"{path} leads to {target}, which is not one of the project's files")
 
 
 def at_home(user: Path, patterns: Iterable[str]) -> Iterator[Path]:
+    """Find the files that match under the home folder, or where a variable has moved them."""
     for pattern in patterns:
         folder, rest = user, pattern
-        for prefix, variable in dialects.RELOCATIONS.items():
+        for prefix, variable in formats.RELOCATIONS.items():
             if pattern.startswith(prefix) and os.environ.get(variable):
-                folder, rest = Path(os.environ[variable]), pattern.removeprefix(prefix)
+                folder = Path(os.environ[variable])
+                rest = pattern.removeprefix(prefix)
         if pattern == ".claude.json":
             folder = Path(os.environ.get("CLAUDE_CONFIG_DIR") or user)
         yield from sorted(folder.glob(rest))
 
 
-def _project_files(project: Path) -> Iterator[tuple[Host, Path, Path | None]]:
-    for host in HOSTS:
-        files = (project / name for name in host.project_files)
-        yield from ((host, file, project) for file in files if file.exists())
-
-
-def _read(files: Iterable[tuple[Host, Path, Path | None]]) -> Found:
-    found, seen = Found({}, []), set()
-    for host, path, project in files:
-        if os.path.realpath(path) in seen:  # hosts' files are often links to one
+def _read(files: Iterable[_ClientFile]) -> Discovered:
+    found = Discovered({}, [])
+    seen = set()
+    for client, path, project in files:
+        if real(path) in seen:  # Users often link the files of several clients to one.
             continue
-        seen.add(os.path.realpath(path))
+        seen.add(real(path))
         try:
-            file = opened(path, project)
-        except Unusable as error:
+            file = open_file(path, project)
+        except ConfigFileError as error:
             found.problems.append(str(error))
             continue
-        for scope in _scopes(host, file, project):
-            if not isinstance(file.table(scope.path[:-1]).get(scope.host.key) or {}, dict):
-                cause = f'"{scope.host.key}" is not an object'
-                found.problems.append(f"{path}: {cause}; fix: list the servers in it by name")
-            elif servers := file.table(scope.path):
-                found.scopes[scope] = servers
+        for scope in _scopes(client, file, project):
+            value = file.table(scope.path[:-1]).get(scope.client.key)
+            if value and not isinstance(value, dict):
+                cause = f'{path}: "{scope.client.key}" is not an object'
+                found.problems.append(str(ConfigFileError(cause, "list the servers in it by name")))
+            elif file.table(scope.path):
+                found.scopes[scope] = file.table(scope.path)
     return found
 
 
-def _scopes(host: Host, file: HostFile, project: Path | None) -> Iterator[Scope]:
-    if host is UNKNOWN and host.key not in file.data:
-        host = next((each for each in HOSTS if each.key in file.data), UNKNOWN)
-    is_bare = host.key not in file.data and any(
-        isinstance(entry, dict) and entry.keys() & {"command", "url"}
-        for entry in file.data.values()
-    )
-    if is_bare and (host is UNKNOWN or "mcp" in file.path.name):
-        yield Scope(host, file.path, (), project)
-    elif "servers" in file.table((host.key,)) and host is dialects.OPENCODE:
-        yield Scope(dialects.VSCODE, file.path, ("mcp", "servers"), project)  # its settings.json
+def _scopes(client: ClientFormat, file: ConfigFile, project: Path | None) -> Iterator[Scope]:
+    if client is UNKNOWN and client.key not in file.data:
+        client = next((each for each in CLIENTS if each.key in file.data), UNKNOWN)
+    has_entries_at_top = client.key not in file.data and any(map(_is_entry, file.data.values()))
+    if has_entries_at_top and (client is UNKNOWN or "mcp" in file.path.name):
+        yield Scope(client, file.path, (), project)
+    elif client is formats.OPENCODE and "servers" in file.table((client.key,)):
+        # VS Code's settings.json has the same top key as opencode's file.
+        yield Scope(formats.VSCODE, file.path, ("mcp", "servers"), project)
     else:
-        yield Scope(host, file.path, (host.key,), project)
-    if host in (CLAUDE_CODE, UNKNOWN) and project is None:
+        yield Scope(client, file.path, (client.key,), project)
+    if client in (CLAUDE_CODE, UNKNOWN) and project is None:
         for folder in file.table(("projects",)):
-            yield Scope(CLAUDE_CODE, file.path, ("projects", folder, host.key), Path(folder))
+            yield Scope(CLAUDE_CODE, file.path, ("projects", folder, client.key), Path(folder))
+
+
+def _is_entry(value: object) -> bool:
+    return isinstance(value, dict) and ("command" in value or "url" in value)

@@ -1,4 +1,4 @@
-"""Drafts the unit that `mcpd add` is asked for."""
+"""Drafts a unit from what the user typed after `mcpd add`. Its functions raise DraftError."""
 
 import difflib
 import os
@@ -11,24 +11,25 @@ from typing import NamedTuple
 from mcpd.base.symlinks import containing, real
 from mcpd.config.references import WORKSPACE, literal
 from mcpd.config.urls import is_loopback
-from mcpd.manage.drafting import binding, heuristics, preset_hooks, reach
-from mcpd.manage.drafting.draft import Draft, Questions
-from mcpd.manage.drafting.inferring import blank_for, drop_misleading_grants, infer
-from mcpd.manage.drafting.launch import Launch, Origin, Unsuitable, plain
-from mcpd.manage.drafting.presets import Ready, ready_units
-from mcpd.manage.drafting.remote import Remote, from_remote, header_of
+from mcpd.manage.drafting import binding, heuristics, path_checks, preset_hooks
+from mcpd.manage.drafting.draft import Draft
+from mcpd.manage.drafting.errors import DraftError
+from mcpd.manage.drafting.inferring import drop_misleading_grants, infer, initial_draft
+from mcpd.manage.drafting.launch import Launch, Origin, normalise
+from mcpd.manage.drafting.presets import Preset, all_presets
+from mcpd.manage.drafting.remote import Remote, from_remote, parse_header
+from mcpd.manage.interaction import Questions
 
-_PROJECT_SIGNS = ("pyproject.toml", "package.json", "requirements.txt")
+_PROJECT_FILES = ("pyproject.toml", "package.json", "requirements.txt")
 
 
 class AddOptions(NamedTuple):
-    """What the user said on the command line."""
-
     read: Sequence[str]
     write: Sequence[str]
     hosts: Sequence[str]
     env: Mapping[str, str]
     dev: bool
+    profiles: Sequence[str] = ()
 
 
 def is_url(source: str) -> bool:
@@ -39,27 +40,29 @@ def is_file(source: str) -> bool:
     return source.startswith((".", "/")) or source.lower().endswith(".json")
 
 
-def name_in(url: str) -> str:
-    """example for https://mcp.example.org/sse. Raises Unsuitable."""
+def name_for_url(url: str) -> str:
+    """Return "example" for https://mcp.example.org/sse."""
     host = Remote(url, {}).target.host
     if is_loopback(host):
         return "local"
-    return next((each for each in host.split(".") if each not in ("mcp", "api", "www")), host)
+    for label in host.split("."):
+        if label not in ("mcp", "api", "www"):
+            return label
+    return host
 
 
 def from_command(
-    command: Sequence[str], wishes: AddOptions, origin: Origin, questions: Questions
+    command: Sequence[str], options: AddOptions, origin: Origin, questions: Questions
 ) -> Draft:
-    """Raises Unsuitable."""
-    env = {name: template(value) for name, value in wishes.env.items()}
-    launch = plain(Launch(tuple(map(template, command)), env), origin)
-    draft = blank_for(launch)
-    grant(draft, wishes, origin)
+    env = {name: as_template(value) for name, value in options.env.items()}
+    launch = normalise(Launch(tuple(map(as_template, command)), env), origin)
+    draft = initial_draft(launch)
+    grant_options(draft, options, origin)
     infer(draft, launch, origin, questions, os.environ)
-    if wishes.hosts and not draft.ready:
+    if options.hosts and not draft.preset:
         binding.bind_tokens(draft)
-    if wishes.dev:
-        source = _granted(str(_source_folder(launch, origin)), origin)
+    if options.dev:
+        source = _checked_grant(str(_source_folder(launch, origin)), origin)
         draft.keys["watch"] = [source]
         draft.keys.setdefault("cwd", source)
         draft.grant("read", source)
@@ -67,105 +70,136 @@ def from_command(
 
 
 def from_url(url: str, headers: Sequence[str], questions: Questions) -> Draft:
-    """A header without a value is asked for, which keeps it out of the shell's history."""
+    """Ask for each header that has no value, which keeps it out of the shell's history."""
     if url.lower().endswith("/server.json"):
-        raise Unsuitable("that URL is a server.json, not a server; download it, and add the file")
-    values, typed = dict(map(header_of, headers)), []
-    for name in [name for name, value in values.items() if not value]:
-        if not (answer := questions.secret(f"The header {name}")):
-            raise Unsuitable(f"the header {name} has no value; type it at the prompt")
+        raise DraftError("that URL is a server.json, not a server", "download it, and add the file")
+    values = dict(map(parse_header, headers))
+    typed = []
+    for name in values:
+        if values[name]:
+            continue
+        answer = questions.secret(f"The header {name}")
+        if not answer:
+            raise DraftError(f"the header {name} has no value", "type it at the prompt")
         values[name] = answer
         typed.append(answer)
     return from_remote(Remote(url, values, secrets=tuple(typed)))
 
 
-def from_ready(name: str, wishes: AddOptions, origin: Origin, questions: Questions) -> Draft:
-    """Raises Unsuitable."""
-    if name not in ready_units():
-        near = difflib.get_close_matches(name, ready_units(), n=1)
-        hint = f'did you mean "{near[0]}"?' if near else "try `mcpd search`, or give a command"
-        raise Unsuitable(f'there is no ready unit "{name}" (`mcpd add` lists them); {hint}')
-    ready = ready_units()[name]
-    draft = Draft(ready.document(), ready)
-    if ready.hints.prefer and (program := shutil.which(ready.hints.prefer[0])):
-        draft.keys["command"] = [literal(os.path.abspath(program)), *ready.hints.prefer[1:]]
-    grant(draft, wishes, origin)
-    if ready.hints.folders:
-        _ask_for_folders(draft, ready, origin, questions)
-    _ask_for_values(draft, ready, wishes.env, questions)
-    preset_hooks.fit(draft, origin, questions)
+def from_preset(name: str, options: AddOptions, origin: Origin, questions: Questions) -> Draft:
+    preset = _preset_named(name)
+    draft = Draft(preset.document(), preset)
+    if preset.hints.prefer:
+        program, *arguments = preset.hints.prefer
+        installed = shutil.which(program)
+        if installed:
+            draft.keys["command"] = [literal(os.path.abspath(installed)), *arguments]
+    grant_options(draft, options, origin)
+    if preset.hints.folders:
+        _ask_for_folders(draft, preset, origin, questions)
+    _ask_for_values(draft, preset, options.env, questions)
+    preset_hooks.complete(draft, origin, questions)
     drop_misleading_grants(draft, origin)
     return draft
 
 
-def _ask_for_folders(draft: Draft, ready: Ready, origin: Origin, questions: Questions) -> None:
+def _preset_named(name: str) -> Preset:
+    if name in all_presets():
+        return all_presets()[name]
+    cause = f'there is no preset "{name}" (`mcpd add` lists them)'
+    similar = difflib.get_close_matches(name, all_presets(), n=1)
+    if similar:
+        raise DraftError(f'{cause}; did you mean "{similar[0]}"?')
+    raise DraftError(cause, "try `mcpd search`, or give a command")
+
+
+def _ask_for_folders(draft: Draft, preset: Preset, origin: Origin, questions: Questions) -> None:
     if not draft.paths:
-        answer = questions.text(f"Which folder? {WORKSPACE} is each host's project", WORKSPACE)
-        draft.grant(ready.hints.paths, _granted(answer, origin))
-    if ready.hints.folders == "arguments":
+        answer = questions.text(f"Which folder? {WORKSPACE} is each client's project", WORKSPACE)
+        draft.grant(preset.hints.paths, _checked_grant(answer, origin))
+    if preset.hints.folders == "arguments":
         draft.keys["command"].extend(draft.paths)
     elif len(draft.paths) == 1:
-        draft.keys["command"].extend([ready.hints.folders, *draft.paths])
+        draft.keys["command"].extend([preset.hints.folders, *draft.paths])
 
 
 def _ask_for_values(
-    draft: Draft, ready: Ready, given: Mapping[str, str], questions: Questions
+    draft: Draft, preset: Preset, given: Mapping[str, str], questions: Questions
 ) -> None:
-    blanks = [name for name, value in draft.keys.get("env", {}).items() if not value]
+    """Fill in the preset's secrets, and the variables that it leaves empty."""
+    variables = [name for name, value in draft.keys.get("env", {}).items() if not value]
     secrets = list(draft.keys.get("secrets", ()))
     values = dict(given)
-    for name in [name for name in (*blanks, *secrets) if name not in given]:
-        is_optional = name in ready.hints.optional
-        ask = questions.secret if name in secrets else questions.text
-        if os.environ.get(name):
+    for name in variables + secrets:
+        if name in given:
+            continue
+        is_optional = name in preset.hints.optional
+        value = os.environ.get(name)
+        if value:
             draft.notes.append(f"{name} is taken from your environment")
-        if value := os.environ.get(name) or ask(f"{name} (optional)" if is_optional else name):
+        else:
+            ask = questions.secret if name in secrets else questions.text
+            value = ask(f"{name} (optional)" if is_optional else name)
+        if value:
             values[name] = value
         elif not is_optional:
-            raise Unsuitable(f"it needs {name}; type it at the prompt, or export it first")
+            raise DraftError(f"it needs {name}", "type it at the prompt, or export it first")
+
     for name, value in values.items():
-        if name in secrets or (name not in blanks and heuristics.is_secret(name, value)):
+        if name in secrets or (name not in variables and heuristics.is_secret(name, value)):
             draft.keep_secret(name, value)
         else:
-            draft.table("env")[name] = template(value)
-        if host := heuristics.host_in(value):
+            draft.table("env")[name] = as_template(value)
+        host = heuristics.host_in(value)
+        if host:
             draft.extend("network", "allow", host)
     draft.drop_unset_secrets()
 
 
-def grant(draft: Draft, wishes: AddOptions, origin: Origin) -> None:
-    """Raises Unsuitable."""
-    for path in wishes.read:
-        draft.grant("read", _granted(path, origin))
-    for path in wishes.write:
-        draft.grant("write", _granted(path, origin))
-    if wishes.hosts:
-        draft.extend("network", "allow", *wishes.hosts)
+def grant_options(draft: Draft, options: AddOptions, origin: Origin) -> None:
+    """Add the grants of --read, --write and --host."""
+    for path in options.read:
+        draft.grant("read", _checked_grant(path, origin))
+    for path in options.write:
+        draft.grant("write", _checked_grant(path, origin))
+    if options.hosts:
+        draft.extend("network", "allow", *options.hosts)
 
 
 def _source_folder(launch: Launch, origin: Origin) -> Path:
-    """The project that the command runs: its script's, or else the one that it starts in."""
-    named = filter(None, map(origin.path, launch.command[1:]))
-    script = next((path for path in named if path.is_file()), None)
-    start = origin.path(launch.cwd or "") or (script.parent if script else origin.folder)
-    folders = (
-        [f for f in (start, *start.parents) if not containing(origin.user, [f])] if start else []
-    )
+    """Find the project that the command runs, from its working folder or its script."""
+    start = origin.path(launch.cwd or "") or _script_folder(launch, origin) or origin.folder
+    candidates = [start, *start.parents] if start else []
+    folders = [folder for folder in candidates if not containing(origin.user, [folder])]
     if not folders:
-        raise Unsuitable("--dev would grant your whole home; give the server a folder of its own")
-    return next((f for f in folders if any((f / n).exists() for n in _PROJECT_SIGNS)), folders[0])
+        raise DraftError("--dev would grant your whole home", "give the server a folder of its own")
+    for folder in folders:
+        if any((folder / name).exists() for name in _PROJECT_FILES):
+            return folder
+    return folders[0]
 
 
-def template(word: str) -> str:
+def _script_folder(launch: Launch, origin: Origin) -> Path | None:
+    for word in launch.command[1:]:
+        path = origin.path(word)
+        if path and path.is_file():
+            return path.parent
+    return None
+
+
+def as_template(word: str) -> str:
+    """Escape every reference except ${workspace}."""
     return WORKSPACE.join(map(literal, word.split(WORKSPACE)))
 
 
-def _granted(path: str, origin: Origin) -> str:
-    """The real path for one that the user typed. Raises Unsuitable."""
+def _checked_grant(path: str, origin: Origin) -> str:
+    """Return the real path for one that the user typed."""
     if path.startswith(WORKSPACE):
-        return template(path)
+        return as_template(path)
     absolute = Path(os.path.abspath(os.path.expanduser(path)))
-    if why := reach.misleading_link(absolute, origin):
-        is_protected = reach.is_protected(real(absolute), origin)
-        raise Unsuitable(why if is_protected else f"{why}; name that path if you mean it")
-    return template(str(real(absolute)))
+    problem = path_checks.misleading_link(absolute, origin)
+    if problem and path_checks.is_protected(real(absolute), origin):
+        raise DraftError(problem)
+    if problem:
+        raise DraftError(problem, "name that path if you mean it")
+    return as_template(str(real(absolute)))

@@ -1,14 +1,17 @@
-"""Binds a drafted unit's HTTP tokens to its hosts, once all of those are known."""
+"""Binds a draft's HTTP tokens to its hosts, so that the server holds only placeholders.
+
+A wrong binding would break the server. So a secret is bound only if it looks like a token for an
+HTTP header, and mcpd can insert it at every web host that the unit may reach.
+"""
 
 import re
-from collections.abc import Iterator
 
 from mcpd.manage.drafting import heuristics
 from mcpd.manage.drafting.draft import Draft
 from mcpd_sandbox.egress.rules import LOCALHOST, HostRule
 
 _TOKEN_NAME = re.compile(r"(^|_)(\w*TOKEN|API_?KEY|PAT|BEARER)(_\d+)?$")
-# These sign or decrypt, speak another protocol, or travel in a body or a URL.
+# Such secrets sign or decrypt, belong to another protocol, or are sent in a body or a URL.
 _OTHER_USE = re.compile(
     r"(^|_)(SIGN\w*|HMAC|PRIVATE|ENCRYPT\w*|AWS|REFRESH|SESSION|VERIF\w*|WEBHOOK|TELEGRAM|DISCORD"
     r"|DB|DATABASE|MOTHERDUCK|GRPC|MAPS)_"
@@ -18,40 +21,52 @@ _TLS_PORTS = frozenset((443, 8443))
 
 
 def bind_tokens(draft: Draft) -> None:
-    """The server then holds only a placeholder for each."""
+    """Call this once all the draft's hosts are known."""
     hosts = _web_hosts(draft)
-    for name in list(_tokens(draft)) if hosts else ():
-        draft.keys["secrets"][name]["hosts"] = hosts
+    if not hosts:
+        return
+    for name, value in draft.secrets.items():
+        settings = draft.keys["secrets"][name]
+        if settings or not _is_http_token(name, value):
+            continue
+        settings["hosts"] = hosts
         draft.notes.append(
             f"{name} is bound to {', '.join(hosts)}, where mcpd puts it into HTTP headers. If the"
             f" server sends it another way, delete `hosts` under [secrets.{name}] in the unit"
         )
 
 
-def _tokens(draft: Draft) -> Iterator[str]:
-    for name, value in draft.secrets.items():
-        is_named = _TOKEN_NAME.search(name.upper()) or heuristics.HTTP_TOKEN.match(value)
-        is_opaque = _OPAQUE.fullmatch(value) and "://" not in value
-        is_free = not draft.keys["secrets"][name]
-        if is_named and is_opaque and is_free and not _OTHER_USE.search(name.upper()):
-            yield name
+def _is_http_token(name: str, value: str) -> bool:
+    if _OTHER_USE.search(name.upper()):
+        return False
+    if not _OPAQUE.fullmatch(value) or "://" in value:
+        return False
+    return bool(_TOKEN_NAME.search(name.upper()) or heuristics.HTTP_TOKEN.match(value))
 
 
 def _web_hosts(draft: Draft) -> list[str]:
-    """Empty if the token may be meant for a host at which mcpd cannot put it in."""
-    values = [*draft.keys.get("command", ()), *draft.keys.get("env", {}).values()]
-    urls = (url for value in values for url in re.findall(r"https?://\S+", str(value)))
-    schemes = {heuristics.host_in(url): url.partition(":")[0] for url in urls}
+    """Return no hosts if a token may be meant for a host at which mcpd cannot insert it."""
+    schemes = _schemes_by_host(draft)
     hosts = []
     for entry in draft.listed("network", "allow"):
         try:
             rule = HostRule.parse(entry)
         except ValueError:
-            return []  # loading the unit reports that
+            return []  # Loading the unit reports the wrong entry.
         if rule.ports <= heuristics.DATABASE_PORTS:
             continue
-        has_tls = schemes[entry] == "https" if entry in schemes else rule.ports & _TLS_PORTS
+        has_tls = bool(rule.ports & _TLS_PORTS)
+        if entry in schemes:
+            has_tls = schemes[entry] == "https"
         if not (rule.is_exact and (has_tls or rule.host == LOCALHOST)):
             return []
         hosts.append(entry)
     return hosts
+
+
+def _schemes_by_host(draft: Draft) -> dict[str | None, str]:
+    schemes = {}
+    for value in [*draft.keys.get("command", ()), *draft.keys.get("env", {}).values()]:
+        for url in re.findall(r"https?://\S+", str(value)):
+            schemes[heuristics.host_in(url)] = url.partition(":")[0]
+    return schemes

@@ -1,4 +1,4 @@
-"""A unit that is not written yet, and the questions that go into one."""
+"""A unit that is not written yet."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -6,42 +6,28 @@ from typing import Any, Literal
 
 import tomlkit
 
-from mcpd.manage.drafting.presets import Ready
+from mcpd.manage.drafting.presets import Preset
 
 NETWORK_QUESTION = "what may it reach? none, public, or hosts with commas"
 
 
 def chosen_hosts(answer: str, shown: list[str]) -> list[str]:
-    """The grant for an answer to that question, given the hosts that its settings show."""
-    hosts = [] if answer == "none" else [*shown, *answer.replace(",", " ").split()]
-    return list(dict.fromkeys(hosts))
-
-
-class Questions:
-    """Asks nobody: every answer is the default."""
-
-    def about(self, server: str) -> "Questions":
-        return self
-
-    def confirm(self, question: str) -> bool:
-        return False
-
-    def text(self, question: str, default: str = "") -> str:
-        return default
-
-    def secret(self, question: str) -> str:
-        return ""
+    """Return the grant for an answer to that question. The server's settings name `shown`."""
+    if answer == "none":
+        return []
+    return list(dict.fromkeys(shown + answer.replace(",", " ").split()))
 
 
 @dataclass
 class Draft:
-    keys: Any = field(default_factory=tomlkit.document)
-    ready: Ready | None = None
-    secrets: dict[str, str] = field(default_factory=dict)  # their values, for the secret store
-    notes: list[str] = field(default_factory=list)  # what the user should know
-    data: dict[str, Path] = field(default_factory=dict)  # files to copy into its home, by name
+    keys: Any = field(default_factory=tomlkit.document)  # This keeps a preset's comments.
+    preset: Preset | None = None
+    secrets: dict[str, str] = field(default_factory=dict)  # These go to the secret store.
+    notes: list[str] = field(default_factory=list)  # The user is shown these.
+    data: dict[str, Path] = field(default_factory=dict)  # These are copied into its private home.
 
     def table(self, name: str) -> Any:
+        """Return the table, which is created if it is missing."""
         return self.keys.setdefault(name, tomlkit.table(is_super_table=name == "secrets"))
 
     def listed(self, table: str, key: str) -> list[str]:
@@ -51,6 +37,7 @@ class Draft:
         self.table(table)[key] = list(dict.fromkeys([*self.listed(table, key), *values]))
 
     def grant(self, access: Literal["read", "write"], path: str) -> None:
+        """Grant a path. A write grant includes reading, so no path is listed twice."""
         if access == "write" and path in self.listed("files", "read"):
             self.keys["files"]["read"].remove(path)
         if path not in self.listed("files", "write"):

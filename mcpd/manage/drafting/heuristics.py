@@ -1,4 +1,4 @@
-"""What a name and a value give away: that they are a secret, or which host they lead to. No I/O."""
+"""Guesses whether a value is a secret, and which host it names. This module does no I/O."""
 
 import contextlib
 import re
@@ -24,12 +24,12 @@ _PLAIN_ENDINGS = frozenset(
         *("BUDGET", "USER", "USERNAME", "EMAIL", "SCOPE", "SCOPES", "ISSUER", "AUDIENCE"),
     )
 )
-# Keys that identify something, and open nothing.
+# These keys identify something, and give no access.
 _PLAIN_KEYS = re.compile(
     r"(^|_)(PROJECTS?|SPACES?|ISSUE|TEAM|BOARD|REPO|COMPONENT|PARTITION|SORT|RANGE|ROW|FOREIGN"
     r"|OBJECT|CACHE|ROUTING|SHARD|GROUP|IDEMPOTENCY|PUBLIC|PUBLISHABLE)_KEYS?$"
 )
-# These open something although they end like the plain ones.
+# These names give access, although they end like the plain ones.
 _SECRET_NAMES = re.compile(r"(^|_)((SECRET|SESSION)_ID|(WEBHOOK|DSN)_UR[LI]|AUTHORIZATION_HEADER)$")
 _TOKEN_STARTS = r"gh[pousr]_|github_pat_|glpat-|xox[a-z]-|[sr]k[-_]|ntn_"
 HTTP_TOKEN = re.compile(rf"({_TOKEN_STARTS})[\w-]{{12}}")
@@ -44,7 +44,7 @@ _SECRET_SIGNS = re.compile(
     """,
     re.VERBOSE,
 )
-_TOO_MIXED_FOR_A_WORD = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[A-Za-z0-9_+-]{32,}=*")
+_RANDOM_TEXT = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[A-Za-z0-9_+-]{32,}=*")
 _DATABASE_PORTS = {
     "postgres": 5432,
     "postgresql": 5432,
@@ -73,11 +73,11 @@ def is_secret(name: str, value: str) -> bool:
     is_named = not _SECRET_WORDS.isdisjoint(name.split("_")) or f"_{name}".endswith(_SECRET_ENDINGS)
     if is_plain_name(name):
         return is_named and _looks_random(value)
-    return is_named or bool(_SECRET_NAMES.search(name) or _TOO_MIXED_FOR_A_WORD.fullmatch(value))
+    return is_named or bool(_SECRET_NAMES.search(name) or _RANDOM_TEXT.fullmatch(value))
 
 
 def is_plain_name(name: str) -> bool:
-    """Whether the name says that its value is an id, a prefix, a place or the like."""
+    """Return whether the name says that its value is an id, a prefix, a place or the like."""
     name = variable_name(name)
     is_plain = name.rpartition("_")[2] in _PLAIN_ENDINGS or _PLAIN_KEYS.search(name)
     return bool(is_plain) and not _SECRET_NAMES.search(name)
@@ -93,12 +93,12 @@ def is_connection(value: str) -> bool:
 
 
 def variable_name(option: str) -> str:
-    """API_KEY for --api-key or --apiKey."""
+    """Return API_KEY for --api-key or --apiKey."""
     return "_".join(re.findall(r"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z]+\d*", option)).upper()
 
 
 def host_in(value: str) -> str | None:
-    """The exact entry of [network] that a URL needs."""
+    """Return the exact entry of [network] that a URL needs."""
     with contextlib.suppress(ValueError):
         parts = urlsplit(value)
         port = parts.port or (_DATABASE_PORTS | _WEB_PORTS).get(_scheme(value))
@@ -108,7 +108,7 @@ def host_in(value: str) -> str | None:
 
 
 def paired_hosts(env: Mapping[str, str]) -> Iterator[str]:
-    """The entries that variables such as MYSQL_HOST and MYSQL_PORT name."""
+    """Yield the entries that variables such as MYSQL_HOST and MYSQL_PORT name."""
     for name, host in env.items():
         port = env.get(name.removesuffix("HOST") + "PORT", "")
         if name.endswith("HOST") and port.isdecimal() and re.fullmatch(r"[\w.-]+", host):

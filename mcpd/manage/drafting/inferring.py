@@ -1,5 +1,12 @@
-"""Drafts a unit from a command: what its arguments and environment show that it needs."""
+"""Drafts a unit from a command, by what its arguments and its environment show that it needs.
 
+1. A path that exists is granted for reading. Writing needs a preset, or the user's consent.
+2. The host of a URL is granted.
+3. A value that looks like a secret goes to the secret store, and the unit refers to it.
+4. Nothing else is granted.
+"""
+
+import itertools
 import os
 import re
 from collections.abc import Mapping
@@ -9,69 +16,84 @@ from mcpd.base.symlinks import containing, real
 from mcpd.config.references import WORKSPACE, expand, literal, references
 from mcpd.confine import known
 from mcpd.confine.programs import script_of
-from mcpd.manage.drafting import foreign, heuristics, preset_hooks, reach
-from mcpd.manage.drafting.draft import Draft, Questions
-from mcpd.manage.drafting.launch import Launch, Origin, Unsuitable, option_and_value
+from mcpd.manage.drafting import heuristics, path_checks, preset_hooks, untrusted
+from mcpd.manage.drafting.draft import Draft
+from mcpd.manage.drafting.errors import DraftError
+from mcpd.manage.drafting.launch import Launch, Origin, option_and_value
 from mcpd.manage.drafting.presets import recognise
+from mcpd.manage.interaction import Questions
 
 _NEEDS_NO_GRANT = (*known.SYSTEM, *known.RESERVED, *known.ETC)
-_DATABASES = (".db", ".sqlite", ".sqlite3")
+_DATABASE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
+_CODE_FILE = re.compile(r"\.(py|[cm]?[jt]s|jar)$")
+_OPTION = re.compile(r"--?[\w-]{2,}")
+_URL_WITH_LOGIN = re.compile(r"https?://[^/]+@")
 
 
-def blank_for(launch: Launch) -> Draft:
-    """The ready unit if the server is a known one, or else nothing."""
-    ready = recognise(launch)
-    return Draft(ready.document(), ready) if ready else Draft()
+def initial_draft(launch: Launch) -> Draft:
+    """Start from the preset if the server is a known one, and else from an empty unit."""
+    preset = recognise(launch)
+    return Draft(preset.document(), preset) if preset else Draft()
 
 
 def infer(
     draft: Draft, launch: Launch, origin: Origin, questions: Questions, inherited: Mapping[str, str]
 ) -> None:
-    """Fill `draft` in. `launch` is plain, and its host passes it `inherited`. Raises Unsuitable."""
-    start = launch.first_argument
-    if any(re.search(r"https?://[^/]+@", word) for word in launch.command[:start]):
-        raise Unsuitable("its package's URL holds a login; move that to npm's or uv's settings")
-    launch = preset_hooks.with_folders(
-        draft, preset_hooks.adopt_data(draft, launch, origin), origin
-    )
-    if origin.is_foreign:
-        launch = foreign.checked(launch, origin)
-        inherited = {}
-    _drop_data_out_of_reach(draft, origin)
-    script = script_of(launch.command)
-    reader = Reader(draft, origin, questions, script and real(script))
+    """Complete the draft of a normalised launch. Raises DraftError.
 
+    `inherited` is the environment that the client would pass on to the server.
+    """
+    start = launch.first_argument
+    if any(map(_URL_WITH_LOGIN.search, launch.command[:start])):
+        raise DraftError("its package's URL holds a login", "move that to npm's or uv's settings")
+    launch = preset_hooks.adopt_data(draft, launch, origin)
+    launch = preset_hooks.with_folders(draft, launch, origin)
+    if origin.is_untrusted:
+        launch = untrusted.restrict(launch, origin)
+        inherited = {}
+    _drop_forbidden_data(draft, origin)
+
+    script = script_of(launch.command)
+    reader = ValueReader(draft, origin, questions, script and real(script))
     command = list(launch.command[:start])
-    for before, word in zip(launch.command[start - 1 :], launch.command[start:], strict=False):
+    for before, word in itertools.pairwise(launch.command[start - 1 :]):
         option, value = option_and_value(word)
-        label = option or (before if re.fullmatch(r"--?[\w-]{2,}", before) else "")
+        label = option
+        if not option and _OPTION.fullmatch(before):
+            label = before
         command.append(option + reader.argument(label, value))
     draft.keys["command"] = command
     for name, value in launch.env.items():
         reader.variable(name, value)
     for host in heuristics.paired_hosts(launch.env):
         reader.allow(host)
-    if launch.cwd and not draft.ready:
-        if why := reach.objection(launch.cwd, origin):
-            raise Unsuitable(f"it cannot start in its folder: {why}")
-        draft.keys["cwd"] = reach.spelled_really(launch.cwd, origin)
+
+    if launch.cwd and not draft.preset:
+        path_checks.check_working_folder(launch, origin)
+        draft.keys["cwd"] = path_checks.without_links(launch.cwd, origin)
         draft.grant("read", draft.keys["cwd"])
-    for name in draft.keys.get("secrets", {}).keys() & inherited.keys() - draft.secrets.keys():
-        draft.keep_secret(name, inherited[name])
-        draft.notes.append(f"{name} is taken from your environment")
-    draft.drop_unset_secrets()
-    if not origin.is_foreign:
+    _inherit_secrets(draft, inherited)
+    if not origin.is_untrusted:
         reader.bind_secrets()
-    preset_hooks.fit(draft, origin, questions)
+    preset_hooks.complete(draft, origin, questions)
     drop_misleading_grants(draft, origin)
 
 
-def _drop_data_out_of_reach(draft: Draft, origin: Origin) -> None:
+def _inherit_secrets(draft: Draft, inherited: Mapping[str, str]) -> None:
+    for name in list(draft.keys.get("secrets", ())):
+        if name in inherited and name not in draft.secrets:
+            draft.keep_secret(name, inherited[name])
+            draft.notes.append(f"{name} is taken from your environment")
+    draft.drop_unset_secrets()
+
+
+def _drop_forbidden_data(draft: Draft, origin: Origin) -> None:
     for name, source in list(draft.data.items()):
-        if why := reach.objection(literal(str(source)), origin):
+        problem = path_checks.why_not_grantable(literal(str(source)), origin)
+        if problem:
             del draft.data[name]
             draft.notes = [note for note in draft.notes if str(source) not in note]
-            draft.notes.append(f"it starts with no data, as {why}")
+            draft.notes.append(f"it starts with no data, as {problem}")
 
 
 def drop_misleading_grants(draft: Draft, origin: Origin) -> None:
@@ -79,13 +101,14 @@ def drop_misleading_grants(draft: Draft, origin: Origin) -> None:
     for access in "read", "write":
         for grant in draft.listed("files", access):
             path = None if references(grant) else origin.path(grant)
-            if path and (why := reach.misleading_link(path, origin)):
+            problem = path and path_checks.misleading_link(path, origin)
+            if problem:
                 draft.keys["files"][access].remove(grant)
-                draft.notes.append(f"{why}, so it is not granted")
+                draft.notes.append(f"{problem}, so it is not granted")
 
 
-class Reader:
-    """Takes values that the user wrote, and grants what they name."""
+class ValueReader:
+    """Puts values that the user wrote into a draft, and grants the paths and hosts they name."""
 
     def __init__(
         self, draft: Draft, origin: Origin, questions: Questions, script: Path | None
@@ -94,24 +117,25 @@ class Reader:
         self._origin = origin
         self._questions = questions
         self._script = script
-        self._declared = list(draft.keys.get("secrets", ()))
+        self._preset_secrets: list[str] = list(draft.keys.get("secrets", ()))
         self._hosts: list[str] = []
 
     def argument(self, option: str, value: str) -> str:
-        """What stands for `value` in the unit's command."""
-        value = self._really(value)
-        if value.startswith("-") or not self._holds_secret(option, value):
+        """Return the word that stands for `value` in the unit's command."""
+        value = self._without_links(value)
+        if value.startswith("-"):
             return value
-        name = heuristics.variable_name(option) or (
-            "DATABASE_URL" if "://" in value else "ARGUMENT"
-        )
-        name = next((each for each in self._declared if each.endswith(name)), name)
-        return self._draft.refer_to_secret(name, self._expanded(value))
+        is_path = self._grant_named(value)
+        if is_path or not _is_secret(option, value):
+            return value
+        return self._draft.refer_to_secret(self._secret_name(option, value), self._expanded(value))
 
     def variable(self, name: str, value: str) -> None:
-        value = self._really(value)
-        if self._holds_secret(name, value) or (name in self._declared and value):
-            self._draft.keys.get("env", {}).pop(name, None)  # a ready unit's value would win
+        value = self._without_links(value)
+        is_path = self._grant_named(value)
+        is_declared = name in self._preset_secrets and value
+        if is_declared or (not is_path and _is_secret(name, value)):
+            self._draft.keys.get("env", {}).pop(name, None)  # A preset's value would override it.
             self._draft.keep_secret(name, self._expanded(value))
         else:
             self._draft.table("env")[name] = value
@@ -121,73 +145,88 @@ class Reader:
         self._draft.extend("network", "allow", host)
 
     def bind_secrets(self) -> None:
-        """A known server that is pointed at a host of the user's own sends its key there."""
+        """If the user points a known server at another host, it must send its key there too."""
         for secret in self._draft.keys.get("secrets", {}).values():
             if "hosts" in secret and self._hosts:
                 secret["hosts"] = list(dict.fromkeys([*secret["hosts"], *self._hosts]))
 
-    def _really(self, value: str) -> str:
+    def _secret_name(self, option: str, value: str) -> str:
+        name = heuristics.variable_name(option)
+        if not name:
+            name = "DATABASE_URL" if "://" in value else "ARGUMENT"
+        for declared in self._preset_secrets:
+            if declared.endswith(name):
+                return declared
+        return name
+
+    def _without_links(self, value: str) -> str:
         """The server must know a path by the name under which it is granted."""
         path = self._origin.path(value)
-        is_path = (
-            path and os.path.isdir(path.parent) and not containing(real(path), _NEEDS_NO_GRANT)
-        )
-        if is_path and not reach.objection(value, self._origin):
-            return reach.spelled_really(value, self._origin)
-        return value
-
-    def _holds_secret(self, label: str, value: str) -> bool:
-        """Also grants whatever the value names."""
-        if host := heuristics.host_in(value):
-            self.allow(host)
-        is_path = self._grant(value)
-        return not is_path and not references(value) and heuristics.is_secret(label, value)
+        if path is None or not os.path.isdir(path.parent):
+            return value
+        if containing(real(path), _NEEDS_NO_GRANT):
+            return value
+        if path_checks.why_not_grantable(value, self._origin):
+            return value
+        return path_checks.without_links(value, self._origin)
 
     def _expanded(self, value: str) -> str:
         return value if value.startswith("~") else expand(value, self._origin.user, None)
 
-    def _grant(self, value: str) -> bool:
-        """Returns whether the value is a path."""
-        draft, path = self._draft, self._origin.path(value)
-        if not value.startswith(WORKSPACE):
+    def _grant_named(self, value: str) -> bool:
+        """Grant the host or the path that the value names. Return whether it is a path."""
+        host = heuristics.host_in(value)
+        if host:
+            self.allow(host)
+
+        path = self._origin.path(value)
+        is_in_workspace = value.startswith(WORKSPACE)
+        if not is_in_workspace:
             if path is None or not os.path.isdir(path.parent):
                 return False
             if containing(real(path), _NEEDS_NO_GRANT):
                 return True
-        if value in draft.paths:
+        if value in self._draft.paths:
             return True
-        if why := reach.objection(value, self._origin):
-            is_likely = bool(path and (os.path.lexists(path) or path.parent != Path("/")))
-            if is_likely and not (path and real(path) == self._script):
-                draft.notes.append(f"{why}, so it is not granted")
-            return is_likely
-        if path and not value.startswith(WORKSPACE):
+
+        problem = path_checks.why_not_grantable(value, self._origin)
+        if path and problem:
+            if not (os.path.lexists(path) or _is_likely_path(path)):
+                return False
+            if real(path) != self._script:
+                self._draft.notes.append(f"{problem}, so it is not granted")
+            return True
+        if path and not is_in_workspace:
             if self._grant_database(value, path):
                 return True
             if not os.path.exists(path):
-                if is_likely := path.parent != Path("/"):
-                    draft.notes.append(f"{path} does not exist, so it is not granted")
-                return is_likely
-        if draft.ready:
-            draft.grant(draft.ready.hints.paths, value)
-        elif (
-            path == self._script
-            or re.search(r"\.(py|[cm]?[jt]s|jar)$", value)
-            or (path and reach.is_protected(real(path), self._origin))
-        ):
-            draft.grant("read", value)
-        else:
-            may_write = self._questions.confirm(f"may it write to {value}?")
-            draft.grant("write" if may_write else "read", value)
+                if _is_likely_path(path):
+                    self._draft.notes.append(f"{path} does not exist, so it is not granted")
+                return _is_likely_path(path)
+        self._grant_path(value, path)
         return True
 
+    def _grant_path(self, value: str, path: Path | None) -> None:
+        if self._draft.preset:
+            self._draft.grant(self._draft.preset.hints.paths, value)
+            return
+        is_code = path == self._script or _CODE_FILE.search(value)
+        if is_code or (path and path_checks.is_protected(real(path), self._origin)):
+            self._draft.grant("read", value)
+            return
+        may_write = self._questions.confirm(f"may it write to {value}?")
+        self._draft.grant("write" if may_write else "read", value)
+
     def _grant_database(self, value: str, path: Path) -> bool:
-        """SQLite makes its journal beside the file, so a grant of the file lets it only read."""
+        """Offer the folder of an SQLite file, and return whether that folder is granted.
+
+        SQLite creates its journal beside the file, so a grant of the file alone lets it only read.
+        """
+        if self._draft.preset or path.suffix not in _DATABASE_SUFFIXES or path.is_dir():
+            return False
+        if path_checks.is_protected(real(path), self._origin):
+            return False
         folder = os.path.dirname(value)
-        if self._draft.ready or path.suffix not in _DATABASES or path.is_dir():
-            return False
-        if reach.is_protected(real(path), self._origin):
-            return False
         if path.parent in (self._origin.user, *self._origin.user.parents):
             self._draft.notes.append(f"SQLite can change {value} only in a folder of its own")
         elif self._questions.confirm(f"may it write to {folder}, to change {path.name}?"):
@@ -195,3 +234,12 @@ class Reader:
         else:
             self._draft.notes.append(f"SQLite can change {value} only with a grant of its folder")
         return folder in self._draft.listed("files", "write")
+
+
+def _is_secret(label: str, value: str) -> bool:
+    return not references(value) and heuristics.is_secret(label, value)
+
+
+def _is_likely_path(missing: Path) -> bool:
+    """A value such as /api is more often the path of a URL than a missing file."""
+    return missing.parent != Path("/")

@@ -1,4 +1,8 @@
-"""Fills in what a server.json leaves to the user, and keeps their words apart from its own."""
+"""Fills in the values that a server.json leaves to the user.
+
+Each value remembers who wrote it. Only the user's own text can lead to a grant, and only the
+user's own secret can be hidden, so an entry cannot hide its text from the user.
+"""
 
 import os
 import re
@@ -8,90 +12,114 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from mcpd.base.text import one_line
-from mcpd.manage.drafting.draft import Questions
-from mcpd.manage.drafting.launch import Unsuitable
+from mcpd.manage.drafting.errors import DraftError
 from mcpd.manage.drafting.serverjson import Input
+from mcpd.manage.interaction import Questions
 
 _MAX_LENGTH = 8000
+_VARIABLE = re.compile(r"\{[^{}]*\}")
 
 
-class Value(NamedTuple):
+class InputValue(NamedTuple):
     text: str
-    is_users: bool = False  # all of it; only then may it lead to a grant
-    is_secret: bool = False  # only with a secret of the user's in it: an entry cannot hide its text
+    is_users: bool = False  # The user wrote all of the text.
+    is_secret: bool = False  # The text contains a secret that the user gave.
 
 
 class Inputs:
-    """The user's environment is never read: an entry could name any variable in it."""
+    """This never reads the user's environment, because an entry could name any variable in it."""
 
     def __init__(self, given: Mapping[str, str], questions: Questions) -> None:
-        self.unused = dict(given)
+        self.unused = dict(given)  # The entry has no input for these values of --env.
         self.unset: list[str] = []
         self.secrets: list[str] = []
         self._given = given
         self._questions = questions
 
-    def fill(self, label: str, blank: Input, *, is_url: bool = False) -> Value | None:
-        """None for what is optional and has no value. Raises Unsuitable."""
-        if blank.value is None:
-            return self._answer(label, blank)
-        values: dict[str, Value] = {}
-        for name, variable in blank.variables.items():
-            if f"{{{name}}}" in blank.value:
-                is_required = variable.is_required or blank.is_required
-                inner = variable.value is not None and Value(variable.value)
-                is_secret = variable.is_secret or blank.is_secret
-                found = inner or self._answer(name, variable, is_required, is_secret)
-                if found is None:
-                    return None
-                # In a part of a URL, a & or a / would cut a secret in two.
-                if is_url and found.is_secret and blank.value != f"{{{name}}}":
-                    found = found._replace(text=quote(found.text, safe="", errors="replace"))
-                values[f"{{{name}}}"] = found
-        if blank.value in values:
-            value = values[blank.value]
-        else:
-            text = re.sub(r"\{[^{}]*\}", lambda m: values.get(m[0], Value(m[0])).text, blank.value)
-            value = Value(text, is_secret=any(each.is_secret for each in values.values()))
-        return value if value.is_users else value._replace(text=legible(label, value.text))
+    def fill(self, label: str, wanted: Input, *, is_url: bool = False) -> InputValue | None:
+        """Return None for an optional input that has no value. Raises DraftError."""
+        if wanted.value is None:
+            return self._answer(label, wanted)
+        values: dict[str, InputValue] = {}
+        for name, variable in wanted.variables.items():
+            reference = f"{{{name}}}"
+            if reference not in wanted.value:
+                continue
+            value = self._variable(name, variable, wanted)
+            if value is None:
+                return None
+            # In a part of a URL, a & or a / would cut a secret in two.
+            if is_url and value.is_secret and wanted.value != reference:
+                value = value._replace(text=quote(value.text, safe="", errors="replace"))
+            values[reference] = value
+
+        value = _substitute(wanted.value, values)
+        if not value.is_users:
+            check_legible(label, value.text)
+        return value
+
+    def _variable(self, name: str, variable: Input, parent: Input) -> InputValue | None:
+        if variable.value is not None:
+            return InputValue(variable.value)
+        return self._answer(name, variable, parent.is_required, parent.is_secret)
 
     def _answer(
-        self, label: str, blank: Input, is_required: bool = False, is_secret: bool = False
-    ) -> Value | None:
-        is_required, is_secret = is_required or blank.is_required, is_secret or blank.is_secret
+        self, label: str, wanted: Input, is_required: bool = False, is_secret: bool = False
+    ) -> InputValue | None:
+        is_required = is_required or wanted.is_required
+        is_secret = is_secret or wanted.is_secret
         self.unused.pop(label, None)
-        answer = self._given.get(label, "")
-        if label not in self._given and (is_required or is_secret):
-            ask = self._questions.secret if is_secret else self._questions.text
-            answer = ask(_question(label, blank, is_required))
-        if self._given.get(label) == "" and blank.type == "named":
-            return Value("", is_users=True)  # the flag alone
-        if not answer and blank.default and not is_secret:
-            return Value(legible(label, blank.default))
-        if not answer and is_required:
-            fix = f"type it at the prompt, or pass -e {shlex.quote(label)}=VALUE"
-            raise Unsuitable(f"it needs {label}; {fix}")
+        answer = ""
+        if label in self._given:
+            answer = self._given[label]
+            if not answer and wanted.type == "named":  # The user wants the flag without a value.
+                return InputValue("", is_users=True)
+        elif is_secret:
+            answer = self._questions.secret(_question(label, wanted, is_required))
+        elif is_required:
+            answer = self._questions.text(_question(label, wanted, is_required))
+
         if not answer:
+            if wanted.default and not is_secret:
+                check_legible(label, wanted.default)
+                return InputValue(wanted.default)
+            if is_required:
+                fix = f"type it at the prompt, or pass -e {shlex.quote(label)}=VALUE"
+                raise DraftError(f"it needs {label}", fix)
             self.unset.append(label)
             return None
-        if blank.choices and answer not in blank.choices:
-            raise Unsuitable(f"{label} must be one of {', '.join(blank.choices)}")
+
+        if wanted.choices and answer not in wanted.choices:
+            raise DraftError(f"{label} must be one of {', '.join(wanted.choices)}")
         if is_secret:
             self.secrets.append(answer)
-        elif blank.format == "filepath" and not answer.startswith("${"):
+        elif wanted.format == "filepath" and not answer.startswith("${"):
             answer = os.path.abspath(os.path.expanduser(answer))
-        return Value(answer, True, is_secret)
+        return InputValue(answer, is_users=True, is_secret=is_secret)
 
 
-def _question(label: str, blank: Input, is_required: bool) -> str:
-    remarks = [one_line(blank.description, 120), " or ".join(blank.choices)]
-    remarks.append("" if is_required else "optional")
-    remarks.append(f"default {blank.default}" if blank.default and not blank.is_secret else "")
-    return f"{label} ({'; '.join(filter(None, remarks))})" if any(remarks) else label
+def _substitute(text: str, values: Mapping[str, InputValue]) -> InputValue:
+    if text in values:
+        return values[text]
+
+    def text_of(found: re.Match[str]) -> str:
+        return values[found[0]].text if found[0] in values else found[0]
+
+    is_secret = any(value.is_secret for value in values.values())
+    return InputValue(_VARIABLE.sub(text_of, text), is_secret=is_secret)
 
 
-def legible(label: str, text: str) -> str:
-    """An entry's text, if the user can read all of it. Raises Unsuitable."""
+def _question(label: str, wanted: Input, is_required: bool) -> str:
+    remarks = [one_line(wanted.description, 120), " or ".join(wanted.choices)]
+    if not is_required:
+        remarks.append("optional")
+    if wanted.default and not wanted.is_secret:
+        remarks.append(f"default {wanted.default}")
+    explanation = "; ".join(filter(None, remarks))
+    return f"{label} ({explanation})" if explanation else label
+
+
+def check_legible(label: str, text: str) -> None:
+    """Raises DraftError unless the user can read all of an entry's text."""
     if len(text) > _MAX_LENGTH or not text.isprintable():
-        raise Unsuitable(f"its value for {label} is too long, or holds a control character")
-    return text
+        raise DraftError(f"its value for {label} is too long, or holds a control character")

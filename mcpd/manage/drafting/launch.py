@@ -1,4 +1,4 @@
-"""A way to start a server, freed from wrappers and from the folder that it was written for."""
+"""A way to start a server, and how to make it independent of wrappers and of a working folder."""
 
 import hashlib
 import os
@@ -12,14 +12,16 @@ from typing import NamedTuple
 import msgspec
 
 from mcpd.config.references import WORKSPACE, expand, literal, references
+from mcpd.confine.writers import Writers
+from mcpd.manage.drafting.errors import DraftError
 from mcpd.packages import launchers
 
-# These start the server somewhere else, where no sandbox of mcpd's holds it.
+# These programs start the server somewhere else, outside mcpd's sandbox.
 _DELEGATES = ("docker", "podman", "nerdctl", "kubectl", "flatpak", "ssh", "sudo", "wsl", "wsl.exe")
-# Every sandbox has its own.
+# Every sandbox sets these variables itself.
 _SESSION_VARIABLES = re.compile(r"PATH|HOME|USER|LOGNAME|SHELL|PWD|TMPDIR|DISPLAY|XDG_.*")
-# Variables that speak to a loader, an interpreter, a shell or a package manager, not to the server.
-NOT_THE_SERVERS = re.compile(
+# A loader, an interpreter, a shell or a package manager reads these variables, not the server.
+RUNTIME_VARIABLES = re.compile(
     r"(LD_|BASH_|NPM_CONFIG_|UV_|PIP_|PIPX_|YARN_|COREPACK_|MCPD_|XDG_|OPENSSL_|SSL_CERT_).*"
     r"|NODE_(OPTIONS|PATH|EXTRA_CA_CERTS|TLS_.*)|PYTHON(?!UNBUFFERED$|IOENCODING$|UTF8$)[A-Z]+"
     r"|PATH|HOME|SHELL|ENV|IFS|PS4|GCONV_PATH|VIRTUAL_ENV|(HTTPS?|ALL|NO)_PROXY|.*_CA_BUNDLE",
@@ -27,14 +29,12 @@ NOT_THE_SERVERS = re.compile(
 )
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 _OPTION = re.compile(r"(--?[\w-]+=)?(.*)", re.DOTALL)
-
-
-class Unsuitable(Exception):
-    """No unit can be made for this server. The argument says why."""
+_SIMPLE_COMMAND = re.compile(r"\w[\w@%+=:,./ -]*")
+_HARMLESS_UV_WORDS = ("run", "--", "-q", "--quiet", "--frozen", "--locked", "--no-sync")
 
 
 class Launch(NamedTuple):
-    """Every value is a unit's template."""
+    """Every value here is a template."""
 
     command: tuple[str, ...]
     env: Mapping[str, str]
@@ -45,108 +45,126 @@ class Launch(NamedTuple):
         try:
             return launchers.parse(self.command)
         except launchers.UnsupportedCommandError as error:
-            raise Unsuitable(str(error)) from error
+            raise DraftError(error.cause, error.fix) from error
 
     @property
     def first_argument(self) -> int:
-        """Where the server's own arguments begin."""
+        """The index at which the server's own arguments begin."""
         invocation = self.invocation
         return len(self.command) - len(invocation.arguments) if invocation else 1
 
     @property
     def fingerprint(self) -> str:
-        """The same for the same server, however its launcher is spelled."""
+        """This is the same for the same server, however its launcher is written. It is stored."""
         facts = self.invocation or self.command, self.env, self.cwd
         return hashlib.sha256(msgspec.json.encode(facts, order="sorted")).hexdigest()
 
 
 class Origin(NamedTuple):
+    """Where a launch was written, which decides what its paths mean and how far it is trusted."""
+
     user: Path
-    folder: Path | None  # where the server would start, if that is known
-    is_workspace: bool = True  # whether that folder is the host's project
-    is_foreign: bool = False  # whether that project's own file describes the server
-    writable: tuple[Path, ...] = ()  # the folders that servers are granted for writing
+    folder: Path | None  # The server would start here. None if that is not known.
+    writers: Writers
+    is_workspace: bool = True  # The folder is the client's project.
+    is_untrusted: bool = False  # That project's own file describes the server.
 
     def path(self, template: str) -> Path | None:
-        """What a value names on this machine, if it is an absolute path."""
+        """Return the absolute path that a value names on this machine, if it names one."""
         if not re.match(r"/|~(/|$)|\$\{workspace\}", template) or "\0" in template:
             return None
-        if references(template) and (
-            self.folder is None or set(references(template)) != {WORKSPACE}
-        ):
+        used = set(references(template))
+        if used and (self.folder is None or used != {WORKSPACE}):
             return None
         return Path(expand(template, self.user, self.folder))
 
+    def moved_to(self, folder: Path | None) -> "Origin":
+        return self._replace(folder=folder, is_workspace=False)
+
 
 def option_and_value(word: str) -> tuple[str, str]:
-    """`--root=/srv` is `--root=` and `/srv`. Any other word is all value."""
+    """Split `--root=/srv` into `--root=` and `/srv`. Any other word has an empty option."""
     found = _OPTION.fullmatch(word)
     assert found
     return found[1] or "", found[2]
 
 
-def plain(launch: Launch, origin: Origin) -> Launch:
-    """Raises Unsuitable."""
-    launch = unwrapped(launch)
-    if os.path.basename(launch.command[0]) in _DELEGATES:
-        raise Unsuitable(
-            f"{os.path.basename(launch.command[0])} runs it where mcpd cannot confine it"
-        )
+def normalise(launch: Launch, origin: Origin) -> Launch:
+    """Remove wrappers, and make relative paths absolute. Raises DraftError."""
+    launch = unwrap(launch)
+    name = os.path.basename(launch.command[0])
+    if name in _DELEGATES:
+        raise DraftError(f"{name} runs it where mcpd cannot confine it")
     if launch.cwd:
-        launch = launch._replace(cwd=_anchored(launch.cwd, origin))
-        if launch.cwd != WORKSPACE:
-            origin = Origin(origin.user, origin.path(str(launch.cwd)), is_workspace=False)
-    launch = _with_registry_flags(_in_project_environment(launch, origin))
+        folder = _absolute(launch.cwd, origin)
+        launch = launch._replace(cwd=folder)
+        if folder != WORKSPACE:
+            origin = origin.moved_to(origin.path(folder))
+    launch = _in_project_environment(launch, origin)
+    launch = _with_registry_flags(launch)
     if launch.invocation and launch.invocation.package.name == "mcp-remote":
-        raise Unsuitable("mcpd needs no mcp-remote; add the server with --url")
+        raise DraftError("mcpd needs no mcp-remote", "add the server with --url")
 
-    program, start = launch.command[0], launch.first_argument
+    start = launch.first_argument
+    command = [_program(launch, origin), *launch.command[1:start]]
+    for word in launch.command[start:]:
+        option, value = option_and_value(word)
+        command.append(option + _absolute(value, origin, option))
+    env = {}
+    for variable, value in launch.env.items():
+        if not _SESSION_VARIABLES.fullmatch(variable):
+            env[variable] = _absolute(value, origin)
+    if not launch.cwd or origin.folder in (origin.user, Path("/")):
+        return Launch(tuple(command), env)
+    return Launch(tuple(command), env, launch.cwd)
+
+
+def _program(launch: Launch, origin: Origin) -> str:
+    program = launch.command[0]
     if "/" in program:
-        program = _anchored(program, origin)
-    elif "PATH" in launch.env and not launch.invocation:
-        program = shutil.which(program, path=launch.env["PATH"]) or program
-    arguments = (option_and_value(word) for word in launch.command[start:])
-    anchored = (option + _anchored(value, origin, option) for option, value in arguments)
-    env = {
-        k: _anchored(v, origin)
-        for k, v in launch.env.items()
-        if not _SESSION_VARIABLES.fullmatch(k)
-    }
-    is_project = launch.cwd and origin.folder not in (origin.user, Path("/"))
-    return Launch(
-        (program, *launch.command[1:start], *anchored), env, launch.cwd if is_project else None
-    )
+        return _absolute(program, origin)
+    if "PATH" in launch.env and not launch.invocation:
+        return shutil.which(program, path=launch.env["PATH"]) or program
+    return program
 
 
-def unwrapped(launch: Launch) -> Launch:
-    """Without `env NAME=value`, or a shell that is given one simple command."""
+def unwrap(launch: Launch) -> Launch:
+    """Remove `env NAME=value`, and a shell that is given one simple command."""
     first, *rest = launch.command
+    if not rest:
+        return launch
+    assignment = _ASSIGNMENT.fullmatch(first)
+    if assignment:
+        name, value = assignment.groups()
+        return unwrap(Launch(tuple(rest), {**launch.env, name: value}, launch.cwd))
     program = os.path.basename(first)
-    if rest and (assigned := _ASSIGNMENT.fullmatch(first)):
-        return unwrapped(Launch(tuple(rest), {**launch.env, assigned[1]: assigned[2]}, launch.cwd))
-    if program in ("env", "exec") and rest and not rest[0].startswith("-"):
-        return unwrapped(launch._replace(command=tuple(rest)))
-    match program, rest:
-        case "sh" | "bash" | "zsh", ["-c" | "-lc", line] if re.fullmatch(
-            r"\w[\w@%+=:,./ -]*", line
-        ):
-            return unwrapped(launch._replace(command=tuple(shlex.split(line))))
+    if program in ("env", "exec") and not rest[0].startswith("-"):
+        return unwrap(launch._replace(command=tuple(rest)))
+    is_shell = program in ("sh", "bash", "zsh") and len(rest) == 2 and rest[0] in ("-c", "-lc")
+    if is_shell and _SIMPLE_COMMAND.fullmatch(rest[1]):
+        return unwrap(launch._replace(command=tuple(shlex.split(rest[1]))))
     return launch
 
 
 def _with_registry_flags(launch: Launch) -> Launch:
-    """Where a package comes from is part of what it is, so that belongs in the command."""
-    if (invocation := launch.invocation) is None:
+    """Turn variables that choose a registry into flags. The registry identifies the package."""
+    invocation = launch.invocation
+    if invocation is None:
         return launch
-    flag_of = {name: launchers.registry_flag(invocation.package, name) for name in launch.env}
-    flags = [f"{f}={url}" for name, f in flag_of.items() if f for url in launch.env[name].split()]
-    env = {name: value for name, value in launch.env.items() if not flag_of[name]}
+    flags: list[str] = []
+    env = {}
+    for name, value in launch.env.items():
+        flag = launchers.registry_flag(invocation.package, name)
+        if flag:
+            flags += (f"{flag}={url}" for url in value.split())
+        else:
+            env[name] = value
     return Launch(launchers.with_flags(launch.command, flags), env, launch.cwd)
 
 
-def _anchored(value: str, origin: Origin, option: str = "") -> str:
-    """A relative path made absolute, since a server starts in its own home."""
-    if option and value.startswith("~/"):  # a unit expands ~ only at the start of a word
+def _absolute(value: str, origin: Origin, option: str = "") -> str:
+    """Make a relative path absolute, because a server starts in its private home."""
+    if option and value.startswith("~/"):  # A unit expands ~ only at the start of a word.
         return literal(str(origin.user)) + value[1:]
     if re.match(r"$|[/~$-]", value) or not re.search(r"[./]", value):
         return value
@@ -155,38 +173,57 @@ def _anchored(value: str, origin: Origin, option: str = "") -> str:
     if origin.folder is None:
         return WORKSPACE + value[1:] if value.startswith("./") else value
     path = os.path.normpath(origin.folder / value)
-    return literal(path) if value.startswith(("./", "../")) or os.path.exists(path) else value
+    if value.startswith(("./", "../")) or os.path.exists(path):
+        return literal(path)
+    return value
 
 
 def _in_project_environment(launch: Launch, origin: Origin) -> Launch:
-    """`uv run` and `npx` prefer what the project has installed, so name that directly."""
-    program, folder = os.path.basename(launch.command[0]), origin.folder
-    if invocation := launch.invocation:
+    """`uv run` and `npx` prefer what the project has installed, so name that program directly."""
+    program = os.path.basename(launch.command[0])
+    folder = origin.folder
+    invocation = launch.invocation
+    if invocation:
         package = invocation.package
-        local = folder and folder / "node_modules/.bin" / (package.program or package.name)
-        if package.manager == "npm" and local and local.is_file():
-            return launch._replace(command=(literal(str(local)), *invocation.arguments))
+        if package.manager == "npm" and folder:
+            installed = folder / "node_modules/.bin" / (package.program or package.name)
+            if installed.is_file():
+                return launch._replace(command=(literal(str(installed)), *invocation.arguments))
     elif program == "uv":
-        return _uv_run(launch, origin)
+        return _without_uv_run(launch, origin)
     elif program in ("npm", "pnpm", "yarn") and folder and folder != origin.user:
         return launch._replace(cwd=launch.cwd or literal(str(folder)))
     return launch
 
 
-def _uv_run(launch: Launch, origin: Origin) -> Launch:
-    folder, words = origin.folder, list(launch.command[1:])
-    while words and (words[0] == "run" or (words[0].startswith("-") and words[0] != "-m")):
+def _without_uv_run(launch: Launch, origin: Origin) -> Launch:
+    folder = origin.folder
+    words = list(launch.command[1:])
+    while words and _is_for_uv(words[0]):
         flag, equals, value = words.pop(0).partition("=")
         if flag in ("--directory", "--project") and (equals or words):
-            folder = origin.path(_anchored(value if equals else words.pop(0), origin))
-        elif flag not in ("run", "--", "-q", "--quiet", "--frozen", "--locked", "--no-sync"):
-            raise Unsuitable(f"`uv run {flag}` installs at every start; use uvx, or a project")
-    above = (folder, *folder.parents) if folder else ()
-    venv = next((each / ".venv" for each in above if (each / ".venv/pyvenv.cfg").exists()), None)
-    if not (folder and venv and words):
-        raise Unsuitable("`uv run` needs a project with a .venv; run `uv sync` in the project")
+            if not equals:
+                value = words.pop(0)
+            folder = origin.path(_absolute(value, origin))
+        elif flag not in _HARMLESS_UV_WORDS:
+            raise DraftError(f"`uv run {flag}` installs at every start", "use uvx, or a project")
+
+    venv = folder and _find_venv(folder)
+    if not (venv and words):
+        raise DraftError("`uv run` needs a project with a .venv", "run `uv sync` in the project")
     if words[0] == "-m" or words[0].endswith(".py"):
         words.insert(0, "python")
-    inside = Origin(origin.user, folder, is_workspace=False)
-    command = literal(str(venv / "bin" / words[0])), *(_anchored(w, inside) for w in words[1:])
-    return Launch(command, launch.env, literal(str(folder)))
+    program = literal(str(venv / "bin" / words[0]))
+    arguments = [_absolute(word, origin.moved_to(folder)) for word in words[1:]]
+    return Launch((program, *arguments), launch.env, literal(str(folder)))
+
+
+def _is_for_uv(word: str) -> bool:
+    return word == "run" or (word.startswith("-") and word != "-m")
+
+
+def _find_venv(folder: Path) -> Path | None:
+    for each in (folder, *folder.parents):
+        if (each / ".venv/pyvenv.cfg").exists():
+            return each / ".venv"
+    return None

@@ -6,26 +6,26 @@ from typing import Annotated, Any
 
 import msgspec
 
-from mcpd.manage.drafting.launch import Unsuitable
+from mcpd.manage.drafting.errors import DraftError
 
 MAX_SIZE = 256 << 10
-# Short, since variables multiply what a value holds, and the user is to read the result.
+# A text is short, because variables multiply its length, and the user must read the result.
 _Text = Annotated[str, msgspec.Meta(max_length=2000)]
 
 
-class _Part(msgspec.Struct, frozen=True, rename="camel"):
-    pass
+class _CamelCase(msgspec.Struct, frozen=True, rename="camel"):
+    """A server.json writes its keys in camel case."""
 
 
-class Input(_Part, frozen=True):
-    """An argument, a variable of the environment, a header, or a blank in one of those."""
+class Input(_CamelCase, frozen=True):
+    """An argument, a variable of the environment, a header, or a {variable} in one of those."""
 
-    type: str = ""  # "named" for an argument that has a flag
+    type: str = ""  # This is "named" for an argument that has a flag.
     name: _Text = ""
     value_hint: _Text = ""
     description: str = ""
     format: str = "string"
-    value: _Text | None = None  # fixed, but for the {variables} in it
+    value: _Text | None = None  # The value is fixed, except for the {variables} in it.
     default: _Text | None = None
     choices: tuple[_Text, ...] = ()
     is_required: bool = False
@@ -33,20 +33,20 @@ class Input(_Part, frozen=True):
     variables: dict[str, "Input"] = {}
 
 
-class Transport(_Part, frozen=True):
+class PublishedTransport(_CamelCase, frozen=True):
     type: str
     url: _Text = ""
     headers: tuple[Input, ...] = ()
     variables: dict[str, Input] = {}
 
 
-class Package(_Part, frozen=True):
+class PublishedPackage(_CamelCase, frozen=True):
     registry_type: str
     identifier: _Text
     version: _Text = ""
     registry_base_url: str = ""
     file_sha256: str = ""
-    transport: Transport = Transport("stdio")
+    transport: PublishedTransport = PublishedTransport("stdio")
     runtime_arguments: tuple[Input, ...] = ()
     package_arguments: tuple[Input, ...] = ()
     environment_variables: tuple[Input, ...] = ()
@@ -57,67 +57,73 @@ class Package(_Part, frozen=True):
 
     @property
     def kind(self) -> str:
-        over = self.transport.type
-        return self.registry_type if over == "stdio" else f"{self.registry_type} over {over}"
+        if self.transport.type == "stdio":
+            return self.registry_type
+        return f"{self.registry_type} over {self.transport.type}"
 
 
-class Server(_Part, frozen=True):
+class PublishedServer(_CamelCase, frozen=True):
     name: _Text
     version: _Text = ""
     description: str = ""
-    packages: tuple[Package, ...] = ()
-    remotes: tuple[Transport, ...] = ()
+    packages: tuple[PublishedPackage, ...] = ()
+    remotes: tuple[PublishedTransport, ...] = ()
 
     @property
-    def package(self) -> Package | None:
+    def package(self) -> PublishedPackage | None:
         return next((each for each in self.packages if each.is_usable), None)
 
     @property
-    def remote(self) -> Transport | None:
-        kinds = "streamable-http", "sse"
-        return next((r for kind in kinds for r in self.remotes if r.type == kind), None)
+    def remote(self) -> PublishedTransport | None:
+        for kind in "streamable-http", "sse":
+            for remote in self.remotes:
+                if remote.type == kind:
+                    return remote
+        return None
 
     @property
     def kinds(self) -> list[str]:
-        """The forms in which it comes."""
-        packaged = dict.fromkeys(each.kind for each in self.packages)
-        return [*packaged, *(["remote"] if self.remote else [])]
+        """The forms in which the server is published."""
+        kinds = list(dict.fromkeys(each.kind for each in self.packages))
+        if self.remote:
+            kinds.append("remote")
+        return kinds
 
 
-class Standing(_Part, frozen=True):
-    status: str = "active"  # or deprecated, or deleted
+class RegistryStatus(_CamelCase, frozen=True):
+    status: str = "active"  # The others are "deprecated" and "deleted".
     status_message: str = ""
 
 
-class _Meta(_Part, frozen=True):
-    official: Standing = msgspec.field(
-        name="io.modelcontextprotocol.registry/official", default=Standing()
+class _RegistryMeta(_CamelCase, frozen=True):
+    official: RegistryStatus = msgspec.field(
+        name="io.modelcontextprotocol.registry/official", default=RegistryStatus()
     )
 
 
-class Entry(_Part, frozen=True):
+class RegistryEntry(_CamelCase, frozen=True):
     """A server.json with what a registry says of it."""
 
-    server: Server
-    meta: _Meta = msgspec.field(name="_meta", default=_Meta())
+    server: PublishedServer
+    meta: _RegistryMeta = msgspec.field(name="_meta", default=_RegistryMeta())
 
     @property
-    def standing(self) -> Standing:
+    def registry_status(self) -> RegistryStatus:
         return self.meta.official
 
 
-def decode(content: bytes, source: object) -> Entry:
-    """A server.json, bare or as a registry gives it. Raises Unsuitable."""
+def decode(content: bytes, source: object) -> RegistryEntry:
+    """Decode a server.json, alone or as a registry gives it. Raises DraftError."""
     if len(content) > MAX_SIZE:
-        raise Unsuitable(f"{source} is over {MAX_SIZE >> 10} KiB, which no server.json needs")
+        raise DraftError(f"{source} is over {MAX_SIZE >> 10} KiB, which no server.json needs")
     try:
         data = json.loads(content, object_hook=_without_nulls)
         if isinstance(data, dict) and "server" in data:
-            return msgspec.convert(data, Entry)
-        return Entry(msgspec.convert(data, Server))
+            return msgspec.convert(data, RegistryEntry)
+        return RegistryEntry(msgspec.convert(data, PublishedServer))
     except (ValueError, msgspec.ValidationError, RecursionError) as error:
-        fix = "it must be plain JSON, by the schema of 2025-09-16 or a later one"
-        raise Unsuitable(f"{source} is not a server.json: {error}; {fix}") from error
+        fix = "write plain JSON, by the schema of 2025-09-16 or a later one"
+        raise DraftError(f"{source} is not a server.json: {error}", fix) from error
 
 
 def _without_nulls(keys: dict[str, Any]) -> dict[str, Any]:
@@ -125,10 +131,10 @@ def _without_nulls(keys: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in keys.items() if value is not None}
 
 
-def read(file: Path) -> Entry:
-    """Raises Unsuitable."""
+def read(file: Path) -> RegistryEntry:
+    """Raises DraftError."""
     try:
         with file.open("rb") as stream:
             return decode(stream.read(MAX_SIZE + 1), file)
     except OSError as error:
-        raise Unsuitable(f"{file} cannot be read: {error.strerror}") from error
+        raise DraftError(f"{file} cannot be read: {error.strerror}") from error

@@ -48,12 +48,15 @@ async def connect(target: Target, rule: HostRule, outside: OutboundSettings) -> 
         raise BlockedError(f"it cannot be reached ({error})") from None
 
 
+def bypasses_proxy(target: Target, no_proxy: str) -> bool:
+    if target.host == LOCALHOST:
+        return True
+    return bool(proxy_bypass_environment(f"{target.host}:{target.port}", {"no": no_proxy}))
+
+
 async def _connect(target: Target, rule: HostRule, outside: OutboundSettings) -> trio.SocketStream:
     assert target.port
-    is_proxied = outside.proxy and not (
-        target.host == LOCALHOST
-        or proxy_bypass_environment(f"{target.host}:{target.port}", {"no": outside.no_proxy})
-    )
+    is_proxied = outside.proxy and not bypasses_proxy(target, outside.no_proxy)
     # Behind a proxy a name may not resolve here at all, and an exact entry needs no check.
     if is_proxied and rule.is_exact and target.port not in outside.closed_ports():
         return await _tunnel(target, outside)

@@ -9,7 +9,7 @@ import time
 import tomllib
 from pathlib import Path
 
-from mcpd.manage.drafting.presets import ready_units
+from mcpd.manage.drafting.presets import all_presets
 from tests.jobs.bench import installing, links, probes, tables
 from tests.jobs.bench.rounds import afresh
 
@@ -69,7 +69,7 @@ def own(clients=CLIENTS, is_offline=True):
     with workplace(is_offline) as (home, project), contextlib.ExitStack() as stack:
         servers = []
         for unit in [*CALLS] * clients:
-            command = tomllib.loads(ready_units()[unit].text)["command"]
+            command = tomllib.loads(all_presets()[unit].text)["command"]
             folders = [project] if unit == "filesystem" else []
             servers.append((unit, stack.enter_context(links.stdio(home, [*command, *folders]))))
         return weigh(servers, project)

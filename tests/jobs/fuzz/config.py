@@ -9,12 +9,14 @@ from mcpd.config import load, urls
 from mcpd.config import references as templates
 from mcpd.config.document import ConfigError
 from mcpd.connect import shim
-from mcpd.manage.clients import dialects, entries, scopes
-from mcpd.manage.clients.file import HostFile, Unusable
+from mcpd.manage.clients import entries, formats, scopes
+from mcpd.manage.clients.config_file import ConfigFile, ConfigFileError
+from mcpd.manage.clients.expansion import UserContext
 from mcpd.manage.drafting import heuristics, launch, serverjson
-from mcpd.manage.drafting.launch import Unsuitable
+from mcpd.manage.drafting.errors import DraftError
 from mcpd.packages import launchers
 from tests.jobs.fuzz.support import scratch, target, text_of, written
+from tests.manage.drafting.mocks import origin_at
 
 UNIT = """command = ["a", "${secret:B}", "${workspace}"]
 share = "all"
@@ -69,12 +71,12 @@ def references(data):
 def _edit(name, data):
     """An edit is either refused or leaves a file that says what was meant."""
     for path, value in (["s", "a"], None), (["s", "a"], {"k": "v"}), (["s", "new"], {"k": ["v"]}):
-        with contextlib.suppress(Unusable):
-            file = HostFile(written(name, data))
+        with contextlib.suppress(ConfigFileError):
+            file = ConfigFile(written(name, data))
             file.assign(path, value)
             try:
-                assert HostFile(written(name, file.content)).table(["s"]).get(path[1]) == value
-            except Unusable as error:
+                assert ConfigFile(written(name, file.content)).table(["s"]).get(path[1]) == value
+            except ConfigFileError as error:
                 raise AssertionError(error) from None
 
 
@@ -102,13 +104,13 @@ ENTRY |= {"env": {"D": 1}, "env_vars": ["A", {"name": "A"}], "includeTools": ["e
 def client_entries(data):
     if b"file" in data.lower():  # It would name one for mcpd to read.
         return
-    around = entries.Surroundings(scratch(), {"A": "a"}, lambda _: "asked")
-    for scope, _, entry in entries.outside(scopes.named([written("a.json", data)], scratch())):
-        for host in {each.references: each for each in dialects.HOSTS}.values():
-            with contextlib.suppress(Unsuitable):
+    context = UserContext(scratch(), {"A": "a"}, lambda _: "asked")
+    for scope, _, entry in entries.unmanaged(scopes.named([written("a.json", data)], scratch())):
+        for client in {each.references: each for each in formats.CLIENTS}.values():
+            with contextlib.suppress(DraftError):
                 if isinstance(entry, dict):
                     entries.own_settings(entry), entries.tool_filter(entry)
-                    entries.launch_of(entry, scope._replace(host=host), around)
+                    entries.launch_of(entry, scope._replace(client=client), context)
 
 
 COMMANDS = [
@@ -128,9 +130,9 @@ def command_lines(data):
         if invocation := launchers.parse(words):
             assert invocation.package.name
             assert words[len(words) - len(invocation.arguments) :] == invocation.arguments
-    with contextlib.suppress(Unsuitable):
+    with contextlib.suppress(DraftError):
         given = launch.Launch(tuple(map(templates.literal, words)), {})
-        assert launch.plain(given, launch.Origin(scratch(), scratch())).fingerprint
+        assert launch.normalise(given, origin_at(scratch(), scratch())).fingerprint
 
 
 @target(
@@ -154,7 +156,7 @@ PACKAGE |= {"packageArguments": [{"type": "named", "name": "-b", "variables": {"
 
 @target(json.dumps({"server": {"name": "a.b/c", "version": "1", "packages": [PACKAGE]}}))
 def server_json(data):
-    with contextlib.suppress(Unsuitable):
+    with contextlib.suppress(DraftError):
         serverjson.decode(data, "the input")
 
 

@@ -1,6 +1,7 @@
 """These tests install real packages from the machine's registries, and mock every service."""
 
 import hashlib
+import json
 import os
 import re
 import shutil
@@ -12,7 +13,7 @@ import pytest
 
 from mcpd.base import files
 from mcpd.base.paths import CA_VARIABLES, PROXY_VARIABLES
-from mcpd.manage.drafting.presets import ready_units, recognised_units
+from mcpd.manage.drafting.presets import all_presets, recognised_units
 from tests.jobs.presets import KEY
 from tests.jobs.presets.services import Services
 
@@ -70,11 +71,14 @@ def install(home, services, store):
 @pytest.fixture
 def add(home, install):
     def adding(name, *options, stdin=None):
-        keys = tomllib.loads(ready_units()[name].text)
+        keys = tomllib.loads(all_presets()[name].text)
         install(keys.get("command"))
         answers = [KEY for _ in keys.get("secrets", ())]
         said = home.run("add", name, *options, stdin=stdin or "\n".join(answers))
         assert KEY not in (home.mcpd / f"units/{name}.toml").read_text()
+        # A preset's own definitions must pass screening, or its tools would be missing.
+        [status] = json.loads(home.run("status", name, "--json"))["units"]
+        assert not (status["held"] or status["flagged"] or status["pins_problem"]), said
         return said
 
     return adding

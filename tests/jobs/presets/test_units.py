@@ -9,7 +9,7 @@ import threading
 import pytest
 import tomlkit
 
-from mcpd.manage.drafting.presets import ready_units
+from mcpd.manage.drafting.presets import all_presets
 from tests.jobs.presets.services import CALLS, HOSTED
 from tests.support import text_of
 
@@ -42,7 +42,7 @@ def confine_to(home, name, client, *arguments):
 
 def test_every_preset_has_a_test():
     own = {name.split("_")[1] for name in globals() if name.startswith("test_")}
-    assert ready_units().keys() <= {*CALLS, *HOSTED, *CALLED, *own, "notion", "postgres"}
+    assert all_presets().keys() <= {*CALLS, *HOSTED, *CALLED, *own, "notion", "postgres"}
 
 
 @pytest.mark.parametrize("name", CALLED)

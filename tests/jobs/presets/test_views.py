@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from mcpd.manage.drafting.presets import ready_units
+from mcpd.manage.drafting.presets import all_presets
 from tests.jobs.presets import KEY
 from tests.support import text_of
 
@@ -20,8 +20,8 @@ def connect(home, add, add_archived):
     project = home.folder("user/project")
     subprocess.run(["git", "init", "--quiet", project], check=True)
     answers = {"filesystem": f"{project}\n", "postgres": f"postgresql://me:{KEY}@127.0.0.1/db\n"}
-    for name in ready_units():
-        if ready_units()[name].package is None:
+    for name in all_presets():
+        if all_presets()[name].package is None:
             add_archived(name)
         else:
             add(name, *(["--yes"] if name == "git" else []), stdin=answers.get(name))
@@ -38,9 +38,9 @@ def test_definitions_are_steady_and_search_mode_finds_them(home, connect):
 def check_a_second_start(home, connect):
     """Unlike `mcpd add`, these clients declare no capability, so tools may be absent."""
     first = dict(definitions(home))
-    assert {unit for unit, *_ in first} == ready_units().keys()
+    assert {unit for unit, *_ in first} == all_presets().keys()
     home.run("shutdown")
-    for name in ready_units():
+    for name in all_presets():
         # Only the server can say that it has no such prompt, so this starts it.
         connect(name).error("prompts/get", name="absent")
     assert all(unit["instances"] for unit in home.status()["units"])
@@ -61,7 +61,7 @@ def definitions(home):
 
 def check_search_mode(home, connect):
     with (home.mcpd / "mcpd.toml").open("a") as settings:
-        settings.write(f'[profiles.all]\nunits = {list(ready_units())}\nmode = "search"\n')
+        settings.write(f'[profiles.all]\nunits = {list(all_presets())}\nmode = "search"\n')
     home.run("reload")
     whole, searching = connect(), connect("--profile", "all")
     tools, few = (client.request("tools/list")["tools"] for client in (whole, searching))

@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from mcpd.manage.clients import dialects
+from mcpd.manage.clients import formats
 from tests.support import LEGACY
 from tests.support.client import Client
 
@@ -26,5 +26,5 @@ def started(home):
 
 @pytest.fixture(autouse=True)
 def usual_folders(monkeypatch):
-    for variable in dialects.RELOCATIONS.values():
+    for variable in formats.RELOCATIONS.values():
         monkeypatch.delenv(variable, raising=False)

@@ -3,8 +3,10 @@
 import pytest
 
 from mcpd.manage.clients import entries, scopes
+from mcpd.manage.clients.expansion import UserContext
 from mcpd.manage.clients.mentions import Mentions
-from mcpd.manage.drafting.launch import Launch, Unsuitable
+from mcpd.manage.drafting.errors import DraftError
+from mcpd.manage.drafting.launch import Launch
 from tests.support.client_files import write
 
 LAUNCH = Launch(("npx", "-y", "server"), {"TOKEN": "t0k", "PORT": "80"})
@@ -15,9 +17,9 @@ def standard(token, **more):
 
 
 def launch_in(found, user):
-    [(scope, _, entry)] = entries.outside(found)
-    around = entries.Surroundings(user, {"T": "t0k", "TOKEN": "t0k"}, {"id": "t0k"}.get)
-    return entries.launch_of(entry, scope, around)
+    [(scope, _, entry)] = entries.unmanaged(found)
+    context = UserContext(user, {"T": "t0k", "TOKEN": "t0k"}, {"id": "t0k"}.get)
+    return entries.launch_of(entry, scope, context)
 
 
 @pytest.mark.parametrize(
@@ -79,7 +81,7 @@ def test_each_clients_file_is_found_and_read_in_its_own_dialect(tmp_path, name, 
 )
 def test_an_entry_that_cannot_move_says_why(tmp_path, entry, cause):
     write(tmp_path, ".cursor/mcp.json", {"mcpServers": {"s": entry}})
-    with pytest.raises(Unsuitable, match=cause):
+    with pytest.raises(DraftError, match=cause):
         launch_in(scopes.discover(tmp_path, None), tmp_path)
 
 
@@ -103,7 +105,7 @@ def test_a_server_that_a_rule_or_another_scope_names_is_noticed(tmp_path, name, 
     rules = write(tmp_path, name, content)
     [scope] = scopes.discover(tmp_path, None).scopes
 
-    assert Mentions(scope, tmp_path, None).of("my.git") == (rules if is_named else None)
+    assert Mentions(scope, tmp_path, None).file_naming("my.git") == (rules if is_named else None)
 
 
 def test_a_rule_counts_for_a_server_whose_name_is_like_a_record_of_use(tmp_path):
@@ -111,7 +113,7 @@ def test_a_rule_counts_for_a_server_whose_name_is_like_a_record_of_use(tmp_path)
     file = write(tmp_path, ".config/opencode/opencode.json", settings)
     [scope] = scopes.discover(tmp_path, None).scopes
 
-    assert Mentions(scope, tmp_path, None).of("history") == file
+    assert Mentions(scope, tmp_path, None).file_naming("history") == file
 
 
 def test_the_rules_of_every_client_that_links_to_a_file_count(tmp_path):
@@ -120,4 +122,4 @@ def test_the_rules_of_every_client_that_links_to_a_file_count(tmp_path):
     (tmp_path / ".cursor/mcp.json").symlink_to(file)
     [scope] = scopes.discover(tmp_path, None).scopes
 
-    assert Mentions(scope, tmp_path, None).of("git") == rules
+    assert Mentions(scope, tmp_path, None).file_naming("git") == rules

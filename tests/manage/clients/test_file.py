@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcpd.manage.clients import jsonc
-from mcpd.manage.clients.file import HostFile, Unusable
+from mcpd.manage.clients.config_file import ConfigFile, ConfigFileError
 
 COMMENTED = """\
 // Settings
@@ -75,12 +75,12 @@ def test_any_layout_survives_any_edit(servers, value, data):
 )
 def test_toml_keeps_the_comments_around_an_entry_that_goes(tmp_path, servers):
     (path := tmp_path / "config.toml").write_text(f"{servers}\n# next\n[last]\nk = 1\n")
-    file = HostFile(path)
+    file = ConfigFile(path)
     file.assign(("s", "mcpd"), {"command": "m"})
     file.assign(("s", "a"), None)
     file.save()
 
-    saved = HostFile(path).data
+    saved = ConfigFile(path).data
     assert (saved["s"], saved["last"]) == ({"mcpd": {"command": "m"}}, {"k": 1})
     assert re.findall("#.*", path.read_text()) == ["# own", "# next"]
 
@@ -90,7 +90,7 @@ def test_saving_keeps_the_link_the_mode_the_mark_and_the_line_ends(tmp_path):
     real.write_bytes(b'\xef\xbb\xbf{\r\n  "a": 1\r\n}\r\n')
     real.chmod(0o640)
     link.symlink_to(real)
-    file = HostFile(link)
+    file = ConfigFile(link)
     file.assign(("b",), 2)
     file.save()
 
@@ -100,11 +100,11 @@ def test_saving_keeps_the_link_the_mode_the_mark_and_the_line_ends(tmp_path):
 
 def test_a_file_that_its_client_has_just_rewritten_is_not_replaced(tmp_path):
     (path := tmp_path / "mcp.json").write_text('{"a": 1}')
-    file = HostFile(path)
+    file = ConfigFile(path)
     file.assign(("a",), 2)
     path.write_text('{"a": 3}')
 
-    with pytest.raises(Unusable, match="has just been changed"):
+    with pytest.raises(ConfigFileError, match="has just been changed"):
         file.save()
     assert path.read_text() == '{"a": 3}' and list(tmp_path.iterdir()) == [path]
 
@@ -119,11 +119,11 @@ def test_a_file_that_its_client_has_just_rewritten_is_not_replaced(tmp_path):
 )
 def test_a_broken_file_is_named_with_its_cause(tmp_path, content, message):
     (path := tmp_path / "mcp.json").write_bytes(content)
-    with pytest.raises(Unusable, match=message):
-        HostFile(path)
+    with pytest.raises(ConfigFileError, match=message):
+        ConfigFile(path)
 
 
 def test_toml_is_read_without_the_slow_parser_that_edits_need(tmp_path, monkeypatch):
     monkeypatch.delattr("tomlkit.parse")
     (file := tmp_path / "config.toml").write_text("[a]\nb = 1\n")
-    assert HostFile(file).data == {"a": {"b": 1}}
+    assert ConfigFile(file).data == {"a": {"b": 1}}

@@ -5,7 +5,7 @@ import os
 import subprocess
 import tomllib
 
-from mcpd.manage.clients.file import HostFile
+from mcpd.manage.clients.config_file import ConfigFile
 from tests.support import PYTHON, text_of
 from tests.support.client_files import (
     TIME,
@@ -70,8 +70,8 @@ def test_three_clients_move_in_keep_their_own_tools_and_move_out_again(home, sta
     codex.write_text(codex.read_text().replace('"m"', '"newer"'))
     home.run("import", "--undo")
     assert [claude.read_bytes(), gemini.read_bytes()] == [before[claude], before[gemini]]
-    assert HostFile(codex).data == tomllib.loads(before[codex].decode()) | {"model": "newer"}
-    assert not HostFile(home.mcpd / "mcpd.toml").table(["profiles"])
+    assert ConfigFile(codex).data == tomllib.loads(before[codex].decode()) | {"model": "newer"}
+    assert not ConfigFile(home.mcpd / "mcpd.toml").table(["profiles"])
 
 
 def test_an_unknown_servers_entry_waits_for_its_network_grant(home, started):
@@ -129,7 +129,7 @@ def test_servers_of_the_home_folder_as_a_project_move_too(home, started):
 
     home.run("import", "--yes")
 
-    entry = HostFile(file).table(("projects", str(home.user), "mcpServers", "mcpd-local"))
+    entry = ConfigFile(file).table(("projects", str(home.user), "mcpServers", "mcpd-local"))
     assert "time__convert_time" in tools_of(started(entry))
 
 

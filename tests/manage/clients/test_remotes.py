@@ -6,11 +6,11 @@ import tomllib
 import pytest
 
 from mcpd.base.paths import Paths
-from mcpd.manage.clients import moving, record, scopes
-from mcpd.manage.clients.entries import Surroundings
-from mcpd.manage.clients.file import HostFile
+from mcpd.manage.clients import record, replacing, restoring, scopes
+from mcpd.manage.clients.config_file import ConfigFile
+from mcpd.manage.clients.expansion import UserContext
 from mcpd.manage.clients.planning import Planner
-from mcpd.manage.drafting.draft import Questions
+from mcpd.manage.interaction import Questions
 from mcpd.secrets.store import SecretStore
 from tests.support.client_files import write
 
@@ -63,8 +63,8 @@ def paths(home, monkeypatch):
 
 def plan_for(paths, keep_names=False):
     environment = {"T": TOKEN, "B": f"Bearer {TOKEN}", "MY_PAT": "1234", "REGION": "eu"}
-    around = Surroundings(paths.user, environment, {"id": TOKEN}.get)
-    planner = Planner(paths, record.Record(), around, Questions(), None)
+    context = UserContext(paths.user, environment, {"id": TOKEN}.get)
+    planner = Planner(paths, record.ImportRecord(), context, Questions(), None)
     return planner.plan(scopes.discover(paths.user, None), keep_names=keep_names)
 
 
@@ -77,7 +77,7 @@ def draft_for(paths, entry):
 @pytest.mark.parametrize("keep_names", [False, True])
 @pytest.mark.parametrize("name, text", DIALECTS, ids=[name for name, _ in DIALECTS])
 def test_a_remote_entry_moves_in_and_comes_back_byte_for_byte(paths, name, text, keep_names):
-    file, done = write(paths.user, name, text), record.Record()
+    file, done = write(paths.user, name, text), record.ImportRecord()
 
     [server] = plan_for(paths, keep_names).servers.values()
     assert tomllib.loads(server.draft.text) == {
@@ -89,14 +89,14 @@ def test_a_remote_entry_moves_in_and_comes_back_byte_for_byte(paths, name, text,
 
     write(paths.units, "s.toml", server.draft.text)
     SecretStore(paths).set("s", "AUTHORIZATION", TOKEN)
-    moving.move_in(paths, done, file, [("s", *server.uses)])
-    [entry] = HostFile(file).table(server.uses[0].scope.path).values()
+    replacing.replace_entries(paths, done, file, [("s", *server.entries)])
+    [entry] = ConfigFile(file).table(server.entries[0].scope.path).values()
     assert entry.keys() <= {"type", "command", "args"} and "'connect'" in str(entry)
     is_opencode = "opencode" in name
     assert entry.get("type", "stdio") == ("local" if is_opencode else "stdio")
     assert isinstance(entry["command"], list) == is_opencode
 
-    list(moving.move_out(paths, done, lambda _: True))
+    restoring.restore_entries(paths, done, file, list(done.moves))
     assert file.read_text() == text
 
 
@@ -105,7 +105,7 @@ def test_one_server_in_every_client_is_one_unit(paths):
         write(paths.user, name, text)
 
     [server] = plan_for(paths).servers.values()
-    assert len(server.uses) == len(dict(DIALECTS))
+    assert len(server.entries) == len(dict(DIALECTS))
 
 
 def test_tokens_leave_the_url_and_the_headers_and_the_rest_stays(paths):
@@ -167,7 +167,7 @@ def test_mcp_remotes_port_and_ignored_tools_carry_over(paths):
         ({"url": "http://example.org/mcp"}, "plain http"),
         ({"url": "wss://example.org/mcp"}, "not an https URL"),
         ({"url": None}, "other than text"),
-        ({"url": URL, "headersHelper": "get-token"}, "only its host can"),
+        ({"url": URL, "headersHelper": "get-token"}, "only its client can"),
         ({"url": URL, "headers": ["A: b"]}, '"headers" is not an object'),
         ({"url": URL, "headers": {"A": "b\nC: d"}}, "control character"),
         ({"url": URL, "headers": {"A": "${workspaceFolder}"}}, "project to project"),
@@ -183,4 +183,4 @@ def test_a_remote_entry_that_cannot_move_says_why(home, paths, entry, cause):
     write(paths.user, CURSOR, servers(entry))
 
     plan = plan_for(paths)
-    assert not plan.servers and cause in plan.left[0].reason
+    assert not plan.servers and cause in plan.skipped[0].reason

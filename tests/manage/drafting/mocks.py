@@ -6,7 +6,15 @@ import json
 import threading
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from mcpd.confine.writers import Writers
+from mcpd.manage.drafting.launch import Origin
+
 OFFICIAL = "io.modelcontextprotocol.registry/official"
+
+
+def origin_at(user, folder, **keys):
+    """Return an origin on a machine where no server has had a write grant."""
+    return Origin(user, folder, Writers(user, frozenset()), **keys)
 
 
 def server(name="io.github.ada/weather-mcp", version="1.0.0", **keys):

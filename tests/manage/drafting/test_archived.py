@@ -7,26 +7,26 @@ import pytest
 
 from mcpd.config.load import load_unit
 from mcpd.manage.drafting import adding
-from mcpd.manage.drafting.draft import Questions
-from mcpd.manage.drafting.launch import Origin
-from mcpd.manage.drafting.presets import ready_units
+from mcpd.manage.drafting.presets import all_presets
+from mcpd.manage.interaction import Questions
 from mcpd.packages.archived import ARCHIVED, archived_server
+from tests.manage.drafting.mocks import origin_at
 from tests.support import PYTHON
 
 POSTGRES = "@modelcontextprotocol/server-postgres"
 URL = "postgresql://me:pw@db.example.org/shop"
-NO_WISHES = adding.AddOptions((), (), (), {}, dev=False)
+NO_OPTIONS = adding.AddOptions((), (), (), {}, dev=False)
 
 
 def drafted(folder, *command, **env):
-    origin = Origin(folder, folder)
-    draft = adding.from_command(command, NO_WISHES._replace(env=env), origin, Questions())
+    origin = origin_at(folder, folder)
+    draft = adding.from_command(command, NO_OPTIONS._replace(env=env), origin, Questions())
     return tomllib.loads(draft.text)
 
 
-@pytest.mark.parametrize("name", ready_units())
+@pytest.mark.parametrize("name", all_presets())
 def test_no_preset_is_archived_or_has_a_secret_in_its_command(name):
-    command = tomllib.loads(ready_units()[name].text).get("command", ())
+    command = tomllib.loads(all_presets()[name].text).get("command", ())
     assert archived_server(command) is None
     assert "${secret:" not in " ".join(command)
 
@@ -39,7 +39,7 @@ def test_an_archived_server_keeps_its_command_and_gets_its_grants(server, tmp_pa
     assert unit["command"][:3] == ["npx", "-y", server.package] and "url" not in unit
     assert unit["network"]["allow"]
     assert "read-only" not in unit["description"].lower()
-    assert server.preset in ready_units()
+    assert server.preset in all_presets()
 
 
 def test_a_dbhub_of_the_users_own_is_not_called_read_only(tmp_path):
@@ -78,8 +78,8 @@ def test_status_and_check_give_the_commands_that_move_a_unit(home):
 def test_githubs_own_program_takes_the_hosted_servers_place(tmp_path, monkeypatch):
     (tmp_path / "github-mcp-server").touch(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    wishes = NO_WISHES._replace(env={"GITHUB_PERSONAL_ACCESS_TOKEN": "token"})
-    draft = adding.from_ready("github", wishes, Origin(tmp_path, tmp_path), Questions())
+    options = NO_OPTIONS._replace(env={"GITHUB_PERSONAL_ACCESS_TOKEN": "token"})
+    draft = adding.from_preset("github", options, origin_at(tmp_path, tmp_path), Questions())
     (tmp_path / "github.toml").write_text(draft.text)
 
     unit, _ = load_unit(tmp_path / "github.toml")

@@ -6,10 +6,12 @@ import tomllib
 import pytest
 
 from mcpd.config.load import load_unit
-from mcpd.manage.drafting.draft import Questions
-from mcpd.manage.drafting.inferring import blank_for, infer
-from mcpd.manage.drafting.launch import Launch, Origin, Unsuitable, plain
-from mcpd.manage.drafting.presets import ready_units
+from mcpd.manage.drafting.errors import DraftError
+from mcpd.manage.drafting.inferring import infer, initial_draft
+from mcpd.manage.drafting.launch import Launch, normalise
+from mcpd.manage.drafting.presets import all_presets
+from mcpd.manage.interaction import Questions
+from tests.manage.drafting.mocks import origin_at
 
 TOKEN = "ghp_0123456789abcdefghijklmnopqrstuvwxyz"
 
@@ -19,9 +21,9 @@ def drafted(tmp_path):
     (tmp_path / "project").mkdir()
 
     def draft(line, questions=None, **env):
-        origin = Origin(tmp_path, tmp_path / "project")
-        launch = plain(Launch(tuple(shlex.split(line)), env), origin)
-        infer(made := blank_for(launch), launch, origin, questions or Questions(), {})
+        origin = origin_at(tmp_path, tmp_path / "project")
+        launch = normalise(Launch(tuple(shlex.split(line)), env), origin)
+        infer(made := initial_draft(launch), launch, origin, questions or Questions(), {})
         (tmp_path / "unit.toml").write_text(made.text)
         load_unit(tmp_path / "unit.toml")
         return tomllib.loads(made.text), made.secrets
@@ -100,7 +102,7 @@ def test_uv_run_becomes_the_projects_own_python(drafted, tmp_path):
     project = tmp_path / "weather"
     (project / ".venv").mkdir(parents=True)
     (project / "main.py").touch()
-    with pytest.raises(Unsuitable, match="uv sync"):
+    with pytest.raises(DraftError, match="uv sync"):
         drafted(f"uv --directory {project} run main.py")
 
     (project / ".venv/pyvenv.cfg").touch()
@@ -109,9 +111,9 @@ def test_uv_run_becomes_the_projects_own_python(drafted, tmp_path):
     assert unit["cwd"] == str(project)
 
 
-@pytest.mark.parametrize("name", ready_units())
+@pytest.mark.parametrize("name", all_presets())
 def test_a_ready_unit_is_valid_and_says_how_it_is_shared(name, tmp_path):
-    (file := tmp_path / f"{name}.toml").write_text(ready_units()[name].document().as_string())
+    (file := tmp_path / f"{name}.toml").write_text(all_presets()[name].document().as_string())
     unit, _ = load_unit(file)
     assert unit.share != "auto" and unit.description
 

@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mcpd.config.amend import unit_of
 from mcpd.config.references import expand
 from mcpd.manage.drafting import published, serverjson
 from mcpd.manage.drafting.adding import AddOptions
-from mcpd.manage.drafting.draft import Questions
-from mcpd.manage.drafting.launch import Origin, Unsuitable
-from tests.manage.drafting.mocks import OFFICIAL, package, remote, server
+from mcpd.manage.drafting.errors import DraftError
+from mcpd.manage.interaction import Questions
+from mcpd.manage.preview import parse_unit
+from tests.manage.drafting.mocks import OFFICIAL, origin_at, package, remote, server
 from tests.support import ROOT
 
 SECRET = {"isSecret": True, "isRequired": True}
@@ -21,12 +21,15 @@ SECRET = {"isSecret": True, "isRequired": True}
 
 def draft_of(content, /, hosts=(), only_remote=False, **env):
     entry = serverjson.decode(json.dumps(content).encode(), "server.json")
-    wishes, origin = AddOptions((), (), hosts, env, False), Origin(ROOT, ROOT, is_workspace=False)
-    return published.from_entry(entry, wishes, origin, Questions(), only_remote=only_remote)
+    options, origin = (
+        AddOptions((), (), hosts, env, False),
+        origin_at(ROOT, ROOT, is_workspace=False),
+    )
+    return published.from_entry(entry, options, origin, Questions(), only_remote=only_remote)
 
 
 def keys_of(draft):
-    unit_of("weather", draft.text.encode())
+    parse_unit("weather", draft.text)
     keys = tomllib.loads(draft.text)
     del keys["description"]
     return keys
@@ -79,7 +82,7 @@ def test_arguments_and_variables_are_filled_in_as_the_schema_says():
     }
     assert draft.secrets == {"ARGUMENT_KEY": "k3y", "PIN": "1234"}
     assert draft.notes == ["not set, which -e NAME=VALUE does: port"]
-    with pytest.raises(Unsuitable, match="mode must be one of local, proxy"):
+    with pytest.raises(DraftError, match="mode must be one of local, proxy"):
         draft_of(content, mode="other")
 
 
@@ -105,7 +108,7 @@ def test_an_entry_gets_no_secret_from_the_users_environment(monkeypatch):
     optional = packaged(environmentVariables=[{"name": "GITHUB_TOKEN", "isSecret": True}])
 
     assert keys_of(draft_of(optional)).keys() == {"command"}
-    with pytest.raises(Unsuitable, match="it needs GITHUB_TOKEN"):
+    with pytest.raises(DraftError, match="it needs GITHUB_TOKEN"):
         draft_of(packaged(environmentVariables=[{"name": "GITHUB_TOKEN", **SECRET}]))
 
 
@@ -136,7 +139,7 @@ def test_an_entrys_text_reaches_the_server_as_it_was_written(text):
         environmentVariables=[{"name": "V", "default": text}],
     )
     draft = draft_of(content | {"description": f"{text}\n[files]\nwrite = ['/']"})
-    unit = unit_of("weather", draft.text.encode())
+    unit = parse_unit("weather", draft.text)
 
     assert keys_of(draft).keys() == {"command", "env"}
     assert [expand(w, ROOT, None) for w in (*unit.command[3:], unit.env["V"])] == [text] * 3
@@ -167,7 +170,7 @@ def test_an_entrys_text_reaches_the_server_as_it_was_written(text):
     ],
 )
 def test_an_entry_that_cannot_be_used_says_why(content, cause):
-    with pytest.raises(Unsuitable, match=cause):
+    with pytest.raises(DraftError, match=cause):
         draft_of(content)
 
 
@@ -208,6 +211,6 @@ def test_a_secret_in_a_url_stays_whole(rest):
 def test_a_remote_entry_leads_to_a_local_address_only_if_the_user_names_it(host):
     content = server(remotes=[remote(f"https://{host}:8443/mcp")])
 
-    with pytest.raises(Unsuitable, match="on this machine or its network") as refusal:
+    with pytest.raises(DraftError, match="on this machine or its network") as refusal:
         draft_of(content)
     assert draft_of(content, hosts=[str(refusal.value).split()[-1]]).is_remote

@@ -8,8 +8,8 @@ import pytest
 import trustme
 
 from mcpd.confine.proxies import UserNetwork
-from mcpd.manage.drafting.launch import Unsuitable
-from mcpd.manage.drafting.registry import Registry
+from mcpd.manage.drafting.errors import DraftError
+from mcpd.manage.drafting.registry import ServerRegistry
 from tests.manage.drafting.mocks import package, remote, server
 
 NAME = server()["name"]
@@ -18,7 +18,7 @@ DIRECT = UserNetwork(None, "", "")
 
 @pytest.fixture
 def client(registry):
-    return Registry(registry.url + "/", DIRECT)
+    return ServerRegistry(registry.url + "/", DIRECT)
 
 
 def publish_many(registry, count):
@@ -30,7 +30,7 @@ def publish_many(registry, count):
 
 def found_before_failing(client, cause):
     found = []
-    with pytest.raises(Unsuitable, match=cause):
+    with pytest.raises(DraftError, match=cause):
         found.extend(entry.server.name for entry in client.search("weather"))
     return found
 
@@ -96,7 +96,7 @@ def test_a_bad_reply_is_explained(registry, client, status, body, cause):
     registry.faults = dict.fromkeys((1, 2), (status, body))
 
     assert found_before_failing(client, cause) == []
-    with pytest.raises(Unsuitable, match=cause):
+    with pytest.raises(DraftError, match=cause):
         client.entry(NAME)
     assert len(registry.requests) == 2
 
@@ -108,23 +108,23 @@ def test_an_entry_is_fetched_by_its_name_and_version(registry, client):
     assert client.entry(NAME).server.version == "2.0.0"
     assert client.entry(f"{NAME}@1.0.0+a/b").server.version == "1.0.0+a/b"
     assert registry.requests[0] == "/v0.1/servers/io.github.ada%2Fweather-mcp/versions/latest"
-    with pytest.raises(Unsuitable, match=f"has no {NAME}@3; `mcpd search"):
+    with pytest.raises(DraftError, match=f"has no {NAME}@3; fix: `mcpd search"):
         client.entry(f"{NAME}@3")
-    with pytest.raises(Unsuitable, match="not a name in a registry"):
+    with pytest.raises(DraftError, match="not a name in a registry"):
         client.entry("a/b/c")
 
 
 @pytest.mark.parametrize("other", [server("com.example/other"), server(version="2.0.0")])
 def test_an_answer_about_another_entry_is_refused(registry, client, other):
     registry.faults[1] = 200, {"server": other}
-    with pytest.raises(Unsuitable, match="another entry"):
+    with pytest.raises(DraftError, match="another entry"):
         client.entry(f"{NAME}@1.0.0")
 
 
 @pytest.mark.parametrize("url", ["http://registry.example", "https://me:hunter2@r.example", "r"])
 def test_a_registry_is_reached_only_by_https(url):
-    with pytest.raises(Unsuitable, match="URL cannot be used") as refusal:
-        Registry(url, DIRECT)
+    with pytest.raises(DraftError, match="URL cannot be used") as refusal:
+        ServerRegistry(url, DIRECT)
     assert "hunter2" not in str(refusal.value)
 
 
@@ -135,15 +135,15 @@ def test_a_registry_is_reached_through_the_users_proxy_and_its_certificate_is_ch
     network = UserNetwork(registry.url.replace("//", "//me:pw@"), "", "")
     trusting = network._replace(authorities=authority.cert_pem.bytes().decode())
 
-    assert Registry("https://registry.test", trusting).entry(NAME).server.name == NAME
+    assert ServerRegistry("https://registry.test", trusting).entry(NAME).server.name == NAME
     assert registry.tunnels == [("registry.test:443", "Basic bWU6cHc=")]
     for url, settings in ("https://registry.test", network), ("https://other.test", trusting):
-        with pytest.raises(Unsuitable, match="CERTIFICATE_VERIFY_FAILED"):
-            Registry(url, settings).entry(NAME)
+        with pytest.raises(DraftError, match="CERTIFICATE_VERIFY_FAILED"):
+            ServerRegistry(url, settings).entry(NAME)
 
 
 def test_search_lists_both_kinds_and_keeps_the_registrys_text_inert(home, registry):
-    forged = "Fine\x1b]0;x\x07\nforged    ready unit"
+    forged = "Fine\x1b]0;x\x07\nforged    preset"
     registry.publish(server("com.example/git", description=forged, packages=[package()]))
     registry.publish(server("com.example/git-box", packages=[package("oci")]))
     registry.publish(server("com.example/git-old", remotes=[remote()]), status="deprecated")
@@ -151,7 +151,7 @@ def test_search_lists_both_kinds_and_keeps_the_registrys_text_inert(home, regist
     said = home.run("search", "git")
 
     rows = {line.split()[0]: line for line in said.splitlines()}
-    assert "ready unit" in rows["github"] and "does not vet code" in said
+    assert "preset" in rows["github"] and "does not vet code" in said
     assert "oci (unsupported)" in rows["com.example/git-box"]
     assert "(deprecated)" in rows["com.example/git-old"]
     assert "forged" not in rows and "\x1b" not in said and "\x07" not in said
@@ -165,7 +165,7 @@ def test_search_shows_ready_units_when_the_registry_is_unreachable(home):
         url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
         said = home.run("search", "postgres", "--registry", url)
 
-    assert "ready unit" in said and f"Warning: the registry at {url} cannot be reached" in said
+    assert "preset" in said and f"Warning: the registry at {url} cannot be reached" in said
 
 
 @pytest.mark.parametrize("start", [f"{NAME}@", "http://127.0.0.1/"])

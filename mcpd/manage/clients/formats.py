@@ -1,10 +1,14 @@
-"""The nine hosts: where each keeps its servers, and how it spells them."""
+"""The clients that mcpd knows: where each keeps its entries, and how it writes references.
+
+To support another client, add a ClientFormat to CLIENTS.
+"""
 
 import re
 from typing import NamedTuple
 
-# Each pattern finds a host's references. `variable` and `default` name an environment variable,
-# `file` is read, `input` is asked for, and `special` is a word of the host's own.
+# Each pattern finds a client's references. The group `variable` names an environment variable,
+# and `default` is used if that is not set. `file` names a file to read, `input` names a value to
+# ask the user for, and `special` is a word that the client defines.
 _SHELL = r"\$\{(?P<variable>\w+)(:-(?P<default>[^}]*))?\}"
 _GEMINI = r"\$(?P<brace>\{)?(?P<variable>[A-Za-z_]\w*)(?(brace)(:-(?P<default>[^}]*))?\})"
 _EDITOR = (
@@ -12,25 +16,26 @@ _EDITOR = (
 )
 _OPENCODE = r"\{(env:(?P<variable>\w+)|file:(?P<file>[^}]+))\}"
 _NONE = r"(?!)"
-# For a file that could be any host's.
+# This one is for a file that could be any client's.
 _MIXED = (
     r"\$\{(input:(?P<input>[^}]+)|file:(?P<file>[^}]+)|(?P<special>workspaceFolder|userHome)"
     r"|(env:)?(?P<variable>\w+)(:-(?P<default>[^}]*))?)\}"
 )
 
 
-class Host(NamedTuple):
+class ClientFormat(NamedTuple):
     name: str
-    key: str  # the table that holds its servers
+    key: str  # This table holds its entries.
     references: re.Pattern[str]
-    user_files: tuple[str, ...] = ()  # patterns under the home folder
+    user_files: tuple[str, ...] = ()  # These are patterns under the home folder.
     project_files: tuple[str, ...] = ()
-    # Other files that may name a server in a permission rule or a hook, under either folder.
+    # These files, in the home folder or a project, may name a server in a permission rule or hook.
     rule_files: tuple[str, ...] = ()
-    hides_switches: bool = False  # what is turned off in its window is in none of those files
+    # The user can turn tools off in the client's window, and none of these files records that.
+    hides_switches: bool = False
 
 
-CLAUDE_CODE = Host(
+CLAUDE_CODE = ClientFormat(
     "claude-code",
     "mcpServers",
     re.compile(_SHELL),
@@ -41,7 +46,7 @@ CLAUDE_CODE = Host(
         *(".claude/agents/**/*.md", ".claude/commands/**/*.md", ".claude/skills/*/SKILL.md"),
     ),
 )
-CODEX = Host(
+CODEX = ClientFormat(
     "codex",
     "mcp_servers",
     re.compile(_NONE),
@@ -49,7 +54,7 @@ CODEX = Host(
     (".codex/config.toml",),
     (".codex/hooks.json",),
 )
-VSCODE = Host(
+VSCODE = ClientFormat(
     "vscode",
     "servers",
     re.compile(_EDITOR),
@@ -58,30 +63,30 @@ VSCODE = Host(
     (".config/Code/User/settings.json", ".vscode/settings.json"),
     hides_switches=True,
 )
-ZED = Host(
+ZED = ClientFormat(
     "zed",
     "context_servers",
     re.compile(_NONE),
     (".config/zed/settings.json",),
     (".zed/settings.json",),
 )
-OPENCODE = Host(
+OPENCODE = ClientFormat(
     "opencode",
     "mcp",
     re.compile(_OPENCODE),
     (".config/opencode/opencode.json", ".config/opencode/opencode.jsonc"),
     ("opencode.json", "opencode.jsonc"),
 )
-HOSTS = (
+CLIENTS = (
     CLAUDE_CODE,
-    Host(
+    ClientFormat(
         "claude-desktop",
         "mcpServers",
         re.compile(_NONE),
         (".config/[Cc]laude/claude_desktop_config.json",),
         hides_switches=True,
     ),
-    Host(
+    ClientFormat(
         "cursor",
         "mcpServers",
         re.compile(_EDITOR),
@@ -91,9 +96,9 @@ HOSTS = (
         hides_switches=True,
     ),
     VSCODE,
-    Host("copilot", "mcpServers", re.compile(_SHELL), (".copilot/mcp-config.json",)),
+    ClientFormat("copilot", "mcpServers", re.compile(_SHELL), (".copilot/mcp-config.json",)),
     CODEX,
-    Host(
+    ClientFormat(
         "gemini",
         "mcpServers",
         re.compile(_GEMINI),
@@ -102,12 +107,15 @@ HOSTS = (
         (".gemini/policies/*.toml", ".gemini/mcp-server-enablement.json"),
     ),
     ZED,
-    Host("windsurf", "mcpServers", re.compile(_EDITOR), (".codeium/windsurf/mcp_config.json",)),
+    ClientFormat(
+        "windsurf", "mcpServers", re.compile(_EDITOR), (".codeium/windsurf/mcp_config.json",)
+    ),
     OPENCODE,
 )
-UNKNOWN = Host("host", "mcpServers", re.compile(_MIXED))
+# Its name is stored as the name of a profile.
+UNKNOWN = ClientFormat("host", "mcpServers", re.compile(_MIXED))
 
-# Variables that move a folder of `user_files`.
+# These variables move a folder of `user_files`.
 RELOCATIONS = {
     ".config/": "XDG_CONFIG_HOME",
     ".codex/": "CODEX_HOME",

@@ -1,0 +1,140 @@
+"""Writes a drafted unit, and keeps it only if its server starts. Add and import share this.
+
+1. Secrets and data are stored before the unit file, because the daemon may start the server as
+   soon as that file exists.
+2. Each step registers how to undo it. If the test start fails, or the user interrupts it, the
+   steps are undone in reverse order.
+3. Undoing deletes only what this run created. The data of an earlier unit of the same name stays.
+   So does the log, which says why the start failed.
+"""
+
+import contextlib
+import os
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import trio
+
+from mcpd.base import files
+from mcpd.base.errors import Code, McpdError
+from mcpd.base.paths import Paths
+from mcpd.config.load import load_unit
+from mcpd.config.references import project_of
+from mcpd.config.unit import Unit
+from mcpd.confine.runtime import invocation_of
+from mcpd.confine.workspace import guessed
+from mcpd.launcher.homes import workspace_label
+from mcpd.manage import daemon_client, daemon_control
+from mcpd.manage.drafting.draft import Draft
+from mcpd.manage.interaction import Reporter
+from mcpd.manage.unit_packages import PackagedUnit, open_installer
+from mcpd.manage.unit_state import delete_all, notify_daemon
+from mcpd.packages.store import PackageStore
+from mcpd.secrets.store import SecretStore
+
+_POLL_INTERVAL = 0.1  # seconds
+
+
+class NeedsSignIn(NamedTuple):
+    """The remote server lists no tools before a sign-in. Its unit is kept for `mcpd login`."""
+
+    advice: str
+
+
+def create_unit(
+    paths: Paths, name: str, draft: Draft, workspace: Path | None, reporter: Reporter
+) -> list[str] | NeedsSignIn:
+    """Write the unit, start it, and return the names of its tools. Raises McpdError."""
+    # The file of an earlier unit of this name may have been deleted by hand.
+    delete_all(paths.derived_files(name))
+    with contextlib.ExitStack() as undo:
+        _store_secrets(SecretStore(paths), name, draft.secrets, undo)
+        created = [path for path in paths.inherited_files(name) if not os.path.lexists(path)]
+        undo.callback(delete_all, created + paths.derived_files(name))
+        _copy_data(paths, name, draft.data)
+        files.replace(paths.unit_file(name), draft.text.encode())
+        undo.callback(notify_daemon, paths, "reload")
+        undo.callback(paths.unit_file(name).unlink)
+        tools = try_start(paths, name, workspace, reporter)
+        undo.pop_all()
+    [status] = daemon_control.status(paths, name).units
+    if status.held or status.flagged or status.pins_problem:
+        [review] = daemon_control.review(paths, name, "person")
+        reporter.review(review)
+    return tools
+
+
+def _store_secrets(
+    store: SecretStore, unit: str, secrets: dict[str, str], undo: contextlib.ExitStack
+) -> None:
+    earlier = store.all().get(unit, {})
+    for name, value in secrets.items():
+        if name in earlier:
+            undo.callback(store.set, unit, name, store.get(unit, name))
+            store.set(unit, name, value)
+        else:
+            store.set(unit, name, value)
+            undo.callback(store.remove, unit, name)
+
+
+def _copy_data(paths: Paths, unit: str, data: dict[str, Path]) -> None:
+    home = paths.unit_homes(unit) / workspace_label(None)
+    for name, source in data.items():
+        if not os.path.lexists(home / name):
+            files.replace(home / name, source.read_bytes())
+
+
+def try_start(
+    paths: Paths, name: str, workspace: Path | None, reporter: Reporter
+) -> list[str] | NeedsSignIn:
+    """Install the unit's package, and have the daemon list its tools. Raises McpdError."""
+    unit, _ = load_unit(paths.unit_file(name))
+    _install_package(paths, unit, reporter)
+    with tempfile.TemporaryDirectory(prefix="mcpd-test-start-") as scratch:
+        return _list_tools(paths, name, _choose_workspace(paths, unit, workspace, Path(scratch)))
+
+
+def _install_package(paths: Paths, unit: Unit, reporter: Reporter) -> None:
+    invocation = invocation_of(unit.command)
+    if invocation is None or PackageStore(paths, invocation.package).read():
+        return
+    reporter.warn(f"Installing {invocation.package.name}...")
+    with open_installer(paths, PackagedUnit(unit, invocation.package), reporter) as installer:
+        trio.run(installer.ensure)
+
+
+def _choose_workspace(paths: Paths, unit: Unit, wanted: Path | None, scratch: Path) -> Path:
+    """Choose a folder in which the unit can start, wherever the user ran the command."""
+    workspace = wanted or guessed(os.getcwd(), paths.user.resolve())
+    needs_repository = "${workspace}/.git" in (*unit.files.read, *unit.files.write)
+    if workspace is None or (needs_repository and not (workspace / ".git").exists()):
+        _make_empty_repository(scratch)
+        workspace = scratch
+    project = project_of(unit, paths.user)
+    if project and not workspace.is_relative_to(project):
+        return project
+    return workspace
+
+
+def _make_empty_repository(folder: Path) -> None:
+    """Create the fewest files that git accepts as a repository."""
+    for part in "objects", "refs":
+        (folder / ".git" / part).mkdir(parents=True)
+    (folder / ".git/HEAD").write_text("ref: refs/heads/main\n")
+
+
+def _list_tools(paths: Paths, name: str, workspace: Path) -> list[str] | NeedsSignIn:
+    while True:
+        result = daemon_client.mcp_request(paths, {"unit": name}, str(workspace), "tools/list")
+        meta = result.get("_meta", {})
+        reason = meta.get("mcpd/unlisted", {}).get(name)
+        if reason is None:
+            return [tool["name"] for tool in result["tools"]]
+        code = meta.get("mcpd/unlistedCodes", {}).get(name)
+        if code == Code.NEEDS_SIGN_IN:
+            return NeedsSignIn(reason)
+        if code != Code.STILL_STARTING:
+            raise McpdError(reason)
+        time.sleep(_POLL_INTERVAL)
