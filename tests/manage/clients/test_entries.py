@@ -61,7 +61,7 @@ def launch_in(found, user):
         ),
     ],
 )
-def test_each_clients_file_is_found_and_read_in_its_own_dialect(tmp_path, name, content):
+def test_each_clients_file_is_found_and_read_in_its_own_format(tmp_path, name, content):
     write(tmp_path, "token", "t0k\n")
     write(tmp_path, ".env", "export TOKEN='t0k'\n")
     file = write(tmp_path, name, content)

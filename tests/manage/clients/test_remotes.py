@@ -36,7 +36,7 @@ def codex(lines):
     return f'# Mine\n[mcp_servers.s]\nurl = "{URL}"\n{lines}\n\n[other]\na = 1\n'
 
 
-DIALECTS = [
+FORMATS = [
     (".claude.json", servers(bearer("${T}", type="http"))),
     (".claude.json", servers(bearer(TOKEN, type="sse"))),
     (DESKTOP, servers(bridge("--header", "Authorization:${A}", A=f"Bearer {TOKEN}"))),
@@ -75,7 +75,7 @@ def draft_for(paths, entry):
 
 
 @pytest.mark.parametrize("keep_names", [False, True])
-@pytest.mark.parametrize("name, text", DIALECTS, ids=[name for name, _ in DIALECTS])
+@pytest.mark.parametrize("name, text", FORMATS, ids=[name for name, _ in FORMATS])
 def test_a_remote_entry_moves_in_and_comes_back_byte_for_byte(paths, name, text, keep_names):
     file, done = write(paths.user, name, text), record.ImportRecord()
 
@@ -101,11 +101,11 @@ def test_a_remote_entry_moves_in_and_comes_back_byte_for_byte(paths, name, text,
 
 
 def test_one_server_in_every_client_is_one_unit(paths):
-    for name, text in DIALECTS:
+    for name, text in FORMATS:
         write(paths.user, name, text)
 
     [server] = plan_for(paths).servers.values()
-    assert len(server.entries) == len(dict(DIALECTS))
+    assert len(server.entries) == len(dict(FORMATS))
 
 
 def test_tokens_leave_the_url_and_the_headers_and_the_rest_stays(paths):

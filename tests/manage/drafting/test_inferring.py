@@ -84,7 +84,7 @@ def test_a_connection_url_becomes_a_secret_and_an_exact_host(drafted):
     assert unit["network"] == {"allow": ["db.example.org:5432"]}
 
 
-def test_a_known_package_gets_its_ready_grants_and_a_look_alike_does_not(drafted):
+def test_a_known_package_gets_its_presets_grants_and_a_look_alike_does_not(drafted):
     variables = {"GITHUB_PERSONAL_ACCESS_TOKEN": TOKEN}
     known, _ = drafted("npx @modelcontextprotocol/server-github@2025.4.8", **variables)
     alike, _ = drafted("npx github-mcp-server", **variables)
@@ -112,7 +112,7 @@ def test_uv_run_becomes_the_projects_own_python(drafted, tmp_path):
 
 
 @pytest.mark.parametrize("name", all_presets())
-def test_a_ready_unit_is_valid_and_says_how_it_is_shared(name, tmp_path):
+def test_a_preset_is_valid_and_says_how_it_is_shared(name, tmp_path):
     (file := tmp_path / f"{name}.toml").write_text(all_presets()[name].document().as_string())
     unit, _ = load_unit(file)
     assert unit.share != "auto" and unit.description

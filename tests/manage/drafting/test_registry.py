@@ -159,7 +159,7 @@ def test_search_lists_both_kinds_and_keeps_the_registrys_text_inert(home, regist
     assert home.run("search", "a&limit=0") == 'No server matches "a&limit=0".\n'
 
 
-def test_search_shows_ready_units_when_the_registry_is_unreachable(home):
+def test_search_shows_presets_when_the_registry_is_unreachable(home):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
