@@ -1,5 +1,6 @@
 """What can be said about a unit's confinement without starting it or knowing a workspace."""
 
+import contextlib
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -37,6 +38,10 @@ def code_version(unit: Unit, system: SystemPaths, workspace: Path | None) -> lis
         if lock := lock_of(invocation.package, system):
             # A first install is no change: the catalogue that it is made for stays good.
             return [lock.current.folder] if lock.previous else []
+        if command and os.path.isabs(command[0]):
+            # The launcher need not exist. If it is unreadable, so is the runtime that it names.
+            with contextlib.suppress(FileNotFoundError):
+                os.stat(command[0])
         interpreter_for(command, invocation.package, system, resolves_shims=False)
         return []
     files = filter(None, (locate(command[0], system), script_of(command))) if command else ()

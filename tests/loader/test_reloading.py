@@ -22,22 +22,26 @@ def ordinary_home():
         home.close()
 
 
+def keep_npm_on_loopback(home, listener):
+    home.file("user/.npmrc", f"registry=http://127.0.0.1:{listener.getsockname()[1]}\n")
+
+
 def tool_units(client):
     return {name.partition("__")[0] for name in client.names()}
 
 
-def test_an_npx_in_an_unreadable_folder_breaks_only_its_own_unit(ordinary_home):
+def test_an_npx_in_an_unreadable_folder_breaks_only_its_own_unit(ordinary_home, listener):
     home = ordinary_home
+    keep_npm_on_loopback(home, listener)
     home.puppet()
     client = home.client()
     process, daemon = client.value("p__pid"), home.daemon()
     locked = home.file("locked/bin/npx").parent.parent
     locked.chmod(0)
     home.unit("bad", command=[locked / "bin/npx", "server"])
-    home.unit("granted", command=["true"], files={"read": [locked / "bin"]})
 
     assert home.client().value("p__pid")
-    assert "Permission denied" in home.run("status", "granted")
+    assert "Permission denied" in home.run("status", "bad")
     home.puppet("later")
     eventually(lambda: "later" in tool_units(client))  # the edit watcher is alive
     assert client.value("p__pid") == process and home.daemon() == daemon
@@ -45,8 +49,9 @@ def test_an_npx_in_an_unreadable_folder_breaks_only_its_own_unit(ordinary_home):
     assert home.client().value("p__pid")
 
 
-def test_a_version_manager_that_hangs_delays_no_other_unit(home):
+def test_a_version_manager_that_hangs_delays_no_other_unit(home, listener):
     """The manager waits for a pipe that nobody writes to, and notes each time that it is run."""
+    keep_npm_on_loopback(home, listener)
     pipe = home.root / "pipe"
     os.mkfifo(pipe)
     runs = home.file("runs")
