@@ -13,7 +13,7 @@ import pytest
 
 from mcpd.base import files
 from mcpd.base.paths import CA_VARIABLES, PROXY_VARIABLES
-from mcpd.manage.drafting.presets import all_presets, recognised_units
+from mcpd.manage.drafting.presets import all_presets, recognised_servers
 from tests.jobs.presets import KEY
 from tests.jobs.presets.services import Services
 
@@ -89,7 +89,7 @@ def add_archived(home, install):
     """Add it as a user does who gives the command."""
 
     def adding(name):
-        keys = tomllib.loads(recognised_units()[name].text)
+        keys = tomllib.loads(recognised_servers()[name].text)
         install(keys["command"])
         if name == "postgres":
             return home.run(
