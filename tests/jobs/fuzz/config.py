@@ -140,7 +140,7 @@ def command_lines(data):
 )
 def environment_clues(data):
     env = dict(line.partition("=")[::2] for line in text_of(data).split("\n"))
-    list(heuristics.paired_clients(env))
+    list(heuristics.paired_hosts(env))
     for name, value in env.items():
         (
             heuristics.is_secret(name, value),
