@@ -9,6 +9,7 @@
 import contextlib
 import json
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -28,6 +29,15 @@ SHELL_VARIABLES = (
     *("UV_FIND_LINKS", "PIP_FIND_LINKS", "PIP_NO_INDEX", "UV_INDEX_STRATEGY", "UV_EXCLUDE_NEWER"),
     *("UV_PRERELEASE", "UV_RESOLUTION"),
 )
+
+
+def shell_variables() -> dict[str, str]:
+    """Return those of SHELL_VARIABLES that are set, and npm's registry for each scope."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name in SHELL_VARIABLES or re.fullmatch(r"npm_config_@.+:registry", name, re.IGNORECASE)
+    }
 
 
 @dataclass(frozen=True)
@@ -188,7 +198,7 @@ class Paths:
     def remember_shell(self) -> None:
         """Note this shell's folders, proxy and desktop for a daemon that a client starts later."""
         noted = self._noted_shell()
-        seen = {name: os.environ[name] for name in SHELL_VARIABLES if name in os.environ}
+        seen = shell_variables()
         if noted and not any(map(os.isatty, range(3))):  # A script, as under cron, only adds.
             folders = f"{seen.get('PATH', '')}:{noted.get('PATH', '')}".split(":")
             seen = noted | seen | {"PATH": ":".join(dict.fromkeys(filter(None, folders)))}
@@ -200,8 +210,8 @@ class Paths:
         """Put what `remember_shell` noted into the environment, and find the paths again."""
         noted = self._noted_shell()
         if noted is not None:
-            for name in SHELL_VARIABLES:
-                os.environ.pop(name, None)
+            for name in shell_variables():
+                del os.environ[name]
             os.environ.update(noted)
         return self.find(self.home)
 

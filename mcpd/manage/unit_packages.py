@@ -15,6 +15,8 @@ from mcpd.launcher.installer import Installer
 from mcpd.loader.snapshot import load_snapshot
 from mcpd.manage.interaction import Reporter
 from mcpd.packages.launchers import Package
+from mcpd.systemd import scope
+from mcpd.systemd.manager import SystemdError
 
 
 class PackagedUnit(NamedTuple):
@@ -36,6 +38,8 @@ def packaged_units(paths: Paths) -> dict[str, PackagedUnit]:
 
 @contextlib.contextmanager
 def open_installer(paths: Paths, packaged: PackagedUnit, reporter: Reporter) -> Iterator[Installer]:
+    with contextlib.suppress(SystemdError):  # Without a scope, limits are checked by polling.
+        scope.enter()
     system = load_snapshot(paths).system
     with reporter.progress() as show_line:
         installer = Installer(packaged.unit, packaged.package, system, show_line)

@@ -61,6 +61,12 @@ def check_launcher(launcher: str, package: Package, user: Path, read: SettingsRe
                 raise InstallError(cause, "put it in ~/.npmrc, and use npx in the command")
 
 
+def names_registry_for(package: Package, text: str) -> bool:
+    """Return whether the text of an npmrc chooses where this package comes from."""
+    scope = package.name.partition("/")[0]
+    return not {"registry", f"{scope}:registry"}.isdisjoint(_parse(text))
+
+
 def load(
     npm: Path, node: Path, user: Path, environment: Mapping[str, str], read: SettingsReader
 ) -> Mapping[str, str]:

@@ -12,7 +12,7 @@ from typing import IO
 import trio
 
 from mcpd.base.files import private_folder
-from mcpd.base.paths import SHELL_VARIABLES
+from mcpd.base.paths import shell_variables
 from mcpd.config.references import expand
 from mcpd.config.unit import Secret
 from mcpd.confine import unconfined
@@ -101,7 +101,7 @@ async def _run(command: list[str], system: SystemPaths, note: Callable[[str], No
 
 def _environment(system: SystemPaths) -> dict[str, str]:
     """A command gets the same variables whether a terminal or a client started mcpd."""
-    environment = {name: os.environ[name] for name in SHELL_VARIABLES if name in os.environ}
+    environment = shell_variables()
     environment["HOME"] = str(system.paths.user)
     environment["LANG"] = "C.UTF-8"
     environment["PATH"] = unconfined.search_path(system)

@@ -14,7 +14,7 @@ import msgspec
 from mcpd.config.references import WORKSPACE, expand, literal, references
 from mcpd.confine.writers import Writers
 from mcpd.manage.drafting.errors import DraftError
-from mcpd.packages import launchers
+from mcpd.packages import launchers, npmrc
 
 # These programs start the server somewhere else, outside mcpd's sandbox.
 _DELEGATES = ("docker", "podman", "nerdctl", "kubectl", "flatpak", "ssh", "sudo", "wsl", "wsl.exe")
@@ -27,6 +27,7 @@ RUNTIME_VARIABLES = re.compile(
     r"|PATH|HOME|SHELL|ENV|IFS|PS4|GCONV_PATH|VIRTUAL_ENV|(HTTPS?|ALL|NO)_PROXY|.*_CA_BUNDLE",
     re.IGNORECASE,
 )
+_MAX_NPMRC = 256 << 10
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 _OPTION = re.compile(r"(--?[\w-]+=)?(.*)", re.DOTALL)
 _SIMPLE_COMMAND = re.compile(r"\w[\w@%+=:,./ -]*")
@@ -102,6 +103,7 @@ def normalise(launch: Launch, origin: Origin) -> Launch:
             origin = origin.moved_to(origin.path(folder))
     launch = _in_project_environment(launch, origin)
     launch = _with_registry_flags(launch)
+    _check_project_registry(launch, origin)
     if launch.invocation and launch.invocation.package.name == "mcp-remote":
         raise DraftError("mcpd needs no mcp-remote", "add the server with --url")
 
@@ -160,6 +162,23 @@ def _with_registry_flags(launch: Launch) -> Launch:
         else:
             env[name] = value
     return Launch(launchers.with_flags(launch.command, flags), env, launch.cwd)
+
+
+def _check_project_registry(launch: Launch, origin: Origin) -> None:
+    """npx would use the project's .npmrc. Without it, a public package could take the name."""
+    invocation = launch.invocation
+    if invocation is None or origin.folder is None or origin.folder == origin.user:
+        return
+    package, file = invocation.package, origin.folder / ".npmrc"
+    if package.manager != "npm" or package.names_registry or not file.is_file():
+        return
+    with file.open(errors="replace") as stream:
+        is_redirected = npmrc.names_registry_for(package, stream.read(_MAX_NPMRC))
+    if is_redirected:
+        cause = (
+            f"{file} names a registry for {package.name}, and mcpd does not use a project's file"
+        )
+        raise DraftError(cause, "declare it with `mcpd add NAME -- npx --registry=URL ...`")
 
 
 def _absolute(value: str, origin: Origin, option: str = "") -> str:

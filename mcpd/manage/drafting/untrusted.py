@@ -5,11 +5,13 @@ host that the user has not chosen.
 """
 
 import re
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
 from mcpd.base.symlinks import containing, real
-from mcpd.confine.programs import script_of
+from mcpd.confine import known
+from mcpd.confine.programs import is_interpreter, script_of
 from mcpd.manage.drafting import path_checks
 from mcpd.manage.drafting.draft import Draft
 from mcpd.manage.drafting.errors import DraftError
@@ -31,6 +33,7 @@ def restrict(launch: Launch, origin: Origin) -> Launch:
     if invocation and _names_its_source(invocation.package):
         raise _not_allowed("it says where its package comes from")
     path_checks.check_working_folder(launch, origin)
+    _check_program(launch, origin)
     _check_script(launch, origin)
     env = {name: value for name, value in launch.env.items() if name not in _GRANTING_VARIABLES}
     return launch._replace(env=env)
@@ -45,6 +48,19 @@ def _names_its_source(package: Package) -> bool:
     if package.names_registry or any("/" in value for _, value in package.options):
         return True
     return not all(map(_REGISTRY_REQUIREMENT.fullmatch, package.requirements))
+
+
+def _check_program(launch: Launch, origin: Origin) -> None:
+    """A server can read its own program. A variable such as BASH_ENV would let other code do so."""
+    assert origin.folder
+    word = launch.command[0]
+    program = origin.path(word) or shutil.which(word)
+    if launch.invocation or program is None or is_interpreter(word):
+        return
+    if containing(real(program), [real(origin.folder), *known.SYSTEM]):
+        return
+    if any(map(RUNTIME_VARIABLES.fullmatch, launch.env)):
+        raise _not_allowed(f"it changes how {real(program)} runs, which is outside the project")
 
 
 def _check_script(launch: Launch, origin: Origin) -> None:

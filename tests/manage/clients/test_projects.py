@@ -82,6 +82,7 @@ def test_no_spelling_reaches_a_variable_an_outside_file_or_another_registry(home
         "folder": tool | {"cwd": "../private"},
         "script": {"command": "node", "args": ["--require=./a.js", "../private/notes.txt"]},
         "linked-script": {"command": "python3", "args": ["./linked.py"]},
+        "steered": {"command": "../private/notes.txt", "env": {"BASH_ENV": "./a.sh"}},
         "registry": {"command": "npx", "args": [f"--registry={URL}", "tool"]},
         "index": {"command": "uvx", "args": ["tool"], "env": {"UV_INDEX": URL}},
         "repository": {"command": "uvx", "args": ["--from", f"git+{URL}", "tool"]},
@@ -90,6 +91,19 @@ def test_no_spelling_reaches_a_variable_an_outside_file_or_another_registry(home
 
     said = home.run("import", "--dry-run", file)
     assert [name for name in entries if f'Left "{name}"' not in said] == []
+
+
+def test_a_package_of_the_projects_own_registry_is_not_taken_from_another(home, project):
+    (project / ".npmrc").write_text(f"@corp:registry={URL}\n")
+    private = {"command": "npx", "args": ["-y", "@corp/server"]}
+    file = client_file(home, "user/project/.mcp.json", private=private, public=node("memory"))
+    said = home.run("import", "--dry-run", file)
+    assert 'Left "private"' in said and 'Left "public"' not in said
+
+
+def test_a_scopes_registry_in_the_shell_is_noted_for_the_daemon(home):
+    home.run("check", env=home.environment | {"npm_config_@corp:registry": URL})
+    assert URL in (home.mcpd / "state/shell.json").read_text()
 
 
 def test_nothing_is_inferred_from_the_shell_or_outside_the_project(home, project):
