@@ -19,7 +19,7 @@ _LOCAL_ONLY: dict[tuple[str, ...], str] = {
     **{(key,): _NO_PROCESS for key in ("cwd", "home", "watch", "files")},
     **{
         ("limits", key): _NO_PROCESS
-        for key in ("memory", "cpu", "tasks", "install_timeout", "spin_timeout")
+        for key in ("memory", "cpu", "tasks", "disk", "install_timeout", "spin_timeout")
     },
 }
 _OWN_HEADER = re.compile(

@@ -51,6 +51,7 @@ class Limits(Section, frozen=True):
     memory: Annotated[Bytes, like('"1G"')] = Bytes(1 << 30)
     cpu: Annotated[float, like("2.0", ge=0.01, le=4096)] = 2.0
     tasks: Annotated[int, like("512", ge=8, le=1 << 22)] = 512
+    disk: Annotated[Bytes, like('"10G"')] = Bytes(10 << 30)
     message: Annotated[Bytes, like('"64M"')] = Bytes(64 << 20)
     start_timeout: Annotated[Seconds, like('"30s"')] = Seconds(30)
     install_timeout: Annotated[Seconds, like('"10m"')] = Seconds(600)

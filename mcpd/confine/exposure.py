@@ -54,10 +54,6 @@ def _local(unit: Unit, system: SystemPaths) -> Iterator[Fact]:
         yield _secret(name, secret, unit)
     if not unit.secrets:
         yield Fact("Holds", "no secret")
-    limits = unit.limits
-    yield Fact(
-        "Limits", f"{limits.memory >> 20}M of memory, {limits.cpu:g} cores, {limits.tasks} tasks"
-    )
 
 
 def _path(topic: str, template: str, system: SystemPaths) -> Fact:

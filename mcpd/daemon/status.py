@@ -55,6 +55,7 @@ def describe_daemon(router: Router, http_url: str | None, http_problem: str | No
         socket=str(registry.paths.socket),
         cgroup=str(registry.cgroups.root) if registry.cgroups.root else None,
         limits="kernel" if registry.cgroups.enforces_limits else "watchdog",
+        cpu_limited=registry.cgroups.limits_cpu,
         clients=len(router.callers),
         since=_STARTED,
         time=time.time(),

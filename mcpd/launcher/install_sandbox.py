@@ -18,6 +18,7 @@ from mcpd.config.unit import Files, Limits, Unit
 from mcpd.confine.plan import SandboxPlan, plan
 from mcpd.confine.proxies import user_network
 from mcpd.confine.system import SystemPaths
+from mcpd.launcher.disk_watch import Storage
 from mcpd.launcher.launch import LaunchContext, LaunchRequest, RunningSandbox, run_sandbox
 from mcpd.launcher.network import SandboxNetwork
 from mcpd.packages import registries
@@ -121,6 +122,7 @@ class InstallSandbox:
                 plan=planned,
                 system=self._system,
                 limits=self._limits,
+                storage=Storage(others=(self.folder, self._home)),
                 network=network,
                 streams=(no_input, writer, writer),
             )
@@ -128,7 +130,7 @@ class InstallSandbox:
                 outcome = await self._wait(sandbox, output, is_quiet=is_quiet)
                 network.look_for_refusals()
         if isinstance(outcome, str):
-            raise InstallError(outcome, "raise that in [limits]")
+            raise InstallError(outcome, "raise that in [limits], or make room for it")
         if outcome != 0:
             said = f"{os.path.basename(command[0])} said: {' | '.join(self._last_lines)}"
             raise InstallError(f"{said}. {self.refusals}" if self.refusals else said)

@@ -13,7 +13,7 @@ adds what every sandbox gets: a cgroup, a task limit, a network, and a watchdog 
 import contextlib
 import math
 import os
-from collections.abc import AsyncIterator, Callable, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -24,6 +24,7 @@ from mcpd.base.text import one_line
 from mcpd.config.unit import Limits
 from mcpd.confine.plan import SandboxPlan
 from mcpd.confine.system import SystemPaths
+from mcpd.launcher.disk_watch import DiskWatch, Storage
 from mcpd.launcher.network import SandboxNetwork
 from mcpd.launcher.watchdog import Watchdog, out_of_memory
 from mcpd.policy.redaction import AllSecrets
@@ -31,6 +32,9 @@ from mcpd_sandbox.cgroups import Budget, Cgroups, open_cgroups
 from mcpd_sandbox.egress.namespace import Namespace
 from mcpd_sandbox.errors import SandboxError
 from mcpd_sandbox.launch import Sandbox, launch
+from mcpd_sandbox.mounts import Scratch
+from mcpd_sandbox.priority import lower_priority, lower_sessions
+from mcpd_sandbox.processes import SandboxProcesses
 from mcpd_sandbox.usage import Gauge, Usage, limit_tasks, oom_kills
 
 Streams = tuple[int, int, int]  # These are the descriptors of stdin, stdout and stderr.
@@ -74,6 +78,7 @@ class LaunchRequest:
     plan: SandboxPlan
     system: SystemPaths
     limits: Limits
+    storage: Storage
     network: SandboxNetwork
     streams: Streams
     deadline: float = math.inf  # The program must have started by then, on trio's clock.
@@ -89,6 +94,7 @@ class RunningSandbox:
     _context: LaunchContext
     _processes: Sandbox
     _cgroup: Path | None
+    _disk: DiskWatch
 
     @property
     def pid(self) -> int:
@@ -108,10 +114,28 @@ class RunningSandbox:
     ) -> str:
         """Wait until the sandbox exceeds a limit, and say which. The caller then ends it."""
         limits = self.request.limits
-        is_limited = self._context.cgroups.enforces_limits
-        gauge = Gauge(self._processes.init.pid, self._cgroup, limits.memory, is_limited=is_limited)
+        cgroups = self._context.cgroups
+        init = self._processes.init.pid
+        scratch = [each.path for each in self.request.plan.spec.mounts if isinstance(each, Scratch)]
+        gauge = Gauge(
+            init, self._cgroup, limits.memory, is_limited=cgroups.enforces_limits, scratch=scratch
+        )
+        violations: list[str] = []
+
+        def after_reading(usage: Usage) -> None:
+            if not cgroups.limits_cpu:
+                lower_sessions(gauge.pids())
+            on_reading(usage)
+
+        async def run(watch: Callable[..., Awaitable[str]], *arguments: object) -> None:
+            violations.append(await watch(*arguments))
+            nursery.cancel_scope.cancel()
+
         with contextlib.closing(gauge):
-            return await self._context.watchdog.watch(gauge, limits, has_work, on_reading)
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(run, self._disk.watch, SandboxProcesses(init))
+                await run(self._context.watchdog.watch, gauge, limits, has_work, after_reading)
+        return violations[0]
 
     def killed_for_memory(self) -> str | None:
         """Say so if the kernel has killed the sandbox at its memory limit."""
@@ -145,6 +169,10 @@ async def _start(
     nursery: trio.Nursery,
 ) -> RunningSandbox:
     limits = request.limits
+    with trio.fail_at(request.deadline):
+        disk = await trio.to_thread.run_sync(
+            DiskWatch, request.storage, limits.disk, abandon_on_cancel=True
+        )
 
     async def at_gate(pid: int) -> None:
         namespace = Namespace(pid, request.system.paths.cache)
@@ -152,6 +180,9 @@ async def _start(
         if not context.cgroups.enforces_limits:
             # This bounds a fork bomb until the watchdog's next reading.
             limit_tasks(pid, 2 * limits.tasks)
+        if not context.cgroups.limits_cpu:
+            lower_priority(pid)
+        disk.limit_file_size(pid)
         request.at_gate(pid)
         await request.network.start(namespace, nursery)
 
@@ -160,4 +191,4 @@ async def _start(
     with trio.fail_at(request.deadline):
         launching = launch(request.plan.spec, request.streams, cgroup, at_gate)
         processes = await cleanup.enter_async_context(launching)
-    return RunningSandbox(request, nursery, context, processes, cgroup)
+    return RunningSandbox(request, nursery, context, processes, cgroup, disk)

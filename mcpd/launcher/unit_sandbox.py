@@ -17,6 +17,7 @@ from mcpd.config.unit import Unit
 from mcpd.confine.plan import plan
 from mcpd.confine.proxies import user_network
 from mcpd.confine.writers import remember_granted
+from mcpd.launcher.disk_watch import Storage
 from mcpd.launcher.first_install import ensure_package
 from mcpd.launcher.homes import open_home
 from mcpd.launcher.launch import (
@@ -112,6 +113,7 @@ class UnitSandbox:
             plan=dataclasses.replace(planned, spec=alter(planned.spec)),
             system=system,
             limits=unit.limits,
+            storage=Storage(home, planned.writable),
             network=network,
             streams=streams,
             deadline=deadline,

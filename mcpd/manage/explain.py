@@ -9,6 +9,7 @@ from typing import NamedTuple
 from mcpd.base.paths import Paths
 from mcpd.confine.exposure import Fact, exposure
 from mcpd.loader.snapshot import Snapshot, load_snapshot
+from mcpd.manage.limits_in_force import limit_facts
 from mcpd.manage.unit_lookup import unit_named
 from mcpd.policy import trifecta
 
@@ -28,7 +29,7 @@ class _ConnectCommand(NamedTuple):
 def explain_unit(paths: Paths, name: str) -> list[Fact]:
     snapshot = load_snapshot(paths)
     unit = unit_named(paths, name)
-    facts = list(exposure(unit, snapshot.system))
+    facts = [*exposure(unit, snapshot.system), *limit_facts(paths, unit)]
     for part, reason in zip(_PARTS, trifecta.parts(unit), strict=True):
         if reason:
             facts.append(Fact("Brings", f"{part}: {reason}"))

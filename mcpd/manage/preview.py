@@ -13,6 +13,7 @@ from mcpd.confine.exposure import exposure
 from mcpd.loader.snapshot import load_snapshot
 from mcpd.manage.drafting.draft import Draft
 from mcpd.manage.interaction import Reporter
+from mcpd.manage.limits_in_force import limit_facts
 from mcpd.packages.archived import archived_server
 
 
@@ -39,7 +40,7 @@ def show_draft(paths: Paths, name: str, draft: Draft, reporter: Reporter) -> Non
         reporter.fact("Variable", f"{variable}={value}")
     for header, value in unit.headers.items():
         reporter.fact("Header", f"{header}: {value}")
-    for fact in exposure(unit, load_snapshot(paths).system):
+    for fact in [*exposure(unit, load_snapshot(paths).system), *limit_facts(paths, unit)]:
         risk = f". Risky: {fact.risk}" if fact.risk else ""
         reporter.fact(fact.topic, fact.text + risk)
     for note in draft.notes:

@@ -45,6 +45,7 @@ class DaemonStatus(Struct, kw_only=True):
     socket: str
     cgroup: str | None = None
     limits: Literal["kernel", "watchdog"]  # what enforces the limits
+    cpu_limited: bool = False
     clients: int = field(name="hosts")
     since: float
     time: float  # when this report was made

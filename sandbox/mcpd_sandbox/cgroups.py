@@ -46,6 +46,10 @@ class Cgroups:
     def enforces_limits(self) -> bool:
         return {"memory", "pids"} <= self.controllers
 
+    @property
+    def limits_cpu(self) -> bool:
+        return "cpu" in self.controllers
+
     @contextlib.asynccontextmanager
     async def group(self, label: str, budget: Budget) -> AsyncIterator[Path | None]:
         """A new group, limited as far as the controllers allow, and removed on exit."""

@@ -5,10 +5,12 @@ import os
 import re
 import resource
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from mcpd_sandbox.cgroups import counter
+from mcpd_sandbox.shared_memory import HeldMemory, SharedMemory
 
 
 class Usage(NamedTuple):
@@ -35,20 +37,29 @@ class Gauge:
     """Reads one sandbox. If it `is_limited`, its group has the memory and pids controllers.
 
     Otherwise memory is counted exactly, which is slow, only if a rough sum is over `exact_above`.
+    `scratch` has the paths of the sandbox's folders in memory.
     """
 
     def __init__(
-        self, init: int, group: Path | None, exact_above: int, *, is_limited: bool
+        self,
+        init: int,
+        group: Path | None,
+        exact_above: int,
+        *,
+        is_limited: bool,
+        scratch: Sequence[Path] = (),
     ) -> None:
         self._init = init
         self._group = group
         self._exact_above = exact_above
-        self._is_limited = is_limited
+        self._shared = None if group and is_limited else SharedMemory(init, scratch)
         self._pids: list[int] = []
         self._last_run_times: object = None
         self._cpu_stat: int | None = None  # kept open, since opening costs four times the read
 
     def close(self) -> None:
+        if self._shared:
+            self._shared.close()
         if self._cpu_stat is not None:
             os.close(self._cpu_stat)
 
@@ -56,10 +67,13 @@ class Gauge:
         if not self._group:
             self._pids = _family(self._init)
         self._last_run_times = self._run_times()
-        if self._group and self._is_limited:
+        if self._shared is None:
+            assert self._group
             return _from_cgroup(self._group)
-        pids = _members(self._group) if self._group else self._pids
-        return _from_processes(pids, self._exact_above)
+        return _from_processes(self.pids(), self._shared.read(), self._exact_above)
+
+    def pids(self) -> list[int]:
+        return _members(self._group) if self._group else self._pids
 
     def has_run(self) -> bool:
         """Since the last reading, which holds until then. This takes microseconds."""
@@ -108,10 +122,11 @@ def _family(init: int) -> list[int]:
     return []
 
 
-def _from_processes(pids: list[int], exact_above: int) -> Usage:
+def _from_processes(pids: list[int], held: HeldMemory, exact_above: int) -> Usage:
     import psutil
 
-    memory = tasks = 0
+    memory = held.size
+    tasks = 0
     cpu = 0.0
     for pid in pids:
         with contextlib.suppress(psutil.Error), (process := psutil.Process(pid)).oneshot():
@@ -119,7 +134,13 @@ def _from_processes(pids: list[int], exact_above: int) -> Usage:
             tasks += process.num_threads()
             cpu += sum(process.cpu_times()[:4])  # with that of the children it has waited for
     if memory > exact_above:
-        memory = sum(map(_unreclaimable, pids))
+        memory = held.size
+        for pid in pids:
+            # A mapping can come or go between two reads, and must never be counted twice.
+            counted = held.mapped_by(pid)
+            own = _unreclaimable(pid)
+            counted = max(counted, held.mapped_by(pid))
+            memory += max(0, own - counted)
     return Usage(memory, tasks, cpu)
 
 

@@ -135,7 +135,14 @@ def unit(name="p", counts=(0, 0, 0), state="idle", **facts):
 
 def report(*units, now=0):
     daemon = DaemonStatus(
-        pid=1, version="1", socket="", limits="kernel", clients=0, since=0, time=now
+        pid=1,
+        version="1",
+        socket="",
+        limits="kernel",
+        cpu_limited=True,
+        clients=0,
+        since=0,
+        time=now,
     )
     return StatusReply(daemon, units)
 

@@ -20,7 +20,7 @@ _STATE_COLOURS = {
 }
 _LIMITS = {
     "kernel": "enforced by the kernel",
-    "watchdog": "memory and tasks are polled; CPU is not limited. See `mcpd doctor`",
+    "watchdog": "memory and tasks are polled",
 }
 _NUMERIC_HEADERS = ("FOR", "MEMORY", "CALLS", "ERRORS", "RESTARTS")
 _NEARLY_FULL = 0.8  # of the memory limit
@@ -52,7 +52,10 @@ def _is_quiet(unit: UnitStatus) -> bool:
 
 def _heading(daemon: DaemonStatus) -> Iterator[str]:
     yield headline(daemon)
-    yield from hanging("Limits: ", _LIMITS[daemon.limits])
+    limits = _LIMITS[daemon.limits]
+    if not daemon.cpu_limited:
+        limits += "; CPU is not limited. See `mcpd doctor`"
+    yield from hanging("Limits: ", limits)
     if daemon.http:
         yield from hanging("HTTP:   ", daemon.http)
     yield ""
