@@ -24,10 +24,11 @@ class Answer(NamedTuple):
 class Client:
     """Records what happens in `attempt`. `unit` is None for a server that runs directly."""
 
-    def __init__(self, attempt, values, unit=None):
+    def __init__(self, attempt, values, unit=None, tool_prefix=""):
         self._attempt = attempt
         self._values = dict(values)
         self._unit = unit
+        self._tool_prefix = tool_prefix
         self._was_warned = False
 
     def run(self, entry, steps, variables):
@@ -57,17 +58,12 @@ class Client:
         ):
             await session.initialize()
             listed = [tool.name for tool in (await session.list_tools()).tools]
+            self._attempt.evidence["tools listed"] = " ".join(listed) or "none"
             for step in steps:
                 if step.check:
                     await anyio.to_thread.run_sync(self._check, filled(step.check, self._values))
                 else:
-                    await self._take_step(session, self._name_of(step.tool, listed), step)
-
-    def _name_of(self, tool, listed):
-        """An entry for several units puts the unit's name before each tool's."""
-        prefix = f"{self._unit}__"
-        is_merged = any(name.startswith(prefix) for name in listed)
-        return prefix + tool if is_merged else tool
+                    await self._take_step(session, self._tool_prefix + step.tool, step)
 
     async def _take_step(self, session, tool, step):
         arguments = filled(step.arguments, self._values)

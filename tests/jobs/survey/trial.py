@@ -64,9 +64,10 @@ def _through_mcpd(name, server, import_options):
 
     [entry] = written
     [unit] = (each.stem for each in _UNITS.glob("*.toml"))
-    Client(attempt, {**PLACES, "tag": f"t{secrets.token_hex(3)}"}, unit).run(
-        entry, server.steps, {}
-    )
+    # An entry of another name is for several units, and puts the unit's name before each tool's.
+    tool_prefix = "" if entries.get(name) is entry else f"{unit}__"
+    values = {**PLACES, "tag": f"t{secrets.token_hex(3)}"}
+    Client(attempt, values, unit, tool_prefix).run(entry, server.steps, {})
     if attempt.failures:
         attempt.evidence["unit"] = (_UNITS / f"{unit}.toml").read_text()
         attempt.evidence["log"] = user.run_mcpd("logs", unit, "--lines=60").screen
