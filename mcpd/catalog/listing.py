@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 from msgspec import Raw
 
-from mcpd.policy import pins
+from mcpd.policy.pins import Definition, DefinitionKind
 from mcpd.protocol.capabilities import EVERYTHING
 from mcpd.protocol.messages import METHOD_NOT_FOUND, Fields, encode, error_text, get, pack, raw
 from mcpd.protocol.revisions import ServerInfo
@@ -17,13 +17,13 @@ MAX_PAGES = 2000
 MAX_ITEMS = 50_000
 
 _NULL = raw(None)
-_HEADROOM = 200  # levels of nesting to spare, since an item is parsed again from deeper stacks
+_SPARE_DEPTH = 200  # An item is parsed again from deeper stacks, so it must leave this much room.
 _parse_exactly = msgspec.json.Decoder(float_hook=Raw).decode
 
 
-# The least that hosts demand of an item. They reject a whole list for one item that falls short,
-# which in a merged list would take every other unit down with it.
-class _Named(msgspec.Struct, kw_only=True):
+# These shapes are the least that clients demand of an item. They reject a whole list for one bad
+# item, and in a merged list that would hide every other unit too.
+class _NamedShape(msgspec.Struct, kw_only=True):
     name: str
     title: str = ""
     description: str = ""
@@ -32,74 +32,75 @@ class _Named(msgspec.Struct, kw_only=True):
     _meta: Fields = {}
 
 
-class _Schema(msgspec.Struct):
+class _SchemaShape(msgspec.Struct):
     type: Literal["object"]
     properties: dict[str, Fields | bool] = {}
     required: list[str] = []
 
 
-class _Tool(_Named, rename="camel"):
-    input_schema: _Schema
+class _ToolShape(_NamedShape, rename="camel"):
+    input_schema: _SchemaShape
 
 
-class _Prompt(_Named):
-    arguments: list[_Named] = []
+class _PromptShape(_NamedShape):
+    arguments: list[_NamedShape] = []
 
 
-class _Resource(_Named):
+class _ResourceShape(_NamedShape):
     uri: str
 
 
-class _Template(_Named, rename="camel"):
+class _TemplateShape(_NamedShape, rename="camel"):
     uri_template: str
 
 
-class Kind(NamedTuple):
+class ListKind(NamedTuple):
     method: str
-    field: str  # of the result
-    key: str  # of an item
+    field: str  # The result has the items in this field.
+    key: str  # This field identifies an item.
     capability: str
-    shape: type[_Named]
+    shape: type[_NamedShape]
 
     @property
     def notification(self) -> str:
         return f"notifications/{self.capability}/list_changed"
 
 
-TOOLS = Kind("tools/list", "tools", "name", "tools", _Tool)
-PROMPTS = Kind("prompts/list", "prompts", "name", "prompts", _Prompt)
-RESOURCES = Kind("resources/list", "resources", "uri", "resources", _Resource)
-TEMPLATES = Kind(
-    "resources/templates/list", "resourceTemplates", "uriTemplate", "resources", _Template
+TOOLS = ListKind("tools/list", "tools", "name", "tools", _ToolShape)
+PROMPTS = ListKind("prompts/list", "prompts", "name", "prompts", _PromptShape)
+RESOURCES = ListKind("resources/list", "resources", "uri", "resources", _ResourceShape)
+TEMPLATES = ListKind(
+    "resources/templates/list", "resourceTemplates", "uriTemplate", "resources", _TemplateShape
 )
 KINDS = (TOOLS, PROMPTS, RESOURCES, TEMPLATES)
-PINNED: dict[pins.Kind, Kind] = {"tool": TOOLS, "prompt": PROMPTS, "template": TEMPLATES}
+PINNED: dict[DefinitionKind, ListKind] = {"tool": TOOLS, "prompt": PROMPTS, "template": TEMPLATES}
 
-Items = dict[str, Fields]  # by name or URI, in the server's order
+Items = dict[str, Fields]  # The key is a name or a URI. The order is the server's.
 
 
 class Listing(msgspec.Struct, frozen=True, omit_defaults=True):
-    greeting: ServerInfo
+    server_info: ServerInfo = msgspec.field(name="greeting")
     lists: dict[str, Items]
-    held: dict[Any, pins.Definition] = {}  # by pins.Key, once screened: what it no longer shows
+    # A screened listing has here what it does not show. The key is a DefinitionKey.
+    held: dict[Any, Definition] = {}
 
-    def items(self, kind: Kind) -> Items:
+    def items(self, kind: ListKind) -> Items:
         return self.lists.get(kind.field, {})
 
-    def with_items(self, kind: Kind, items: Items) -> "Listing":
-        """This same object if nothing differs, since views compare listings by identity."""
+    def with_items(self, kind: ListKind, items: Items) -> "Listing":
+        """Return this same object if nothing differs, since views compare listings by identity."""
         if items == self.items(kind):
             return self
-        return Listing(self.greeting, self.lists | {kind.field: items})
+        return Listing(self.server_info, self.lists | {kind.field: items})
 
 
-class Fetched(NamedTuple):
+class FetchedList(NamedTuple):
     items: Items
-    lifetime: float  # seconds for which the server says that they stay true
+    lifetime: float  # The server says that the items stay true for this many seconds.
 
 
-def greeting_of(instance: Instance) -> ServerInfo:
-    """Raises NoReplyError if it is nested too deeply to be pinned."""
+def checked_server_info(instance: Instance) -> ServerInfo:
+    """Raises NoReplyError if the server's info is nested too deeply to be pinned."""
     try:
         _check_depth(encode(instance.server_info))
     except RecursionError:
@@ -107,19 +108,19 @@ def greeting_of(instance: Instance) -> ServerInfo:
     return instance.server_info
 
 
-async def fetch(instance: Instance, kind: Kind) -> Fetched:
+async def fetch(instance: Instance, kind: ListKind) -> FetchedList:
     """Read every page of one list. Raises NoReplyError."""
     items: Items = {}
     lifetime = math.inf
     if not instance.server_info.offers(kind.capability):
-        return Fetched(items, lifetime)
+        return FetchedList(items, lifetime)
     cursors: set[str] = set()
     params: Fields = {}
     while len(cursors) < MAX_PAGES:
         reply = await instance.ask(kind.method, params, EVERYTHING)
         if reply.result is None:
             if get(reply.error, "code", int) == METHOD_NOT_FOUND:
-                return Fetched(items, lifetime)
+                return FetchedList(items, lifetime)
             raise NoReplyError(f"it refused {kind.method}: {error_text(reply.error)}")
         entries = get(reply.result, kind.field, list[Raw]) or []
         if len(items) + len(entries) > MAX_ITEMS:
@@ -134,21 +135,23 @@ async def fetch(instance: Instance, kind: Kind) -> Fetched:
         lifetime = min(lifetime, max(0, get(reply.result, "ttlMs", float) or 0) / 1000)
         cursor = get(reply.result, "nextCursor", str)
         if cursor is None or cursor in cursors:
-            return Fetched(items, lifetime)
+            return FetchedList(items, lifetime)
         cursors.add(cursor)
         params = pack(cursor=cursor)
     raise NoReplyError(f"its {kind.method} is over {MAX_PAGES:,} pages or {MAX_ITEMS:,} items long")
 
 
-def _checked(kind: Kind, entry: Raw) -> Fields:
-    """The item without the slips that strict hosts reject and that have only one meaning."""
+def _checked(kind: ListKind, entry: Raw) -> Fields:
+    """Return the item without those mistakes that strict clients reject and that mcpd can mend."""
     item = _without_nulls(msgspec.json.decode(entry, type=Fields))
     if kind is TOOLS:
         schema = _without_nulls(get(item, "inputSchema", Fields) or {})
         item["inputSchema"] = raw(pack(type="object") | schema)
-    elif kind is PROMPTS and (arguments := get(item, "arguments", list[Fields])):
-        item["arguments"] = raw([_without_nulls(argument) for argument in arguments])
-    # Written anew, so that a repeated key cannot hide one text from pins and show it to a host.
+    elif kind is PROMPTS:
+        arguments = get(item, "arguments", list[Fields])
+        if arguments:
+            item["arguments"] = raw([_without_nulls(argument) for argument in arguments])
+    # It is encoded again, so that a repeated key cannot show a client text that the pins missed.
     encoded = encode(_parse_exactly(encode(item)))
     _check_depth(encoded)
     msgspec.json.decode(encoded, type=kind.shape)
@@ -156,8 +159,8 @@ def _checked(kind: Kind, entry: Raw) -> Fields:
 
 
 def _check_depth(encoded: bytes) -> None:
-    """Raises RecursionError."""
-    msgspec.json.decode(b"[" * _HEADROOM + encoded + b"]" * _HEADROOM)
+    """Raises RecursionError if it is nested too deeply."""
+    msgspec.json.decode(b"[" * _SPARE_DEPTH + encoded + b"]" * _SPARE_DEPTH)
 
 
 def _without_nulls(fields: dict[str, Any]) -> Fields:

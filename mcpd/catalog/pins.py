@@ -1,11 +1,15 @@
-"""A unit's pins: the file that keeps them, and listings as clients may see them.
+"""A unit's pins: the definitions that are approved, and the file that keeps them.
 
-A unit has one first sight, and only the user adds to its pins after that. So a missing file cannot
-be what makes a unit new. An empty file marks the first sight as spent before any of its text is
-shown: a full disk has room for that as a rule, and it stays if the pins are lost.
+1. A unit's first listing is trusted on first use. After that, only the user adds to its pins.
+2. So a missing file must not make a unit new again. An empty marker file records the first use
+   before any of the unit's text is shown. A full disk usually has room for an empty file, and the
+   marker stays if the pins are lost.
+3. A file that is damaged, or has gone, approves nothing. It affects no other unit.
+4. A damaged file is kept under another name before it is replaced.
 """
 
 import contextlib
+import itertools
 import os
 from pathlib import Path
 from typing import Literal, get_args
@@ -15,70 +19,92 @@ import structlog
 
 from mcpd.base import files
 from mcpd.base.errors import Code, McpdError
+from mcpd.base.json_store import JsonStore, StoreError
 from mcpd.base.paths import Paths
 from mcpd.base.text import one_line
 from mcpd.catalog import cache, definitions
 from mcpd.catalog.listing import Listing
 from mcpd.policy import screening
-from mcpd.policy.pins import Approved, Definition, Key, Kind
-from mcpd.protocol.messages import encode
+from mcpd.policy.pins import ApprovedDefinitions, Definition, DefinitionKey, DefinitionKind
 from mcpd.supervisor.unit_log import UnitLog
 
-_KINDS: frozenset[Kind] = frozenset(get_args(Kind))
-_MAX_REMEMBERED = 1024
+_ALL_KINDS: frozenset[DefinitionKind] = frozenset(get_args(DefinitionKind))
+_MAX_RECENTLY_HELD = 1024
 
-Audience = Literal["person", "program"]  # so that a script's review cannot replace the user's
+# Each audience has its own last review, so that a script's review cannot replace the user's.
+Audience = Literal["person", "program"]
+Reviews = dict[Audience, list[Definition]]
 
 log = structlog.get_logger()
 
 
-class _Stored(msgspec.Struct):
+class _PinsFile(msgspec.Struct):
     format: Literal[1]
     approved: list[Definition] = []
-    shown: dict[Audience, list[Definition]] = {}  # by the last review
-    # The kinds that have had their first sight. The default is for a file of 0.1.0.
-    sighted: frozenset[Kind] = frozenset(["tool", "prompt", "instructions"])
+    shown: Reviews = {}
+    # These kinds have had their first use. The default is for a file of version 0.1.0.
+    used_kinds: frozenset[DefinitionKind] = msgspec.field(
+        default=frozenset(["tool", "prompt", "instructions"]), name="sighted"
+    )
 
 
 class Pins:
-    """A file that cannot be read, or that has gone, approves nothing."""
-
     def __init__(self, paths: Paths, unit: str, unit_log: UnitLog) -> None:
-        self.lately_held: dict[Key, Definition] = {}  # the instance may have gone since
+        # The instance that offered one of these may have ended since.
+        self.recently_held: dict[DefinitionKey, Definition] = {}
         self._unit = unit
         self._file = paths.pins(unit)
-        self._mark = paths.first_sight(unit)
-        self._journal = unit_log
-        self._clues: list[tuple[Definition, screening.Clues]] | None = None
-        self._unmarked: list[Definition] = []  # of the first sight, until the disk has a record
-        self._save_error: OSError | None = None
-        self._loss: str | None = None  # what became of the file
-        self._is_unreadable = False
-        stored = _Stored(1, sighted=_KINDS)
-        is_marked = os.path.exists(self._mark)
+        self._marker = paths.first_sight(unit)
+        self._store = JsonStore(self._file, _PinsFile, lambda: _PinsFile(1), "approve it again")
+        self._unit_log = unit_log
+        self._scans: list[tuple[Definition, screening.TextScan]] | None = None
+        self._unmarked: list[Definition] = []  # These are trusted as soon as the marker exists.
+        self._save_error: str | None = None
+        self._read_error: str | None = None
+        stored = self._load(paths)
+        self.approved = ApprovedDefinitions(stored.approved)
+        self.shown = stored.shown
+        self._used_kinds = stored.used_kinds
+        self._is_unreadable = self._read_error is not None
+
+    def _load(self, paths: Paths) -> _PinsFile:
+        nothing_approved = _PinsFile(1, used_kinds=_ALL_KINDS)
         try:
-            stored = msgspec.json.decode(self._file.read_bytes(), type=_Stored)
-        except FileNotFoundError:
-            if is_marked or cache.shows_first_sight(paths.catalogues(unit)):
-                self._loss = "was deleted or never saved, though the unit has been used"
-            else:
-                stored.sighted = frozenset()
-        except (OSError, msgspec.DecodeError) as error:
-            self._loss = f"is damaged or from a newer mcpd ({error})"
-            self._is_unreadable = True
-        self._sighted = _KINDS if is_marked else stored.sighted
-        self.approved, self.shown = Approved(stored.approved), stored.shown
+            stored = self._read()
+        except StoreError as error:
+            self._read_error = error.cause
+            return nothing_approved
+        is_marked = os.path.exists(self._marker)
+        if os.path.exists(self._file):
+            if is_marked:
+                stored.used_kinds = _ALL_KINDS
+            return stored
+        if is_marked or cache.has_had_pins(paths.catalogues(self._unit)):
+            loss = "was deleted or never saved, though the unit has been used"
+            self._read_error = f"{self._file} {loss}"
+            return nothing_approved
+        return _PinsFile(1, used_kinds=frozenset())
+
+    def _read(self) -> _PinsFile:
+        stored = self._store.read()
+        try:
+            # A body is read as raw bytes, so damage in it would otherwise show only later.
+            for definition in itertools.chain(stored.approved, *stored.shown.values()):
+                definitions.check_stored(definition)
+        except (ValueError, RecursionError) as error:
+            raise StoreError(f"{self._file} is damaged: {error}", code=Code.DAMAGED) from error
+        return stored
 
     @property
     def is_new(self) -> bool:
-        return not self._sighted
+        return not self._used_kinds
 
     @property
     def is_unsaved(self) -> bool:
         return self._save_error is not None
 
     @property
-    def how_to_save(self) -> str:
+    def _how_to_save(self) -> str:
         return f"free some space for {self._file.parent}, or make it writable"
 
     @property
@@ -87,84 +113,109 @@ class Pins:
         if self._save_error:
             effect = "are held" if self._unmarked else "will be held if the daemon stops"
             cause = f"its pins cannot be saved ({self._save_error}), so its definitions {effect}"
-            return McpdError(cause, self.how_to_save)
-        if self._loss:
-            fix = f"restore that file and run `mcpd shutdown`, or run `mcpd approve {self._unit}`"
-            return McpdError(
-                f"{self._file} {self._loss}, so all is held", f"{fix} after a review", Code.DAMAGED
-            )
+            return McpdError(cause, self._how_to_save)
+        if self._read_error:
+            restore = "restore that file and run `mcpd shutdown`"
+            fix = f"{restore}, or run `mcpd approve {self._unit}` after a review"
+            return McpdError(f"{self._read_error}, so all is held", fix, Code.DAMAGED)
         return None
 
     def screen(self, listing: Listing, workspace: Path | None) -> Listing:
-        """The same object if all of it is approved. A unit's first listing is what gets pinned."""
+        """Return the listing as clients may see it, and pin it if it is the unit's first.
+
+        The result is the same object if all of it is approved.
+        """
         offered = definitions.offered_in(listing, self.approved, workspace)
-        if self._sighted != _KINDS:
-            self._pin_at_first_sight([d for d in offered.values() if d.kind not in self._sighted])
+        if self._used_kinds != _ALL_KINDS:
+            self._trust_on_first_use(list(offered.values()))
         held = {key: each for key, each in offered.items() if each not in self.approved}
         if not held:
             return listing
-        self._remember(list(held.values()))
+        self._note_held(list(held.values()))
         return definitions.without(listing, held, self.approved, workspace)
 
-    def _pin_at_first_sight(self, offered: list[Definition]) -> None:
-        self._sighted = _KINDS
-        self._unmarked = [each for each in offered if not screening.needs_review(each.value)]
-        self._journal.record("pin", "pinned", f"at first sight: {len(self._unmarked)} in all")
+    def _trust_on_first_use(self, offered: list[Definition]) -> None:
+        first = [each for each in offered if each.kind not in self._used_kinds]
+        self._used_kinds = _ALL_KINDS
+        self._unmarked = [each for each in first if not screening.needs_review(each.value)]
+        self._unit_log.record("pin", "pinned", f"at first sight: {len(self._unmarked)} in all")
         self.save()
 
     def save(self) -> None:
-        """Try to put the first sight on disk. Until it is marked there, its text stays held."""
+        """Try to record the first use on disk. Until the marker exists, all text stays held."""
         try:
-            files.private_folder(self._mark.parent)
-            self._mark.touch(mode=0o600)
+            files.private_folder(self._marker.parent)
+            self._marker.touch(mode=0o600)
             self.approved.add(self._unmarked)
-            self._unmarked, self._clues = [], None
+            self._unmarked = []
+            self._scans = None
             self._write(self.approved, self.shown)
-        except OSError as error:
+        except (OSError, StoreError) as error:
+            cause = _cause_of(error)
             if not self._save_error:
-                log.error("pins are not saved", file=str(self._file), cause=str(error))
-            self._save_error = error
+                log.error("pins are not saved", file=str(self._file), cause=cause)
+            self._save_error = cause
         else:
             self._save_error = None
 
-    def _remember(self, held: list[Definition]) -> None:
-        if len(self.lately_held) < _MAX_REMEMBERED:
-            if news := [each.key for each in held if each.key not in self.lately_held]:
-                self._record("held", news)
-            self.lately_held |= {each.key: each for each in held}
+    def _note_held(self, held: list[Definition]) -> None:
+        if len(self.recently_held) >= _MAX_RECENTLY_HELD:
+            return
+        new_keys = [each.key for each in held if each.key not in self.recently_held]
+        if new_keys:
+            self._record("held", new_keys)
+        self.recently_held |= {each.key: each for each in held}
 
-    def _record(self, outcome: str, keys: list[Key]) -> None:
+    def _record(self, outcome: str, keys: list[DefinitionKey]) -> None:
         names = one_line(", ".join(map(str, keys[:20])), 300)
-        self._journal.write("mcpd", f"{outcome}: {names}")
-        self._journal.record("pin", outcome, names)
+        self._unit_log.write("mcpd", f"{outcome}: {names}")
+        self._unit_log.record("pin", outcome, names)
 
-    def unread(self) -> list[tuple[Definition, screening.Clues]]:
-        """What was pinned without a review, and has something that could be a finding."""
-        if self._clues is None:
-            every = ((d, screening.clues(d.value)) for d in self.approved if not d.reviewed)
-            self._clues = [(definition, clues) for definition, clues in every if any(clues)]
-        return self._clues
+    def unreviewed(self) -> list[tuple[Definition, screening.TextScan]]:
+        """Return what was pinned without a review, and has something that could be a finding."""
+        if self._scans is None:
+            trusted = [each for each in self.approved if not each.reviewed]
+            scans = [(each, screening.scan(each.value)) for each in trusted]
+            self._scans = [(definition, scan) for definition, scan in scans if any(scan)]
+        return self._scans
 
     def show(self, audience: Audience, shown: list[Definition]) -> None:
-        """Raises OSError."""
+        """Remember what a review has shown. Raises McpdError if that cannot be saved."""
         if shown != self.shown.get(audience, []):
-            self._write(self.approved, self.shown | {audience: shown})
+            self._write_for_user(self.approved, self.shown | {audience: shown})
 
     def approve(self, accepted: list[Definition]) -> None:
-        """Raises OSError, and then nothing is approved."""
-        approved = Approved(self.approved)
+        """Raises McpdError if the pins cannot be saved, and then nothing is approved."""
+        approved = ApprovedDefinitions(self.approved)
         approved.add(msgspec.structs.replace(each, reviewed=True) for each in accepted)
         keys = dict.fromkeys(each.key for each in accepted)
-        rest = {who: [d for d in shown if d.key not in keys] for who, shown in self.shown.items()}
-        self._write(approved, rest)
-        self.lately_held = {key: d for key, d in self.lately_held.items() if key not in keys}
-        self._clues = self._loss = None
+        still_shown = {
+            audience: [each for each in shown if each.key not in keys]
+            for audience, shown in self.shown.items()
+        }
+        self._write_for_user(approved, still_shown)
+        for key in keys:
+            self.recently_held.pop(key, None)
+        self._scans = None
+        self._read_error = None
         self._record("approved", list(keys))
 
-    def _write(self, approved: Approved, shown: dict[Audience, list[Definition]]) -> None:
+    def _write_for_user(self, approved: ApprovedDefinitions, shown: Reviews) -> None:
+        try:
+            self._write(approved, shown)
+        except (OSError, StoreError) as error:
+            cause = f"the pins of {self._unit} cannot be saved ({_cause_of(error)})"
+            raise McpdError(f"{cause}, so nothing is approved", self._how_to_save) from error
+
+    def _write(self, approved: ApprovedDefinitions, shown: Reviews) -> None:
         if self._is_unreadable:
             with contextlib.suppress(FileExistsError, FileNotFoundError):
                 self._file.with_suffix(".unreadable").hardlink_to(self._file)
-        files.replace(self._file, encode(_Stored(1, [*approved], shown, self._sighted)))
-        self.approved, self.shown = approved, shown
+        self._store.write(_PinsFile(1, list(approved), shown, self._used_kinds))
+        self.approved = approved
+        self.shown = shown
         self._is_unreadable = False
+
+
+def _cause_of(error: OSError | StoreError) -> str:
+    return error.cause if isinstance(error, StoreError) else str(error)

@@ -22,9 +22,9 @@ from mcpd.protocol.messages import (
     get,
     require,
 )
-from mcpd.router.caller import View
-from mcpd.router.entry import Entry
+from mcpd.router.caller import ClientView
 from mcpd.router.router import Router
+from mcpd.router.units.entry import UnitEntry
 from mcpd.supervisor.machine import Quarantined, Signal
 from mcpd.supervisor.quarantine import EVERYWHERE
 
@@ -84,8 +84,8 @@ class Control:
             METHOD_NOT_FOUND, f"this daemon does not know {method}", fix="run `mcpd shutdown`"
         )
 
-    def _entry(self, name: str) -> Entry:
-        self.router.check(View(unit=name))
+    def _entry(self, name: str) -> UnitEntry:
+        self.router.check(ClientView(unit=name))
         return self.router.registry.entries[name]
 
     def _workspace(self, params: Fields) -> Path | None:
@@ -98,26 +98,26 @@ class Control:
         entries = [self._entry(name)] if name else self.router.registry.entries.values()
         return StatusReply(self._daemon_status(), status.describe_units(self.router, entries))
 
-    async def _change(self, entry: Entry, verb: str, params: Fields) -> None:
+    async def _change(self, entry: UnitEntry, verb: str, params: Fields) -> None:
         if verb in ("start", "restart"):
             self._start(entry, params, restart=verb == "restart")
         elif verb == "quarantine":
             by_hand = Quarantined("the user said so")
             entry.quarantines.add(EVERYWHERE, by_hand)
-            for backend in [*entry.backends.values(), *entry.retiring]:
+            for backend in entry.all_backends():
                 backend.service.quarantine(by_hand)
         else:
             entry.stopped = entry.stopped or verb == "stop"
             if verb == "release":
                 entry.quarantines.clear()
-            for backend in [*entry.backends.values(), *entry.retiring]:
+            for backend in entry.all_backends():
                 backend.service.signal(Signal(verb))
                 if entry.stopped:
                     backend.service.signal(Signal.STOP)
-        for backend in [*entry.backends.values(), *entry.retiring]:
+        for backend in entry.all_backends():
             await backend.service.settled()
 
-    def _start(self, entry: Entry, params: Fields, *, restart: bool) -> None:
+    def _start(self, entry: UnitEntry, params: Fields, *, restart: bool) -> None:
         folder = self._workspace(params)
         here = self.router.registry.backend(entry, folder)
         obstacle = entry.obstacle(folder)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from mcpd.base.text import inert
 from mcpd.daemon import status
 from mcpd.protocol.control import UnitStatus
-from mcpd.router.caller import View
+from mcpd.router.caller import ClientView
 from mcpd.router.router import Router
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -61,8 +61,8 @@ _FAMILIES: list[tuple[str, str, str, Sampler]] = [
 ]
 
 
-def expose(router: Router, view: View) -> bytes:
-    units = status.describe_units(router, router.entries(view).values())
+def expose(router: Router, view: ClientView) -> bytes:
+    units = status.describe_units(router, router.registry.entries_in(view).values())
     lines = []
     for name, kind, meaning, sampler in _FAMILIES:
         lines += [f"# HELP mcpd_{name} {meaning}.\n", f"# TYPE mcpd_{name} {kind}\n"]

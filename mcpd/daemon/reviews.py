@@ -17,13 +17,16 @@ from mcpd.protocol.control import (
     UnitReview,
 )
 from mcpd.protocol.messages import Fields, get
-from mcpd.router import review
-from mcpd.router.entry import Entry
-from mcpd.router.registry import Registry
+from mcpd.router.units import review
+from mcpd.router.units.entry import UnitEntry
+from mcpd.router.units.registry import UnitRegistry
 
 
 async def show(
-    registry: Registry, named: Entry | None, workspace: Path | None, audience: Audience | None
+    registry: UnitRegistry,
+    named: UnitEntry | None,
+    workspace: Path | None,
+    audience: Audience | None,
 ) -> ReviewReply:
     """Return what waits for review in the `named` unit, or else in every unit that has pins.
 
@@ -33,16 +36,13 @@ async def show(
     async with trio.open_nursery() as nursery:
         for entry in entries:
             registry.backend(entry, workspace)
-            nursery.start_soon(review.look_again, entry)
+            nursery.start_soon(review.refresh_listings, entry)
     owners = review.tool_owners(registry.entries.values())
     units = []
     for entry in entries:
         items = review.pending(entry, owners)
-        try:
-            if audience:
-                entry.pins.show(audience, [item.definition for item in items])
-        except OSError as error:
-            raise _unsaved(entry, error) from None
+        if audience:
+            entry.pins.show(audience, [item.definition for item in items])
         unit = UnitReview(entry.name, None, [_describe(entry, item) for item in items])
         problem = review.problem(entry) or _why_unlisted(entry, workspace, is_named=bool(named))
         if problem:
@@ -52,8 +52,8 @@ async def show(
     return ReviewReply(units)
 
 
-def _why_unlisted(entry: Entry, workspace: Path | None, *, is_named: bool) -> McpdError | None:
-    obstacles = [backend.problem for backend in entry.backends.values() if not backend.catalogue]
+def _why_unlisted(entry: UnitEntry, workspace: Path | None, *, is_named: bool) -> McpdError | None:
+    obstacles = [backend.problem for backend in entry.backends.values() if not backend.catalog]
     if is_named and not entry.backends:
         obstacles.append(entry.obstacle(workspace))
     for obstacle in obstacles:
@@ -62,7 +62,7 @@ def _why_unlisted(entry: Entry, workspace: Path | None, *, is_named: bool) -> Mc
     return None
 
 
-def _describe(entry: Entry, item: review.Item) -> ReviewItem:
+def _describe(entry: UnitEntry, item: review.PendingDefinition) -> ReviewItem:
     definition = item.definition
     earlier = entry.pins.approved.latest(definition.key) if item.state != "flagged" else None
     return ReviewItem(
@@ -76,7 +76,7 @@ def _describe(entry: Entry, item: review.Item) -> ReviewItem:
     )
 
 
-def approve(registry: Registry, entry: Entry, params: Fields) -> ApprovalReply:
+def approve(registry: UnitRegistry, entry: UnitEntry, params: Fields) -> ApprovalReply:
     """Approve the definitions that the user has seen, or only those of them with given names."""
     seen = _seen(registry, entry, params)
     names = get(params, "names", set[str]) or set()
@@ -85,15 +85,12 @@ def approve(registry: Registry, entry: Entry, params: Fields) -> ApprovalReply:
         cause = f"the last review of {entry.name} did not show {', '.join(sorted(unknown))}"
         raise McpdError(cause, f"run `mcpd review {entry.name}`")
     accepted = [each for each in seen if not names or _typed_name(each) in names]
-    try:
-        if accepted:
-            review.approve(entry, accepted)
-    except OSError as error:
-        raise _unsaved(entry, error) from None
+    if accepted:
+        review.approve(entry, accepted)
     return ApprovalReply(approved=_identify(accepted), held=_identify(review.held(entry)))
 
 
-def _seen(registry: Registry, entry: Entry, params: Fields) -> list[Definition]:
+def _seen(registry: UnitRegistry, entry: UnitEntry, params: Fields) -> list[Definition]:
     """Return the definitions with the given digests, or else those of the last review."""
     digests = get(params, "digests", set[str])
     if digests:
@@ -113,8 +110,3 @@ def _typed_name(definition: Definition) -> str:
 
 def _identify(definitions: list[Definition]) -> list[DefinitionId]:
     return [DefinitionId(each.kind, each.name, each.digest) for each in definitions]
-
-
-def _unsaved(entry: Entry, error: OSError) -> McpdError:
-    cause = f"the pins of {entry.name} cannot be saved ({error}), so nothing is approved"
-    return McpdError(cause, entry.pins.how_to_save)

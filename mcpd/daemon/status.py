@@ -22,10 +22,10 @@ from mcpd.protocol.control import (
     UnitState,
     UnitStatus,
 )
-from mcpd.router import review
-from mcpd.router.backend import Backend
-from mcpd.router.entry import Entry
 from mcpd.router.router import Router
+from mcpd.router.units import review
+from mcpd.router.units.backend import Backend
+from mcpd.router.units.entry import UnitEntry
 from mcpd.supervisor import machine
 from mcpd.supervisor.instance import FailureKind
 
@@ -56,7 +56,7 @@ def describe_daemon(router: Router, http_url: str | None, http_problem: str | No
         cgroup=str(registry.cgroups.root) if registry.cgroups.root else None,
         limits="kernel" if registry.cgroups.enforces_limits else "watchdog",
         cpu_limited=registry.cgroups.limits_cpu,
-        clients=len(router.callers),
+        clients=len(router.conversations),
         since=_STARTED,
         time=time.time(),
         http=http_url,
@@ -65,12 +65,12 @@ def describe_daemon(router: Router, http_url: str | None, http_problem: str | No
     )
 
 
-def describe_units(router: Router, entries: Iterable[Entry]) -> list[UnitStatus]:
+def describe_units(router: Router, entries: Iterable[UnitEntry]) -> list[UnitStatus]:
     owners = review.tool_owners(router.registry.entries.values())
     return [_describe_unit(entry, owners) for entry in entries]
 
 
-def _describe_unit(entry: Entry, owners: review.Owners) -> UnitStatus:
+def _describe_unit(entry: UnitEntry, owners: review.Owners) -> UnitStatus:
     unit = entry.declared.unit
     condition = _unit_condition(entry)
     instances = _describe_instances(entry)
@@ -106,7 +106,7 @@ def _describe_unit(entry: Entry, owners: review.Owners) -> UnitStatus:
     )
 
 
-def _describe_instances(entry: Entry) -> list[InstanceStatus]:
+def _describe_instances(entry: UnitEntry) -> list[InstanceStatus]:
     return [
         InstanceStatus(
             pid=run.instance.pid,
@@ -117,13 +117,13 @@ def _describe_instances(entry: Entry) -> list[InstanceStatus]:
             memory=run.instance.usage.memory if run.instance.usage else None,
             workspace=str(backend.workspace) if backend.workspace else None,
         )
-        for backend in (*entry.backends.values(), *entry.retiring)
+        for backend in entry.all_backends()
         for run in backend.service.runs
         if (run.instance.pid or not backend.unit.command) and not run.instance.exit_reason
     ]
 
 
-def _last_stderr(entry: Entry) -> Sequence[str]:
+def _last_stderr(entry: UnitEntry) -> Sequence[str]:
     """Return what the server last wrote before a quarantine, or else before a failure."""
     for quarantine in entry.quarantines.all():
         if quarantine.stderr:
@@ -135,7 +135,7 @@ def _last_stderr(entry: Entry) -> Sequence[str]:
     return ()
 
 
-def _file_problems(entry: Entry) -> str | None:
+def _file_problems(entry: UnitEntry) -> str | None:
     return "\n".join(map(str, entry.declared.problems)) or None
 
 
@@ -143,7 +143,7 @@ def _report(problem: Problem) -> ErrorReport:
     return ErrorReport(problem.code, f"{problem.file}:{problem.line}: {problem.cause}", problem.fix)
 
 
-def _unit_condition(entry: Entry) -> _Condition:
+def _unit_condition(entry: UnitEntry) -> _Condition:
     unit = entry.declared.unit
     if unit is None:
         causes = [_report(problem) for problem in entry.declared.problems]

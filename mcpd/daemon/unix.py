@@ -34,9 +34,10 @@ from mcpd.protocol.messages import (
 )
 from mcpd.router import dispatch
 from mcpd.router.background import as_rpc_error
-from mcpd.router.caller import Caller, View
+from mcpd.router.caller import Caller, ClientView
+from mcpd.router.conversation import Conversation
 from mcpd.router.session import Session
-from mcpd.router.subscriptions import LISTS
+from mcpd.router.units.subscriptions import LISTS
 
 _CACHE_TIMEOUT = 1  # A resumed client waits this long for the cached catalogues.
 
@@ -54,7 +55,7 @@ class _Connection:
         self._peer = Peer(connection, self._on_chunk)
         self._write = self._peer.wire.send
         self._lines = LineSplitter(MAX_CLIENT_MESSAGE)
-        self._session = Session(Caller(View()), self)
+        self._session = Session(Caller(ClientView()), self)
         self._on_message: Callable[[Message], None] = self._on_first_message
         self._command: Message | None = None
 
@@ -133,46 +134,46 @@ class _Connection:
             self._command = message
             self._peer.shut(socket.SHUT_RD)
         else:
-            self._admit()
+            self._admit(self._session.caller)
             self._on_message(message)
 
-    def _admit(self) -> None:
-        self._router.admit(self._session.caller)
+    def _admit(self, caller: Caller) -> Conversation:
+        self._session = Session(caller, self)
         self._on_message = functools.partial(dispatch.receive, self._router, self._session, self)
+        return self._router.admit(caller)
 
     def _attach(self, request: Message) -> None:
         params = request.params or {}
-        caller = self._session.caller
-        caller.view = View(get(params, "unit", str), get(params, "profile", str))
         resumed = get(params, "resume", list[str])
         try:
-            if resumed is None:  # A resumed client stays, even if its unit has gone.
-                self._router.check(caller.view)
-            self._choose_workspace(params, caller, strict=resumed is None)
+            caller = self._identify(params, is_resumed=resumed is not None)
         except RpcError as error:
             self.send(Message(request.id, error=error.fields()))
             self._peer.shut(socket.SHUT_RD)
             return
-        self._admit()
+        conversation = self._admit(caller)
         self.send(Message(request.id, result={}))
         if resumed is not None:
-            caller.has_past = True
             self._resume(resumed)
+            self._router.background.spawn(self._announce_lists, conversation)
 
-    def _choose_workspace(self, params: Fields, caller: Caller, *, strict: bool) -> None:
+    def _identify(self, params: Fields, *, is_resumed: bool) -> Caller:
+        """Raises RpcError. A resumed client stays, even if its unit or its workspace has gone."""
+        view = ClientView(get(params, "unit", str), get(params, "profile", str))
+        if not is_resumed:
+            self._router.check(view)
         writers = self._router.registry.snapshot.system.writers
         chosen = get(params, "workspace", str)
         if chosen is not None:
             try:
-                caller.workspace = workspace.chosen(chosen, writers)
+                return Caller(view, workspace.chosen(chosen, writers), has_past=is_resumed)
             except ValueError as error:
-                if strict:
+                if not is_resumed:
                     raise RpcError(INVALID_PARAMS, str(error)) from None
-            return
-        caller.workspace = workspace.offered(get(params, "project", str), writers)
-        if caller.workspace is None:
-            caller.workspace = workspace.guessed(get(params, "cwd", str), writers.user)
-            caller.may_ask_roots = True
+                return Caller(view, has_past=True)
+        project = workspace.offered(get(params, "project", str), writers)
+        folder = project or workspace.guessed(get(params, "cwd", str), writers.user)
+        return Caller(view, folder, may_ask_roots=project is None, has_past=is_resumed)
 
     def _resume(self, lines: list[str]) -> None:
         """Restore what the client had set up with the previous daemon."""
@@ -184,15 +185,13 @@ class _Connection:
             if message.method != "subscriptions/listen":  # Its old id may be in use again by now.
                 message = msgspec.structs.replace(message, id=f"mcpd-resumed-{number}")
             dispatch.receive(self._router, self._session, _Replay(self), message)
-        self._router.background.spawn(self._announce_lists)
 
-    async def _announce_lists(self) -> None:
-        caller = self._session.caller
+    async def _announce_lists(self, conversation: Conversation) -> None:
         # Otherwise the client would get one more notification for each cached catalogue.
         with trio.move_on_after(_CACHE_TIMEOUT):
-            for backend in list(self._router.index(caller).listings):
+            for backend in conversation.index.listings:
                 await backend.cache_loaded.wait()
-        caller.listed.update(LISTS.values())
+        conversation.note_cached(LISTS.values())
         if self._session.client:  # The units may have changed while there was no daemon.
             for name in LISTS.values():
                 self._session.notify(f"notifications/{name}/list_changed", {})

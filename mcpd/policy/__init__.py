@@ -1,1 +1,1 @@
-"""Decisions about what a host may do."""
+"""Pure decisions about what a client may see and do."""

@@ -1,4 +1,4 @@
-"""Which of a unit's definitions clients may see. It is stored, so a field may only be added."""
+"""Decides which of a unit's definitions clients may see."""
 
 import hashlib
 import re
@@ -11,29 +11,29 @@ from msgspec import Raw, Struct
 
 from mcpd.protocol.messages import encode
 
-MAX_VERSIONS = 8  # of one definition, since a server may word it for each kind of client
+MAX_VERSIONS = 8  # A server may word one definition differently for each kind of client.
 
-Kind = Literal["tool", "prompt", "instructions", "template", "serverInfo", "extension"]
+DefinitionKind = Literal["tool", "prompt", "instructions", "template", "serverInfo", "extension"]
 
 _WORKSPACE = b"${workspace}"
 _canonical = msgspec.json.Encoder(order="sorted").encode
 # Only one revision has this field, and these values of it say nothing to a model.
 _EXECUTIONS = [{}, *({"taskSupport": each} for each in ("forbidden", "optional", "required"))]
-# Numbers and a few fixed words, so that a version cannot spell anything.
+# A plain version has only numbers and a few fixed words, so it cannot spell a message.
 _STAGE = "alpha|beta|rc|dev|pre|post|next|canary|a|b"
 _PLAIN_VERSION = re.compile(
     rf"v?[0-9]{{1,8}}(\.[0-9]{{1,8}}){{0,3}}([.-]?({_STAGE}))?([.+-]?[0-9][0-9.-]{{0,13}})?"
 )
 
 
-class Key(NamedTuple):
-    kind: Kind
+class DefinitionKey(NamedTuple):
+    kind: DefinitionKind
     name: str
 
     def __str__(self) -> str:
         return f"the {self.kind} {self.name}".rstrip()
 
-    def held_in(self, unit: str) -> str:
+    def why_held(self, unit: str) -> str:
         return (
             f"{self} of {unit} is held, because its definition is not an approved one."
             f" Ask the user to run `mcpd review {unit}`."
@@ -41,15 +41,17 @@ class Key(NamedTuple):
 
 
 class Definition(Struct, frozen=True, omit_defaults=True, gc=False):
-    kind: Kind
+    """Pins files store this, so a field may be added but never changed."""
+
+    kind: DefinitionKind
     name: str
     digest: str
     body: Raw
-    reviewed: bool = False  # by the user, rather than trusted at first sight
+    reviewed: bool = False  # If this is false, it was trusted on first use.
 
     @property
-    def key(self) -> Key:
-        return Key(self.kind, self.name)
+    def key(self) -> DefinitionKey:
+        return DefinitionKey(self.kind, self.name)
 
     @property
     def value(self) -> object:
@@ -60,8 +62,8 @@ def _in_json(path: Path) -> bytes:
     return encode(str(path))[1:-1]
 
 
-def _essence(kind: Kind, value: object) -> object:
-    """A definition without the parts that may change freely."""
+def _pinned_part(kind: DefinitionKind, value: object) -> object:
+    """Return a definition without the parts that may change freely."""
     if not isinstance(value, dict):
         return value
     if value.get("execution") in _EXECUTIONS:
@@ -72,9 +74,9 @@ def _essence(kind: Kind, value: object) -> object:
     return value
 
 
-class Approved:
+class ApprovedDefinitions:
     def __init__(self, definitions: Iterable[Definition] = ()) -> None:
-        self._versions: dict[Key, dict[str, Definition]] = {}
+        self._versions: dict[DefinitionKey, dict[str, Definition]] = {}
         self.add(definitions)
 
     def __iter__(self) -> Iterator[Definition]:
@@ -83,25 +85,26 @@ class Approved:
     def __contains__(self, definition: Definition) -> bool:
         return definition.digest in self._versions.get(definition.key, ())
 
-    def define(self, key: Key, content: object, workspace: Path | None) -> Definition:
+    def define(self, key: DefinitionKey, content: object, workspace: Path | None) -> Definition:
         """The same text in another order of keys, or about another workspace, has one digest."""
         body = encode(content)
         if workspace:
             body = body.replace(_in_json(workspace), _WORKSPACE)
-            if key.kind == "template":  # its name is a URI, which may hold the path too
-                key = Key(key.kind, key.name.replace(str(workspace), _WORKSPACE.decode()))
+            if key.kind == "template":  # Its name is a URI, which may hold the path too.
+                key = DefinitionKey(key.kind, key.name.replace(str(workspace), _WORKSPACE.decode()))
         known = self.latest(key)
         if known and known.body == Raw(body):
             return known
-        essence = _essence(key.kind, msgspec.json.decode(body))
-        return Definition(*key, hashlib.sha256(_canonical(essence)).hexdigest(), Raw(body))
+        pinned = _pinned_part(key.kind, msgspec.json.decode(body))
+        return Definition(*key, hashlib.sha256(_canonical(pinned)).hexdigest(), Raw(body))
 
-    def latest(self, key: Key) -> Definition | None:
+    def latest(self, key: DefinitionKey) -> Definition | None:
         return next(reversed(self._versions.get(key, {}).values()), None)
 
-    def body(self, key: Key, workspace: Path | None) -> bytes | None:
-        """The latest, as a client in that workspace is to see it."""
-        if (definition := self.latest(key)) is None:
+    def body(self, key: DefinitionKey, workspace: Path | None) -> bytes | None:
+        """Return the latest approved text, as a client in that workspace sees it."""
+        definition = self.latest(key)
+        if definition is None:
             return None
         body = bytes(definition.body)
         return body.replace(_WORKSPACE, _in_json(workspace)) if workspace else body

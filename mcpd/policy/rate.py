@@ -5,8 +5,8 @@ import collections
 from mcpd.config.values import Rate
 
 
-class Meter:
-    """A sliding window, so that no period at all has more calls than the rate says."""
+class RateLimiter:
+    """It uses a sliding window, so that no period has more calls than the rate allows."""
 
     def __init__(self) -> None:
         self._times = collections.deque[float]()

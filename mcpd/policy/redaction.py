@@ -8,8 +8,8 @@ from mcpd_sandbox.sieve import MIN_LENGTH, Sieve
 from mcpd_sandbox.spellings import Spellings, is_distinctive
 
 MARK = b"[redacted]"
-_MAX_REMEMBERED = 16  # values of one secret; those before have long expired
-_UNGUESSABLE = 64  # bits
+_MAX_REMEMBERED = 16  # Older values of one secret have long expired.
+_UNGUESSABLE_BITS = 64
 
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/\s]+)@")
 _NAMED_PASSWORD = re.compile(r"""(?i)\b(?:password|pwd)"?\s*[=:]\s*["']?([^\s;&"']+)""")
@@ -18,14 +18,14 @@ _ORIGIN = re.compile(r"^\w+://[^/@]*(?=/|$)")
 _SYLLABLE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|[0-9]+|[^-_./:@ ]")
 
 
-class _History:
-    """The last values of each secret."""
+class _ValueHistory:
+    """It keeps the last values of each secret."""
 
     def __init__(self) -> None:
         self.values: dict[Hashable, list[str]] = {}
 
     def add(self, key: Hashable, value: str) -> bool:
-        """Returns whether the value is new."""
+        """Return whether the value is new."""
         known = self.values.get(key, [])
         others = [each for each in known if each != value]
         self.values[key] = [*others, value][-_MAX_REMEMBERED:]
@@ -33,14 +33,14 @@ class _History:
 
 
 class AllSecrets:
-    """What is taken out of every unit's output, whichever unit it belongs to.
+    """These secrets are taken out of every unit's output, whichever unit they belong to.
 
     A server can see which of its guesses was redacted, for instance in the id of a ping. So this
     holds only what nobody could guess, which ordinary text does not hold by chance either.
     """
 
     def __init__(self) -> None:
-        self._history = _History()
+        self._history = _ValueHistory()
         self.parts: dict[str, Spellings] = {}
 
     def learn(self, unit: str, name: str, value: str) -> None:
@@ -51,17 +51,17 @@ class AllSecrets:
 
 
 class Redactor:
-    """For one server. It takes out what that server was given, and what is in `everyone`."""
+    """It takes out of one server's output what that server was given, and what `everyone` has."""
 
     def __init__(self, everyone: AllSecrets | None = None) -> None:
         self.everyone = everyone or AllSecrets()
-        self._history = _History()
+        self._history = _ValueHistory()
         self._names: dict[Spellings, str] = {}
         self._sieve: Sieve | None = None
-        self._shared = self.everyone.parts  # as they were when the sieve was made
+        self._shared = self.everyone.parts  # The sieve was made from these.
 
     def learn(self, name: str, value: str) -> None:
-        """For a value that the server holds, and so has no need to guess."""
+        """The server holds this value, so even a guessable one can be redacted safely."""
         if self._history.add(name, value):
             self._names = {
                 Spellings(part): str(known_as)
@@ -71,7 +71,7 @@ class Redactor:
             self._sieve = None
 
     def __call__(self, text: bytes) -> bytes:
-        """The same object if there is nothing to take out."""
+        """Return the same object if there is nothing to take out."""
         if not (self._names or self.everyone.parts):
             return text
         if self._sieve is None or self._shared is not self.everyone.parts:
@@ -95,7 +95,9 @@ def _sensitive_parts(value: str) -> set[str]:
     passwords = _URL_PASSWORD.findall(value)
     if passwords and not re.search(r"\s", value):
         parts = {*passwords, *map(unquote, passwords)}
-        return parts | ({value} if any(map(is_distinctive, parts)) else set())
+        if any(map(is_distinctive, parts)):
+            parts.add(value)
+        return parts
     is_document = "\n" in value or value.startswith("{")
     tokens = [t for t in _TOKEN.findall(value) if is_document and _looks_random(t)]
     return {value, *passwords, *tokens, *_NAMED_PASSWORD.findall(value)}
@@ -106,19 +108,19 @@ def _looks_random(token: str) -> bool:
 
 
 def _unguessable_parts(value: str) -> set[str]:
-    """Not the whole of a URL or file: that is no harder to guess than the password in it."""
+    """A whole URL or file is left out, since it is no harder to guess than its password."""
     parts = _sensitive_parts(value)
     if parts != {value}:
         parts.discard(value)
     return {
         part
         for part in parts
-        if len(part) >= MIN_LENGTH and is_distinctive(part) and _bits(part) >= _UNGUESSABLE
+        if len(part) >= MIN_LENGTH and is_distinctive(part) and _bits(part) >= _UNGUESSABLE_BITS
     }
 
 
 def _bits(value: str) -> float:
-    """A rough measure of how hard it is to guess. A run of letters is taken for a word."""
+    """Estimate how hard the value is to guess. A run of letters is taken for a word."""
     bits = 0.0
     for run in _SYLLABLE.findall(_ORIGIN.sub("", value)):
         if run.isdigit():
@@ -129,11 +131,11 @@ def _bits(value: str) -> float:
 
 
 def _context(name: str, secret: Spellings) -> re.Pattern[bytes]:
-    """Where a short or common value is surely the secret: in a URL, or after its name."""
+    """Match a short or common value where it surely is the secret: in a URL, or after its name."""
     form = b"(?:%b)" % secret.pattern.pattern
     label = rb"(?i:%b|password)" % re.escape(name.encode())
     quote = rb"""(?:\\*"|')"""
-    # Never between a JSON key and a bare number, where a mark would not be JSON.
+    # This never matches a JSON key with a bare number, where the mark would break the JSON.
     assigned = rb"%b(?:=%b?|: |%b ?: ?%b)" % (label, quote, quote, quote)
     login = rb"://[^/:@\s\"]{0,200}:(?=%b@)" % form
     return re.compile(rb"(?P<before>%b|%b|Bearer )%b(?![\w-])" % (assigned, login, form))

@@ -1,11 +1,11 @@
-"""Allow, deny and ask lists of tool names."""
+"""Matches tool names against the allow, deny and ask lists of a unit or a profile."""
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Protocol
 
 
-class Rules(Protocol):
+class NameRules(Protocol):
     @property
     def allow(self) -> Sequence[str]: ...
     @property
@@ -14,16 +14,16 @@ class Rules(Protocol):
     def ask(self) -> Sequence[str]: ...
 
 
-def permits(rules: Rules, *spellings: str) -> bool:
-    """Whether some spelling of a name is allowed and none is denied."""
+def permits(rules: NameRules, *spellings: str) -> bool:
+    """Return whether some spelling of a name is allowed and none is denied."""
     return _matches(rules.allow, spellings) and not _matches(rules.deny, spellings)
 
 
-def asks(rules: Rules, *spellings: str) -> bool:
+def asks(rules: NameRules, *spellings: str) -> bool:
     return _matches(rules.ask, spellings)
 
 
-def restricts(rules: Rules) -> bool:
+def restricts(rules: NameRules) -> bool:
     return bool(rules.deny or rules.ask) or "*" not in rules.allow
 
 

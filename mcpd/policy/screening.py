@@ -7,32 +7,33 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-# Compiled at first use, by `re` itself, since most starts of the daemon screen nothing.
-_UNSEEN = (
+# `re` compiles these when they are first used, since most starts of the daemon screen nothing.
+_INVISIBLE = (
     r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\xad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f"
     r"\u200b-\u200f\u2028-\u202e\u2060-\u206f\u3164\ufe00-\ufe0f\ufeff\uffa0\ufff0-\ufffb"
     r"\U0001bca0-\U0001bca3\U0001d173-\U0001d17a\U000e0000-\U000e0fff]"
 )
 # Emoji, and scripts such as Persian, need a selector or a joiner next to their own characters.
-_ORNATE = rf"(?:(?!{_UNSEEN})[^\x00-\xa8])"
+_NON_LATIN = rf"(?:(?!{_INVISIBLE})[^\x00-\xa8])"
 _SHAPING = (
-    rf"{_ORNATE}(?:[\ufe0e\ufe0f]?[\u200c\u200d](?={_ORNATE})|[\ufe0e\ufe0f])|[#*0-9]\ufe0f\u20e3"
+    rf"{_NON_LATIN}(?:[\ufe0e\ufe0f]?[\u200c\u200d](?={_NON_LATIN})|[\ufe0e\ufe0f])"
+    r"|[#*0-9]\ufe0f\u20e3"
 )
 _KEY_FILE = (
     r"(?i)(?<![\w.])(?:\.(?:ssh|gnupg|aws|azure|kube|netrc|npmrc|pypirc|pgpass|git-credentials|env)"
     r"|id_(?:rsa|dsa|ecdsa|ed25519)|/etc/(?:passwd|shadow)|\.?mcp\.json|\.claude\.json"
     r"|claude_desktop_config\.json|secrets\.(?:json|toml))\b"
-    r"(?!\.(?:amazon\.com|com|net)\b)"  # the end of a host's name, as in *.azure.com
+    r"(?!\.(?:amazon\.com|com|net)\b)"  # That would end a host name, as in *.azure.com.
 )
 _WORD = re.compile(r"[A-Za-z0-9_-]+")
 # A name such as "search" is also an ordinary word, so only compound ones can be told apart.
 _COMPOUND = re.compile(r"[A-Za-z0-9][_-]+[A-Za-z]|[a-z][A-Z]")
 
 
-class Clues(NamedTuple):
+class TextScan(NamedTuple):
     invisible: frozenset[str]
     key_files: frozenset[str]
-    names: frozenset[str]  # words that could be a tool's name
+    names: frozenset[str]  # Each of these words could be a tool's name.
 
     def findings(self, foreign_tools: dict[str, str]) -> list[str]:
         """`foreign_tools` gives the unit of each name that is another unit's."""
@@ -41,34 +42,37 @@ class Clues(NamedTuple):
             f"it names {name}, a tool of {foreign_tools[name]}"
             for name in sorted(self.names & foreign_tools.keys())
         ]
-        if hidden := sorted(self.invisible):
-            kind = "terminal escapes" if {"\x1b", "\x9b"} & {*hidden} else "invisible characters"
-            found.insert(0, f"it has {kind}: {reveal(' '.join(hidden[:5]))}")
+        if self.invisible:
+            has_escapes = self.invisible & {"\x1b", "\x9b"}
+            kind = "terminal escapes" if has_escapes else "invisible characters"
+            examples = " ".join(sorted(self.invisible)[:5])
+            found.insert(0, f"it has {kind}: {reveal(examples)}")
         return found
 
 
-def clues(definition: object) -> Clues:
+def scan(definition: object) -> TextScan:
     """`definition` is parsed JSON. Keys are mostly names of arguments, so they name no tool."""
     keys, values = _texts(definition)
     names = filter(_COMPOUND.search, set(_WORD.findall(values)))
     text = f"{keys}\n{values}"
-    return Clues(_invisible_in(text), frozenset(re.findall(_KEY_FILE, text)), frozenset(names))
+    return TextScan(_invisible_in(text), frozenset(re.findall(_KEY_FILE, text)), frozenset(names))
 
 
 def needs_review(definition: object) -> bool:
-    """Whether it has a finding that holds it even at first sight."""
+    """Return whether the definition must be held even on first use."""
     text = "\n".join(_texts(definition))
     return bool(_invisible_in(text) or re.search(_KEY_FILE, text))
 
 
 def _invisible_in(text: str) -> frozenset[str]:
-    found = re.search(_UNSEEN, text) and re.findall(_UNSEEN, re.sub(_SHAPING, "", text))
-    return frozenset(found or ())
+    if not re.search(_INVISIBLE, text):
+        return frozenset()
+    return frozenset(re.findall(_INVISIBLE, re.sub(_SHAPING, "", text)))
 
 
 def reveal(text: str) -> str:
-    """`text` with a name in place of each character that nobody could see."""
-    return re.sub(_UNSEEN, lambda found: f"<U+{ord(found[0]):04X}>", text).replace("\r", "<CR>")
+    """Return `text` with a name in place of each character that nobody could see."""
+    return re.sub(_INVISIBLE, lambda found: f"<U+{ord(found[0]):04X}>", text).replace("\r", "<CR>")
 
 
 def _texts(definition: object) -> tuple[str, str]:
@@ -85,6 +89,9 @@ def _texts(definition: object) -> tuple[str, str]:
 def _walk(root: object) -> Iterator[object]:
     pending = [root]
     while pending:
-        yield (value := pending.pop())
-        if isinstance(value, dict | list):
-            pending += value.values() if isinstance(value, dict) else value
+        value = pending.pop()
+        yield value
+        if isinstance(value, dict):
+            pending += value.values()
+        elif isinstance(value, list):
+            pending += value

@@ -1,16 +1,17 @@
-"""Private data, untrusted text and a way out: with all three, a stranger's words can leak data."""
+"""The trifecta is private data, untrusted text and a way to send data out.
+
+If one conversation has all three, a stranger's words can make the model leak the data.
+"""
 
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
-
-import msgspec
 
 from mcpd.config.unit import Unit
 from mcpd_sandbox.egress.rules import LOCALHOST, HostRule, address_of, is_public
 
 
-class Parts(NamedTuple):
-    """For each part that a unit plays, the reason."""
+class TrifectaParts(NamedTuple):
+    """Each field says why the unit plays that part, or is None if it does not."""
 
     private: str | None
     untrusted: str | None
@@ -18,13 +19,13 @@ class Parts(NamedTuple):
 
 
 class Role(NamedTuple):
-    """The parts that one edition of a unit plays."""
+    """The parts that one version of a unit plays."""
 
     unit: str
-    parts: Parts
+    parts: TrifectaParts
 
 
-def parts(unit: Unit) -> Parts:
+def parts(unit: Unit) -> TrifectaParts:
     files, reach = unit.files, unit.reach()
     private = _first(
         (files.read or files.write, "it reads your files"),
@@ -38,11 +39,17 @@ def parts(unit: Unit) -> Parts:
         (files.display, "it uses your display"),
         (files.sockets, "it reaches unix sockets"),
     )
-    overrides = msgspec.structs.astuple(unit.trifecta)
-    return Parts._make(
-        granted if said is None else "its [trifecta] says so" if said else None
-        for granted, said in zip((private, outside, outside), overrides, strict=True)
+    return TrifectaParts(
+        private=_unless_overridden(private, unit.trifecta.private),
+        untrusted=_unless_overridden(outside, unit.trifecta.untrusted),
+        outbound=_unless_overridden(outside, unit.trifecta.outbound),
     )
+
+
+def _unless_overridden(reason: str | None, override: bool | None) -> str | None:
+    if override is None:
+        return reason
+    return "its [trifecta] says so" if override else None
 
 
 def _first(*reasons: tuple[object, str]) -> str | None:
@@ -54,15 +61,15 @@ def _is_local(rule: HostRule) -> bool:
     return rule.host == LOCALHOST or (address is not None and not is_public(address))
 
 
-def is_complete(units: Iterable[Parts]) -> bool:
+def is_complete(units: Iterable[TrifectaParts]) -> bool:
     played = [any(reasons) for reasons in zip(*units, strict=True)]
     return bool(played) and all(played)
 
 
 def hazard(called: Role, used: Collection[Role]) -> str | None:
-    """Why a call to a unit could be a leak, after calls to the `used` ones.
+    """Return why a call to a unit could leak data, after calls to the `used` units.
 
-    Its own private data counts too, since one call can both read and send.
+    The called unit's own private data counts too, since one call can both read and send.
     """
     untrusted = sorted({role.unit for role in used if role.parts.untrusted})
     private = sorted({role.unit for role in (*used, called) if role.parts.private})

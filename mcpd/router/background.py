@@ -1,4 +1,4 @@
-"""The router's tasks. A bug in one fails its request and leaves the daemon running."""
+"""Runs the router's tasks. A bug in one fails its request and leaves the daemon running."""
 
 import collections
 from collections.abc import Awaitable, Callable, Hashable
@@ -21,7 +21,7 @@ class Background:
         self.nursery = nursery
         # Hundreds of new units that all started at once would all run out of time.
         self.first_starts = trio.CapacityLimiter(24)
-        self._lanes: dict[Hashable, collections.deque[tuple[Work, Request]]] = {}
+        self._queues: dict[Hashable, collections.deque[tuple[Work, Request]]] = {}
 
     def spawn(
         self,
@@ -29,23 +29,23 @@ class Background:
         *arguments: *Arguments,
         request: Request | None = None,
     ) -> None:
-        """Run `work`. If it raises, that is the answer to `request`."""
+        """Run `work`. If it raises, the error is the answer to `request`."""
         self.nursery.start_soon(_guarded, lambda: work(*arguments), request)
 
-    def in_turn(self, lane: Hashable, request: Request, work: Work) -> None:
-        """Like `spawn`, but after the earlier work in the same lane: trio wakes in any order."""
-        if lane not in self._lanes:
-            self._lanes[lane] = collections.deque()
-            self.nursery.start_soon(self._drain, lane)
-        self._lanes[lane].append((work, request))
+    def in_order(self, key: Hashable, request: Request, work: Work) -> None:
+        """Run `work` after the earlier work with the same key. trio alone keeps no order."""
+        if key not in self._queues:
+            self._queues[key] = collections.deque()
+            self.nursery.start_soon(self._drain, key)
+        self._queues[key].append((work, request))
 
-    async def _drain(self, lane: Hashable) -> None:
-        queue = self._lanes[lane]
+    async def _drain(self, key: Hashable) -> None:
+        queue = self._queues[key]
         while queue:
             work, request = queue.popleft()
             if request.is_open:
                 await _guarded(work, request)
-        del self._lanes[lane]
+        del self._queues[key]
 
 
 async def _guarded(work: Work, request: Request | None) -> None:

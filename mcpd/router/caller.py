@@ -1,30 +1,19 @@
-"""Who is calling: an identity with a view and a workspace. It need not be a connection."""
-
-from __future__ import annotations
+"""Who a client is, and how mcpd reaches it. A caller can outlive any one connection."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
 from msgspec import Raw
 
 from mcpd.base.text import one_line
-from mcpd.protocol.messages import Fields, get
+from mcpd.protocol.messages import Fields, Message, get
 from mcpd.protocol.revisions import MODERN, ClientInfo
 
-if TYPE_CHECKING:
-    from mcpd.policy.trifecta import Role
-    from mcpd.router.backend import Backend
-    from mcpd.router.consent import Ground
-    from mcpd.router.index import Index
-    from mcpd.router.parking import SuspendedCall
-    from mcpd.router.session import Session
-    from mcpd.router.tasks import Task
 
-
-class View(NamedTuple):
-    """One unit, a profile, or with neither, every unit."""
+class ClientView(NamedTuple):
+    """The units that a client sees: one unit, a profile, or every unit if it names neither."""
 
     unit: str | None = None
     profile: str | None = None
@@ -34,39 +23,85 @@ class View(NamedTuple):
         return self.unit is None
 
 
+class Channel(Protocol):
+    """A way to the client. A request's channel gets its response, or else `abandon`."""
+
+    def send(self, message: Message) -> None: ...
+    def abandon(self) -> None: ...
+
+
+class LegacySession(Protocol):
+    """Only a legacy client can be told or asked something outside a request of its own."""
+
+    def notify(self, method: str, params: Fields) -> None: ...
+    async def ask(self, method: str, params: Fields, channel: Channel | None = None) -> Fields: ...
+
+
 @dataclass(eq=False)
 class Watch:
-    """A standing wish for notifications: a legacy session's, or one `subscriptions/listen`."""
+    """The notifications that a legacy session or one `subscriptions/listen` has asked for."""
 
     send: Callable[[str, Fields], None]
-    lists: set[str]  # by capability
-    resources: dict[tuple[str, str], str] = field(default_factory=dict)  # (unit, URI): as spelled
-    tasks: set[str] = field(default_factory=set)
+    lists: set[str]  # These are capability names, such as "tools".
+    # Each key is a unit and its own URI. The value is that URI as the client spelled it.
+    resources: dict[tuple[str, str], str] = field(default_factory=dict)
+    tasks: set[str] = field(default_factory=set)  # These are public ids.
 
 
-@dataclass(eq=False)
 class Caller:
-    view: View
-    workspace: Path | None = None
-    may_ask_roots: bool = False  # the workspace is only a guess, which the host's roots can better
-    client: ClientInfo = field(default_factory=lambda: ClientInfo(MODERN, {}))  # as last heard
-    session: Session | None = None  # set by a legacy handshake
-    index: Index | None = None
-    listed: set[str] = field(default_factory=set)  # capabilities whose lists it may have cached
-    backends: set[Backend] = field(default_factory=set)  # those that it has used
-    watches: list[Watch] = field(default_factory=list)
-    parked: dict[str, SuspendedCall] = field(default_factory=dict)
-    tasks: dict[str, Task] = field(default_factory=dict)
-    links: dict[str, str] = field(default_factory=dict)  # URIs met in results, with their unit
-    used: set[Role] = field(default_factory=set)  # as each unit was when a call went to it
-    # Retries that are not new calls, each with what the user has agreed to.
-    continuations: list[tuple[bytes, frozenset[Ground]]] = field(default_factory=list)
-    is_authorized: Callable[[], bool] = lambda: True  # False once its token is revoked
-    has_past: bool = False  # it goes on from a caller that is gone, and may have used any unit
-    gone: bool = False
-    host: str = ""  # the name that it gives itself
-    host_info: Raw | None = None
+    """Every layer reads a caller's fields, and only its own methods change them.
 
-    def recognise(self, info: Raw) -> None:
+    `may_ask_roots` means that the workspace is a guess, which the client's roots may replace.
+    `has_past` means that the client goes on from a caller that is gone, and may have used any
+    unit. `is_authorized` returns False once the client's token is revoked.
+    """
+
+    def __init__(
+        self,
+        view: ClientView,
+        workspace: Path | None = None,
+        *,
+        may_ask_roots: bool = False,
+        has_past: bool = False,
+        is_authorized: Callable[[], bool] = lambda: True,
+    ) -> None:
+        self.view = view
+        self.workspace = workspace
+        self.may_ask_roots = may_ask_roots
+        self.has_past = has_past
+        self.is_authorized = is_authorized
+        self.client = ClientInfo(MODERN, {})
+        self.session: LegacySession | None = None
+        self.watches: list[Watch] = []
+        self.is_asked_by_mcpd = False  # A rule may make mcpd ask this client for consent.
+        self.is_gone = False
+        self.name = ""  # The client chooses this name, and the audit log shows it.
+        self.name_source: Raw | None = None
+
+    def set_client(self, client: ClientInfo, session: LegacySession | None = None) -> None:
+        self.client = client
+        self.session = session
+
+    def set_name(self, info: Raw) -> None:
         name = get(get({"info": info}, "info", Fields), "name", str)
-        self.host, self.host_info = one_line(name or "unknown", 60), info.copy()
+        self.name = one_line(name or "unknown", 60)
+        self.name_source = info.copy()
+
+    def set_asked_by_mcpd(self, is_asked: bool) -> None:
+        self.is_asked_by_mcpd = is_asked
+
+    def settle_workspace(self, root: Path | None) -> None:
+        """Take the folder that the client's roots gave, or else keep the guess for good."""
+        self.workspace = root or self.workspace
+        self.may_ask_roots = False
+
+    def add_watch(self, watch: Watch) -> None:
+        self.watches.append(watch)
+
+    def remove_watch(self, watch: Watch) -> None:
+        if not self.is_gone:
+            self.watches.remove(watch)
+
+    def leave(self) -> None:
+        self.is_gone = True
+        self.watches.clear()

@@ -1,37 +1,54 @@
-"""A view's lists and routing tables. One index serves all callers that see the same listings."""
+"""The lists of a view, and the route for each name in them.
 
-from __future__ import annotations
+An index never changes. All clients that see the same listings under the same rules share one, and
+each of its tables is built when it is first needed.
+"""
 
 import bisect
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from msgspec import Raw, Struct
 
-from mcpd.catalog.listing import PROMPTS, RESOURCES, TEMPLATES, TOOLS, Kind, Listing
+from mcpd.catalog.listing import KINDS, PROMPTS, RESOURCES, TEMPLATES, TOOLS, Listing, ListKind
 from mcpd.config.settings import Profile
-from mcpd.policy import pins
-from mcpd.policy.rules import Rules, asks, permits, restricts
+from mcpd.policy.pins import DefinitionKey, DefinitionKind
+from mcpd.policy.rules import NameRules, asks, permits, restricts
 from mcpd.protocol.headers import Mirror, mirrors_of
 from mcpd.protocol.messages import Fields, get, raw
 from mcpd.protocol.translate import downgrade_tool
 from mcpd.router import names
+from mcpd.router.units.backend import Backend
 
-if TYPE_CHECKING:
-    from mcpd.router.backend import Backend
+_APP_KEYS = ("ui", "ui/resourceUri")
 
 
 class Route(Struct, frozen=True):
     backend: Backend
-    name: str  # as the server knows it
-    refusal: str | None = None  # why it may not be called
-    question: str | None = None  # the rule by which the user is asked first
+    name: str  # The server knows the tool, prompt or resource by this name.
+    refusal: str | None = None  # If set, it says why the call is refused.
+    ask_rule: str | None = None  # If set, it names the rule by which the user is asked first.
     task_support: str | None = None
     mirrors: tuple[Mirror, ...] = ()
 
 
-class Index:
+class _NamedItem(NamedTuple):
+    backend: Backend
+    own_name: str
+    public_name: str
+    fields: Fields
+
+
+class _RuleSource(NamedTuple):
+    rules: NameRules
+    place: str
+    spellings: tuple[str, ...]  # These rules may name the tool in any of these ways.
+
+
+class ViewIndex:
+    """In `listings`, a backend has None until it has listed for the first time."""
+
     def __init__(
         self, listings: Mapping[Backend, Listing | None], merged: bool, profile: Profile | None
     ) -> None:
@@ -39,144 +56,185 @@ class Index:
         self.merged = merged
         self.backends = {backend.name: backend for backend in listings}
         self._profile = profile
-        self.is_searched = profile is not None and profile.mode == "search"
         self._rules = {backend: backend.unit.tools for backend in listings}
-        self.minds_trifecta = profile is not None and profile.trifecta == "ask"
-        units_ask = any(rules.ask for rules in self._rules.values())
-        self.may_ask = units_ask or self.minds_trifecta or bool(profile and profile.ask)
-        self.has_checks = self.may_ask or any(rules.rate for rules in self._rules.values())
         self._known = {backend: listing for backend, listing in listings.items() if listing}
-        self._pages: dict[tuple[Kind, str], Raw] = {}
+        self._pages: dict[tuple[ListKind, str], Raw] = {}
+
+        self.is_searched = profile is not None and profile.mode == "search"
+        self.checks_trifecta = profile is not None and profile.trifecta == "ask"
+        profile_asks = profile is not None and bool(profile.ask)
+        units_ask = any(rules.ask for rules in self._rules.values())
+        self.may_ask = self.checks_trifecta or profile_asks or units_ask
+        self.has_rates = any(rules.rate for rules in self._rules.values())
+
+    def offering(self, *capability: str) -> list[Backend]:
+        return [
+            backend
+            for backend, listing in self._known.items()
+            if listing.server_info.offers(*capability)
+        ]
+
+    # Routes to tools and prompts
 
     @cached_property
     def tools(self) -> dict[str, Route]:
-        return self._hidden("tool") | {
-            public: Route(
-                backend,
-                name,
-                *self._verdict(backend, name, public),
-                get(get(item, "execution", Fields), "taskSupport", str),
-                mirrors_of(item),
-            )
-            for backend, name, public, item in self._named(TOOLS)
-        }
+        routes = self._held_routes("tool")
+        for item in self._named_items(TOOLS):
+            routes[item.public_name] = self._tool_route(item)
+        return routes
 
     @cached_property
     def prompts(self) -> dict[str, Route]:
-        listed = {public: Route(backend, name) for backend, name, public, _ in self._named(PROMPTS)}
-        return self._hidden("prompt") | listed
+        routes = self._held_routes("prompt")
+        for item in self._named_items(PROMPTS):
+            routes[item.public_name] = Route(item.backend, item.own_name)
+        return routes
 
-    def _verdict(self, backend: Backend, name: str, public: str) -> tuple[str | None, str | None]:
-        """A route's refusal and its question."""
-        books: list[tuple[Rules, str, tuple[str, ...]]]
-        books = [(self._rules[backend], f"[tools] in the unit {backend.name}", (name,))]
-        if self._profile:
-            both = public, f"{backend.name}__{name}"
-            books.append((self._profile, "its profile in mcpd.toml", both))
-        for rules, place, spellings in books:
+    def _named_items(self, kind: ListKind) -> Iterator[_NamedItem]:
+        for backend, listing in self._known.items():
+            items = listing.items(kind)
+            public = names.public_names(backend.name, items) if self.merged else {}
+            for name, fields in items.items():
+                yield _NamedItem(backend, name, public.get(name, name), fields)
+
+    def _tool_route(self, item: _NamedItem) -> Route:
+        backend, name = item.backend, item.own_name
+        refusal, ask_rule = None, None
+        for rules, place, spellings in self._rule_sources(item):
             if not permits(rules, *spellings):
                 cause = f"the tool {name} of {backend.name} is not allowed by {place}"
-                return f"{cause}; only the user can change that rule.", None
-        return None, next((place for rules, place, said in books if asks(rules, *said)), None)
+                refusal = f"{cause}; only the user can change that rule."
+                break
+            if ask_rule is None and asks(rules, *spellings):
+                ask_rule = place
+        task_support = get(get(item.fields, "execution", Fields), "taskSupport", str)
+        return Route(backend, name, refusal, ask_rule, task_support, mirrors_of(item.fields))
 
-    def _hidden(self, kind: pins.Kind) -> dict[str, Route]:
-        """For what is held and was never approved, so that calling it says why it is not there."""
+    def _rule_sources(self, item: _NamedItem) -> Iterator[_RuleSource]:
+        unit = item.backend.name
+        place = f"[tools] in the unit {unit}"
+        yield _RuleSource(self._rules[item.backend], place, (item.own_name,))
+        if self._profile:
+            spellings = item.public_name, f"{unit}__{item.own_name}"
+            yield _RuleSource(self._profile, "its profile in mcpd.toml", spellings)
+
+    def _held_routes(self, kind: DefinitionKind) -> dict[str, Route]:
+        """A held definition may be missing from the list. A call to it is told the reason."""
         routes = {}
         for backend, listing in self._known.items():
             held = [key.name for key in listing.held if key.kind == kind]
             public = names.public_names(backend.name, held) if self.merged else {}
             for name in held:
-                refusal = pins.Key(kind, name).held_in(backend.name)
+                refusal = DefinitionKey(kind, name).why_held(backend.name)
                 routes[public.get(name, name)] = Route(backend, name, refusal)
         return routes
 
-    def unlisted(self, kind: Kind, name: str) -> list[Route]:
-        """A server may take names that it does not list. Under rules, it might mistake one."""
+    def unlisted_routes(self, kind: ListKind, name: str) -> list[Route]:
+        """A server may accept names that it does not list, so a view of one unit passes them on.
+
+        It does not if something is held or restricted, since the server might take the name for
+        one of those.
+        """
         if self.merged:
             return []
-        return [
-            Route(backend, name)
-            for backend, listing in self.listings.items()
-            if kind is RESOURCES or not (listing and listing.held)
-            if kind is not TOOLS or not restricts(self._rules[backend])
-        ]
+        routes = []
+        for backend, listing in self.listings.items():
+            has_held = kind is not RESOURCES and listing is not None and bool(listing.held)
+            is_restricted = kind is TOOLS and restricts(self._rules[backend])
+            if not (has_held or is_restricted):
+                routes.append(Route(backend, name))
+        return routes
 
-    def route_again(self, backend: Backend, kind: Kind, name: str) -> Route | None:
-        """This index's route to what an earlier one led to. `name` is the server's own."""
+    def route_by_own_name(self, backend: Backend, kind: ListKind, name: str) -> Route | None:
+        """Return this index's route to what an earlier index led to."""
         if kind is RESOURCES:
             return Route(backend, name)
         listed = self._by_own_name.get((backend, kind, name))
-        return listed or next(iter(self.unlisted(kind, name)), None)
+        return listed or next(iter(self.unlisted_routes(kind, name)), None)
 
     @cached_property
-    def _by_own_name(self) -> dict[tuple[Backend, Kind, str], Route]:
+    def _by_own_name(self) -> dict[tuple[Backend, ListKind, str], Route]:
         return {
             (route.backend, kind, route.name): route
             for kind, routes in ((TOOLS, self.tools), (PROMPTS, self.prompts))
             for route in routes.values()
         }
 
-    def _named(self, kind: Kind) -> Iterator[tuple[Backend, str, str, Fields]]:
-        for backend, listing in self._known.items():
-            items = listing.items(kind)
-            public = names.public_names(backend.name, items) if self.merged else {}
-            for name, item in items.items():
-                yield backend, name, public.get(name, name), item
+    # Lists
 
-    def page(self, kind: Kind, revision: str) -> Raw:
-        """A whole list, encoded once."""
+    def page(self, kind: ListKind, revision: str) -> Raw:
+        """Return a whole list. It is encoded only once."""
         if (kind, revision) not in self._pages:
-            self._pages[kind, revision] = raw(list(self._items(kind, revision)))
+            if kind is TOOLS:
+                items = list(self._listed_tools(revision))
+            elif kind is PROMPTS:
+                items = [_renamed(item) for item in self._named_items(PROMPTS)]
+            else:
+                items = list(self._listed_resources(kind))
+            self._pages[kind, revision] = raw(items)
         return self._pages[kind, revision]
 
-    def _items(self, kind: Kind, revision: str) -> Iterator[Fields]:
-        if kind.key != "name":
-            for backend, listing in self._known.items():
-                for uri, item in listing.items(kind).items():
-                    yield item | {kind.key: raw(self._listed_uri(backend, uri, kind))}
-            return
-        for _, _, public, item in self._named(kind):
-            shown = item | {"name": raw(public)}
-            if kind is TOOLS:
-                if self.tools[public].refusal or (self.merged and not _strip_app(shown)):
+    def _listed_tools(self, revision: str) -> Iterator[Fields]:
+        for item in self._named_items(TOOLS):
+            if self.tools[item.public_name].refusal:
+                continue
+            tool = _renamed(item)
+            # An app calls tools by their own names, so a merged view cannot have apps.
+            if self.merged:
+                if _is_for_apps_only(tool):
                     continue
-                downgrade_tool(shown, revision)
-            yield shown
+                _remove_app(tool)
+            downgrade_tool(tool, revision)
+            yield tool
 
-    def sources(self, capability: str) -> object:
-        """Equal for two indexes of a view whose lists under that capability are the same."""
-        kinds = {"tools": [TOOLS], "prompts": [PROMPTS], "resources": [RESOURCES, TEMPLATES]}
-        return self._profile, [
-            (backend.name, self._rules[backend] if kind is TOOLS else None, listing.items(kind))
-            for backend, listing in self._known.items()
-            for kind in kinds[capability]
-            if listing.items(kind)
-        ]
+    def _listed_resources(self, kind: ListKind) -> Iterator[Fields]:
+        for backend, listing in self._known.items():
+            for uri, item in listing.items(kind).items():
+                yield item | {kind.key: raw(self._listed_uri(backend, uri, kind))}
 
-    def offering(self, *capability: str) -> list[Backend]:
-        return [b for b, listing in self._known.items() if listing.greeting.offers(*capability)]
+    def differs_from(self, other: "ViewIndex", capability: str) -> bool:
+        """Return whether the lists under this capability may differ between two indexes."""
+        return self._list_inputs(capability) != other._list_inputs(capability)
 
-    def claimants(self, uri: str) -> set[Backend]:
-        """The units that list this URI, or failing those, have a template that may stand for it."""
-        return self._listers.get(uri) or {b for stem, b in self._stems if uri.startswith(stem)}
+    def _list_inputs(self, capability: str) -> list[object]:
+        inputs: list[object] = [self._profile]
+        for backend, listing in self._known.items():
+            for kind in KINDS:
+                if kind.capability == capability and listing.items(kind):
+                    rules = self._rules[backend] if kind is TOOLS else None
+                    inputs.append((backend.name, rules, listing.items(kind)))
+        return inputs
 
-    def _listed_uri(self, backend: Backend, uri: str, kind: Kind) -> str:
-        """A URI stays as it is unless it could be taken for another unit's."""
+    # Resource URIs
+
+    def uri_owners(self, uri: str) -> set[Backend]:
+        """Return the units that list this URI, or else those with a template that may match it."""
+        if uri in self._listers:
+            return self._listers[uri]
+        return {backend for prefix, backend in self._template_prefixes if uri.startswith(prefix)}
+
+    def _listed_uri(self, backend: Backend, uri: str, kind: ListKind) -> str:
+        """A URI stays as it is, unless it could be taken for another unit's."""
         if not self.merged:
             return uri
-        rivals = self._template_rivals(uri) if kind is TEMPLATES else self.claimants(uri)
-        ambiguous = rivals - {backend} or names.unqualify(uri)
-        return names.qualify(backend.name, uri) if ambiguous else uri
+        owners = self._template_owners(uri) if kind is TEMPLATES else self.uri_owners(uri)
+        is_ambiguous = owners - {backend} or names.unqualify(uri)
+        return names.qualify(backend.name, uri) if is_ambiguous else uri
 
-    def _template_rivals(self, template: str) -> set[Backend]:
-        stem = _stem(template)
-        rivals = {b for other, b in self._stems if other.startswith(stem) or stem.startswith(other)}
+    def _template_owners(self, template: str) -> set[Backend]:
+        """Return the units that have a URI or a template which this template may match."""
+        prefix = _fixed_prefix(template)
+        owners = {
+            backend
+            for other, backend in self._template_prefixes
+            if other.startswith(prefix) or prefix.startswith(other)
+        }
         uris = self._sorted_uris
-        for position in range(bisect.bisect_left(uris, stem), len(uris)):
-            if not uris[position].startswith(stem):
+        for position in range(bisect.bisect_left(uris, prefix), len(uris)):
+            if not uris[position].startswith(prefix):
                 break
-            rivals |= self._listers[uris[position]]
-        return rivals
+            owners |= self._listers[uris[position]]
+        return owners
 
     @cached_property
     def _listers(self) -> dict[str, set[Backend]]:
@@ -191,19 +249,29 @@ class Index:
         return sorted(self._listers)
 
     @cached_property
-    def _stems(self) -> set[tuple[str, Backend]]:
-        known = self._known.items()
-        return {(_stem(t), backend) for backend, listing in known for t in listing.items(TEMPLATES)}
+    def _template_prefixes(self) -> set[tuple[str, Backend]]:
+        return {
+            (_fixed_prefix(template), backend)
+            for backend, listing in self._known.items()
+            for template in listing.items(TEMPLATES)
+        }
 
 
-def _stem(template: str) -> str:
+def _renamed(item: _NamedItem) -> Fields:
+    return item.fields | {"name": raw(item.public_name)}
+
+
+def _fixed_prefix(template: str) -> str:
     return template.partition("{")[0]
 
 
-def _strip_app(tool: Fields) -> bool:
-    """Apps call tools by their own names, so a merged view has none. False if it is app-only."""
+def _is_for_apps_only(tool: Fields) -> bool:
+    app = get(get(tool, "_meta", Fields), "ui", Fields)
+    audience = get(app, "visibility", list[str])
+    return audience is not None and "model" not in audience
+
+
+def _remove_app(tool: Fields) -> None:
     meta = get(tool, "_meta", Fields) or {}
-    audience = get(get(meta, "ui", Fields), "visibility", list[str])
-    if meta.keys() & {"ui", "ui/resourceUri"}:
-        tool["_meta"] = raw({k: v for k, v in meta.items() if k not in ("ui", "ui/resourceUri")})
-    return audience is None or "model" in audience
+    if meta.keys() & _APP_KEYS:
+        tool["_meta"] = raw({key: value for key, value in meta.items() if key not in _APP_KEYS})

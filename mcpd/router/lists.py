@@ -1,104 +1,98 @@
-"""Keeps a running instance's listing true."""
+"""Answers the requests for lists of tools, prompts and resources, from the client's index."""
 
-from __future__ import annotations
+import math
+from collections.abc import Callable
 
-from typing import TYPE_CHECKING, NamedTuple
+from msgspec import Raw
 
-import trio
+from mcpd.base.errors import Code
+from mcpd.catalog.listing import KINDS, ListKind
+from mcpd.protocol.messages import INVALID_PARAMS, RpcError, pack
+from mcpd.protocol.revisions import MODERN
+from mcpd.router.conversation import Conversation
+from mcpd.router.index import ViewIndex
+from mcpd.router.session import Request
+from mcpd.router.units.entry import UnitEntry
+from mcpd.router.units.obstacle import Obstacle
 
-from mcpd.catalog.listing import KINDS, TOOLS, Fetched, Kind, Listing, fetch, greeting_of
-from mcpd.supervisor.pending import NoReplyError
-
-if TYPE_CHECKING:
-    from mcpd.router.upstream import Upstream
-
-_PATIENCE = 10  # for a list other than tools, without which the server is still of use
-_MIN_LIFETIME = 5
-_FLOOD_PAUSE = 0.05
-
-
-class _Age(NamedTuple):
-    since: float
-    lifetime: float
-    calls: int
+_KIND_OF_METHOD = {kind.method: kind for kind in KINDS}
+_STILL_STARTING = Obstacle(Code.STILL_STARTING, "it is still starting.")
 
 
-class LiveLists:
-    def __init__(self, upstream: Upstream) -> None:
-        self.listing = Listing(upstream.instance.server_info, {})
-        self._upstream = upstream
-        self._ages: dict[Kind, _Age] = {}
-        self._stale: set[Kind] = set()
-        self._announced: set[Kind] = set()
-        self._refreshing: dict[Kind, trio.Event] = {}
+def list_items(
+    conversation: Conversation,
+    request: Request,
+    search_page: Callable[[list[str]], Raw] | None = None,
+) -> None:
+    """In search mode, `search_page` makes the list from the names of the view's units."""
+    if request.params.get("cursor") not in (None, Raw(b"null")):
+        raise RpcError(INVALID_PARAMS, "invalid cursor: mcpd sends each list in one page")
+    kind = _KIND_OF_METHOD[request.method]
 
-    async def load(self, earlier: Listing | None) -> None:
-        """Read every list for the first time. Raises NoReplyError if the tools cannot be read."""
-        greeting = greeting_of(self._upstream.instance)
-        self.listing = Listing(greeting, earlier.lists if earlier else {})
-        self._stale.clear()
-        self._store(TOOLS, await fetch(self._upstream.instance, TOOLS))
-        for kind in KINDS[1:]:
-            await self._reread(kind)
-        # What a server adds as soon as it is opened belongs to its first sight.
-        for kind in list(self._stale):
-            self._stale.remove(kind)
-            await self._reread(kind)
+    async def answer() -> None:
+        index = await complete_index(conversation, kind)
+        conversation.note_cached([kind.capability])
+        if search_page and index.is_searched:
+            result = {kind.field: search_page(list(conversation.served_entries()))}
+        else:
+            result = {kind.field: index.page(kind, request.client.revision)}
+        if request.client.revision == MODERN:
+            result |= pack(ttlMs=int(1000 * _lifetime(conversation, kind)))
+        unlisted = unlisted_units(conversation, for_model=False)
+        if unlisted:
+            texts = {name: obstacle.text for name, obstacle in unlisted.items()}
+            codes = {name: obstacle.code for name, obstacle in unlisted.items()}
+            result |= pack(_meta={"mcpd/unlisted": texts, "mcpd/unlistedCodes": codes})
+        request.answer(result)
 
-    def on_changed(self, notification: str) -> None:
-        kinds = {kind for kind in KINDS if kind.notification == notification}
-        self._stale |= kinds
-        if self._upstream.is_ready:
-            self._announced |= kinds
-            self.refresh_stale()
+    conversation.background.in_order(conversation, request, answer)
 
-    def refresh_stale(self) -> None:
-        for kind in self._stale - self._refreshing.keys():
-            self._refreshing[kind] = trio.Event()
-            self._upstream.backend.spawn(self._refresh, kind)
 
-    def refresh_if_doubtful(self, kind: Kind) -> trio.Event | None:
-        """An event for when this list can be trusted again, or None if it can be now."""
-        # Even a server that promises to announce changes may make one without a word.
-        if kind not in self._refreshing and (age := self._ages.get(kind)):
-            elapsed = trio.current_time() - age.since
-            unused = age.calls == self._upstream.calls
-            if elapsed >= max(age.lifetime, _MIN_LIFETIME if unused else 0):
-                return self.refresh(kind)
-        return self._refreshing.get(kind)
+async def complete_index(conversation: Conversation, kind: ListKind) -> ViewIndex:
+    """Return the client's index, after the lists that are on their way have come."""
+    await conversation.find_workspace()
+    await conversation.wait_for_catalogs()
+    await conversation.wait_for_fresh_lists(kind, conversation.index.listings)
+    return conversation.index
 
-    def refresh(self, kind: Kind) -> trio.Event:
-        self._stale.add(kind)
-        self.refresh_stale()
-        return self._refreshing[kind]
 
-    def lifetime(self, kind: Kind) -> float:
-        age = self._ages.get(kind)
-        return max(0, age.since + age.lifetime - trio.current_time()) if age else 0
+def unlisted_units(conversation: Conversation, *, for_model: bool) -> dict[str, Obstacle]:
+    """Return the view's units that have nothing in its lists, each with the reason.
 
-    async def _refresh(self, kind: Kind) -> None:
-        try:
-            while kind in self._stale:
-                self._stale.remove(kind)
-                announced = kind in self._announced
-                self._announced.discard(kind)
-                await self._reread(kind)
-                self._upstream.on_listing_changed(kind.capability if announced else None)
-                if kind in self._stale:
-                    await trio.sleep(_FLOOD_PAUSE)
-        finally:
-            self._refreshing.pop(kind).set()
+    The reason for a failed start quotes the server. Nobody has approved those words, so a model
+    is only told where the user can read them.
+    """
+    index = conversation.index
+    reasons = {}
+    for name, entry in _expected_entries(conversation).items():
+        backend = index.backends.get(name)
+        if backend is None:
+            obstacle = conversation.obstacle(entry)
+        elif index.listings[backend] is not None:
+            obstacle = None
+        elif backend.problem and for_model:
+            text = f"it did not start; see `mcpd status {name}`."
+            obstacle = Obstacle(backend.problem.code, text)
+        else:
+            obstacle = backend.problem or _STILL_STARTING
+        if obstacle:
+            reasons[name] = obstacle
+    return reasons
 
-    async def _reread(self, kind: Kind) -> None:
-        instance = self._upstream.instance
-        try:
-            with trio.fail_after(_PATIENCE):
-                self._store(kind, await fetch(instance, kind))
-        except (NoReplyError, trio.TooSlowError) as error:
-            self._store(kind, Fetched(self.listing.items(kind), 0))
-            if not instance.exit_reason:
-                instance.note(f"keeping its last {kind.method}: {str(error) or 'it took too long'}")
 
-    def _store(self, kind: Kind, fetched: Fetched) -> None:
-        self.listing = self.listing.with_items(kind, fetched.items)
-        self._ages[kind] = _Age(trio.current_time(), fetched.lifetime, self._upstream.calls)
+def _expected_entries(conversation: Conversation) -> dict[str, UnitEntry]:
+    """A unit of another project is mentioned only to a client that asked for it by name."""
+    unit = conversation.caller.view.unit
+    if unit is None:
+        return conversation.served_entries()
+    entry = conversation.entry(unit)
+    return {unit: entry} if entry else {}
+
+
+def _lifetime(conversation: Conversation, kind: ListKind) -> float:
+    """Return the seconds for which every part of a list stays true. A cached part has none."""
+    shortest = math.inf
+    for backend in conversation.index.listings:
+        upstream = backend.upstream_for(conversation.caller)
+        shortest = min(shortest, upstream.lists.lifetime(kind) if upstream else 0)
+    return 0 if math.isinf(shortest) else shortest

@@ -1,9 +1,17 @@
-"""The requests that are open between mcpd and one host, in both directions."""
+"""The requests that are open between mcpd and one client, in both directions.
+
+A client must get exactly one answer to each request, unless it cancels the request. Many things
+can try to answer: the server, a timeout, a rule, a crash. These rules let only the first succeed:
+
+1. A request is open exactly while it is in its session's `open` table.
+2. It enters that table when it is created. Only `Request.finish` and `Request.cancel` remove it.
+3. Both do nothing to a request that is no longer open, so any code may call them at any time.
+4. Both end the request's audit record, so each recorded call has one outcome.
+"""
 
 import secrets
 from collections.abc import Callable
 from time import time
-from typing import Protocol
 
 import msgspec
 from msgspec import Raw
@@ -27,17 +35,11 @@ from mcpd.protocol.messages import (
 )
 from mcpd.protocol.revisions import ClientInfo
 from mcpd.protocol.translate import stamp_result
-from mcpd.router.caller import Caller, Watch
+from mcpd.router.caller import Caller, Channel, Watch
 from mcpd.supervisor.pending import AwaitedRequest, NoReplyError
 
 MAX_OPEN = 16384
-
-
-class Channel(Protocol):
-    """A way to the host. A request's channel gets its response, or else `abandon`."""
-
-    def send(self, message: Message) -> None: ...
-    def abandon(self) -> None: ...
+_GONE = "the client has gone"
 
 
 class Session:
@@ -45,63 +47,78 @@ class Session:
 
     def __init__(self, caller: Caller, channel: Channel, headers: Headers | None = None) -> None:
         self.caller = caller
-        self.headers = headers  # of a modern POST
-        self.channel = channel  # for what belongs to no request
-        self.client: ClientInfo | None = None  # set by a legacy handshake
+        self.headers = headers  # Only a modern POST has these.
+        self.channel = channel  # It carries the messages that belong to no request.
+        self.client: ClientInfo | None = None  # A legacy handshake sets this.
         self.watch = Watch(self.notify, {"tools", "prompts", "resources"})
         self.open: dict[Id, Request] = {}
-        self._asked: dict[object, AwaitedRequest] = {}
-        self._closed = False
+        self._questions: dict[object, AwaitedRequest] = {}
+        self._can_answer = True
+
+    def initialize(self, client: ClientInfo) -> None:
+        """Make this the caller's legacy session. Raises RpcError the second time."""
+        if self.client:
+            raise RpcError(INVALID_REQUEST, "this session is initialized already")
+        self.set_client(client)
+        self.caller.add_watch(self.watch)
+
+    def set_client(self, client: ClientInfo) -> None:
+        self.client = client
+        self.caller.set_client(client, self)
 
     def notify(self, method: str, params: Fields) -> None:
         self.channel.send(Message(method=method, params=params or None))
 
-    async def ask(self, method: str, params: Fields, about: "Request | None" = None) -> Fields:
-        """Put a request to a legacy host, and return its result. Raises RpcError."""
-        channel = about.channel if about else self.channel
-        # Random, so that an answer meant for a daemon that has since restarted matches nothing.
+    async def ask(self, method: str, params: Fields, channel: Channel | None = None) -> Fields:
+        """Send a request to a legacy client, and return its result. Raises RpcError."""
+        channel = channel or self.channel
+        # The id is random, so an answer meant for an earlier daemon matches nothing.
         ident = "mcpd-" + secrets.token_hex(8)
-        self._asked[ident] = exchange = AwaitedRequest()
-        if self._closed:
-            exchange.on_failure("the host has gone")
+        question = AwaitedRequest()
+        self._questions[ident] = question
+        if not self._can_answer:
+            question.on_failure(_GONE)
         channel.send(Message(ident, method, params))
         try:
-            reply = await exchange.reply()
+            reply = await question.reply()
         except NoReplyError as error:
             raise RpcError(INTERNAL_ERROR, str(error)) from None
         finally:
-            if self._asked.pop(ident, None):
+            if self._questions.pop(ident, None):
                 cancelled = pack(requestId=ident)
                 channel.send(Message(method="notifications/cancelled", params=cancelled))
         if reply.result is None:
-            code = get(reply.error, "code", int) or INTERNAL_ERROR
-            text = get(reply.error, "message", str) or "the host gave no reason"
-            raise RpcError(code, text, (reply.error or {}).get("data"))
+            number = get(reply.error, "code", int) or INTERNAL_ERROR
+            text = get(reply.error, "message", str) or "the client gave no reason"
+            raise RpcError(number, text, (reply.error or {}).get("data"))
         return reply.result
 
     def on_response(self, response: Message) -> None:
-        if exchange := self._asked.pop(response.id, None):
-            exchange.on_reply(response)
+        question = self._questions.pop(response.id, None)
+        if question:
+            question.on_reply(response)
 
     def on_unreadable(self, error: RpcError) -> None:
-        """If it was meant to answer a question, no better answer will come."""
-        if exchange := self._asked.pop(error.ident, None):
-            exchange.on_failure(f"the host sent an {error}")
+        """If the unreadable message was meant to answer a question, no better answer will come."""
+        question = self._questions.pop(error.ident, None)
+        if question:
+            question.on_failure(f"the client sent an {error}")
 
     def give_up_asking(self) -> None:
-        """The host will send nothing more."""
-        self._closed = True
-        while self._asked:
-            self._asked.popitem()[1].on_failure("the host has gone")
+        """Fail every question, because the client will send nothing more."""
+        self._can_answer = False
+        while self._questions:
+            _, question = self._questions.popitem()
+            question.on_failure(_GONE)
 
     def close(self) -> None:
         for request in list(self.open.values()):
-            request.cancel("the host has gone")
+            request.cancel(_GONE)
         self.give_up_asking()
 
 
 class Request(msgspec.Struct, eq=False):
-    """A host's request. Whatever is tried, it is answered at most once."""
+    """A client's request. It is answered at most once."""
 
     session: Session
     channel: Channel
@@ -114,10 +131,10 @@ class Request(msgspec.Struct, eq=False):
     audit: tuple[AuditLog, CallRecord] | None = None
 
     def __post_init__(self) -> None:
-        """Raises RpcError if the session cannot take it."""
+        """Raises RpcError if the session cannot take the request."""
         others = self.session.open
         if len(others) >= MAX_OPEN:
-            raise RpcError(UNAVAILABLE, f"this host has {MAX_OPEN:,} requests open already")
+            raise RpcError(UNAVAILABLE, f"this client has {MAX_OPEN:,} requests open already")
         if others.setdefault(self.id, self) is not self:
             raise RpcError(INVALID_REQUEST, "another open request has this id")
 
@@ -134,24 +151,26 @@ class Request(msgspec.Struct, eq=False):
             self.channel.send(Message(method=method, params=params))
 
     def record_in(self, audit_log: AuditLog, tool: str | None) -> None:
-        """From here on it is a call of that unit, and whatever becomes of it is recorded."""
+        """Count the request as a call of that unit, so that its outcome is recorded."""
         caller = self.session.caller
-        if self.client.info != caller.host_info:
-            caller.recognise(self.client.info)
+        if self.client.info != caller.name_source:
+            caller.set_name(self.client.info)
         size = len(self.params.get("arguments", b""))
         folder = str(caller.workspace) if caller.workspace else None
-        record = CallRecord(time(), caller.host, folder, audit_log.unit, self.method, tool, size)
+        record = CallRecord(time(), caller.name, folder, audit_log.unit, self.method, tool, size)
         self.audit = audit_log, record
         audit_log.begin(record)
 
     def record_arguments(self, redact: Callable[[bytes], bytes]) -> None:
-        if self.audit and (given := self.params.get("arguments") or self.params.get("uri")):
-            text = redact(bytes(given))
-            self.audit[1].arguments = (
-                Raw(text)
-                if len(text) <= MAX_ARGUMENTS
-                else raw(text[:MAX_ARGUMENTS].decode(errors="ignore") + "…")
-            )
+        arguments = self.params.get("arguments") or self.params.get("uri")
+        if not (self.audit and arguments):
+            return
+        _, record = self.audit
+        text = redact(bytes(arguments))
+        if len(text) <= MAX_ARGUMENTS:
+            record.arguments = Raw(text)
+        else:
+            record.arguments = raw(text[:MAX_ARGUMENTS].decode(errors="ignore") + "…")
 
     def answer(self, result: Fields, outcome: str = "ok") -> None:
         stamp_result(result, self.method, self.client.revision)
@@ -161,12 +180,18 @@ class Request(msgspec.Struct, eq=False):
         self.finish(Message(self.id, error=error.fields()), "failed")
 
     def fail(self, cause: str, outcome: str = "failed") -> None:
+        """Answer with a failure, in a form that the model can read if the method has one."""
         response = failure(self.id, self.method, self.params, cause)
         if response.result:
             stamp_result(response.result, self.method, self.client.revision)
         if self.audit and self.is_open:
-            self.audit[1].detail = one_line(cause, MAX_TEXT)
+            _, record = self.audit
+            record.detail = one_line(cause, MAX_TEXT)
         self.finish(response, outcome)
+
+    def fail_unsent(self, unit: str, cause: str) -> None:
+        effect = "The request was not sent, so it had no effect."
+        self.fail(f"{unit} is not available: {cause} {effect}")
 
     def refuse(self, cause: str) -> None:
         self.fail(f"{cause} The request was not sent.", "refused")
@@ -174,7 +199,7 @@ class Request(msgspec.Struct, eq=False):
     def finish(self, response: Message, outcome: str) -> None:
         if self.session.open.get(self.id) is self:
             del self.session.open[self.id]
-            self.on_cancel = None  # breaks a cycle, so that no collection is needed
+            self.on_cancel = None  # This breaks a cycle, so that no garbage collection is needed.
             self.channel.send(response)
             if self.audit:
                 audit_log, record = self.audit
@@ -186,6 +211,7 @@ class Request(msgspec.Struct, eq=False):
             del self.session.open[self.id]
             self.channel.abandon()
             if self.audit:
-                self.audit[0].end(self.audit[1], "cancelled")
+                audit_log, record = self.audit
+                audit_log.end(record, "cancelled")
             if self.on_cancel:
                 self.on_cancel(reason)

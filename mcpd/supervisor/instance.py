@@ -70,7 +70,6 @@ class MessageHandler(Protocol):
 
     def on_request(self, request: Message) -> None: ...
     def on_notification(self, method: str, params: Fields) -> None: ...
-    def on_late_reply(self, upstream_id: object) -> None: ...
     def has_work(self) -> bool: ...
 
 
@@ -311,8 +310,8 @@ class Instance:
         if not self._count_unprompted(1):
             return
         if isinstance(ident, int) and 0 < ident <= self.last_upstream_id:
-            self.listener.on_late_reply(ident)
-        elif ident is None:  # It rejected a notification, which a client can cause.
+            return  # Its request was cancelled or has timed out.
+        if ident is None:  # It rejected a notification, which a client can cause.
             self.note("it sent an error that answers no request")
         elif self._strays.take(1, self._now()):
             self.report(f"it answered the id {one_line(repr(ident), 40)}, which it was never sent")

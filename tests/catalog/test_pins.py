@@ -415,7 +415,7 @@ def test_unreadable_pins_hold_everything_and_are_kept(home):
     (file := home.mcpd / "state/pins/p.json").write_text('{"format": 2}')
     client = home.client()
     assert client.names() == []
-    assert "damaged or from a newer mcpd" in home.run("review")
+    assert "is from a newer mcpd" in home.run("review")
     home.run("approve", "p")
     assert "p__echo" in client.names()
     assert file.with_suffix(".unreadable").read_text() == '{"format": 2}'

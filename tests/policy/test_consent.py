@@ -1,7 +1,7 @@
 import pytest
 
 from mcpd.config.values import Rate
-from mcpd.policy.rate import Meter
+from mcpd.policy.rate import RateLimiter
 from tests.support import ERAS, MODERN, failure_of, value_of
 from tests.support.questions import ASKABLE, NO, YES
 
@@ -83,7 +83,7 @@ def test_a_rate_is_shared_by_all_clients(home):
 
 
 def test_no_window_has_more_calls_than_the_rate():
-    meter, rate = Meter(), Rate(2, "m")
+    meter, rate = RateLimiter(), Rate(2, "m")
     waits = [meter.admit(rate, now) for now in (0, 50, 55, 60, 61, 110)]
     assert waits == [0, 0, 5, 0, 49, 0]
 

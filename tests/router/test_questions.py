@@ -65,7 +65,7 @@ def test_a_server_hears_only_of_roots_that_it_can_see(home, era, server, has_roo
 def test_a_client_that_cannot_be_asked_gets_a_clean_failure(home, era, server):
     home.puppet(revision=server)
     client = home.client(revision=era)
-    assert "the host does not support elicitation" in text_of(client.call("p__ask", **FORM))
+    assert "the client does not support elicitation" in text_of(client.call("p__ask", **FORM))
     assert client.unprompted() == []
 
 
@@ -137,7 +137,7 @@ def test_two_clients_on_a_shared_legacy_server_never_get_each_others_question(ho
     bystander.call("p__echo")
 
     questions, result = asker.converse("p__ask", ACCEPT, **FORM)
-    assert questions == [] and "cannot tell which host" in value_of(result)["error"]["message"]
+    assert questions == [] and "cannot tell which client" in value_of(result)["error"]["message"]
     asker.call("p__release")
     bystander.result(waiting)
     assert bystander.unprompted() == []

@@ -5,7 +5,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from mcpd.protocol.messages import pack
-from mcpd.router.ranking import Ranking
+from mcpd.router.search.ranking import Ranking
 
 NESTED = {"items": {"anyOf": [{"properties": {"dueDate": {"enum": ["tomorrow", 1]}}}]}}
 TOOLS = {

@@ -11,7 +11,7 @@ from mcpd.base.json_store import StoreError
 from mcpd.daemon.http.connection import Exchange, HttpError
 from mcpd.daemon.http.peer_identity import PeerIdentity, has_ended
 from mcpd.daemon.tokens import BearerTokens, Token
-from mcpd.router.caller import View
+from mcpd.router.caller import ClientView
 
 log = structlog.get_logger()
 
@@ -25,7 +25,7 @@ class Identity(NamedTuple):
     """Requests with equal identities come from the same caller, as far as anyone can tell."""
 
     token: Token | None  # It is None if the kernel has shown that this is the same user.
-    view: View
+    view: ClientView
     workspace: str | None
     client: str = ""  # This tells apart the clients that have no session.
 
@@ -83,11 +83,13 @@ def _identity(token: Token | None, target: bytes) -> Identity:
     """Raises HttpError."""
     path, _, query = target.decode("latin-1").partition("?")
     if path == METRICS:
-        return Identity(token, View(token.unit, token.profile) if token else View(), None)
+        return Identity(
+            token, ClientView(token.unit, token.profile) if token else ClientView(), None
+        )
     found = _PATH.fullmatch(path)
     if not found:
         raise HttpError(404, "the paths are /mcp, /mcp/units/UNIT and /mcp/profiles/PROFILE")
-    view = View(found["unit"], found["profile"])
+    view = ClientView(found["unit"], found["profile"])
     asked = dict(parse_qsl(query))
     workspace = asked.get("workspace")
     name = f"named:{asked['host']}" if "host" in asked else ""

@@ -101,7 +101,7 @@ class Endpoint:
 
     def _drop(self, key: str | Identity) -> None:
         client = self._clients.pop(key)
-        if isinstance(key, Identity) and client.caller.backends:
+        if isinstance(key, Identity) and self._router.conversations[client.caller].has_used_servers:
             self._dropped.append(key)
         client.get_stream.abandon()
         for session in list(client.sessions):
@@ -186,8 +186,6 @@ class Endpoint:
         client = self._new_client(key, identity)
         session = Session(client.caller, client.get_stream)
         client.sessions.add(session)
-        # A token's holder must not pick a workspace, for that would widen the token.
-        client.caller.may_ask_roots = identity.token is None and identity.workspace is None
         exchange.extra_headers += f"mcp-session-id: {key}\r\n"
         self._relay(exchange, session, message, PostResponse(exchange, client.get_stream))
         if session.client is None:
@@ -239,9 +237,18 @@ class Endpoint:
             raise HttpError(400, str(error)) from None
         if len(self._clients) >= MAX_CLIENTS:
             raise HttpError(503, f"there are {MAX_CLIENTS} sessions already; end some with DELETE")
-        caller = self._router.admit(Caller(identity.view, folder, has_past=key in self._dropped))
-        caller.is_authorized = lambda: self._access.accepts(identity.token)
-        if isinstance(key, Identity) and identity.token:
-            caller.used = self._used.setdefault(identity.token, set())
+        is_legacy = isinstance(key, str)
+        caller = Caller(
+            identity.view,
+            folder,
+            # A token's holder must not choose a workspace, because that would widen the token.
+            may_ask_roots=is_legacy and identity.token is None and identity.workspace is None,
+            has_past=key in self._dropped,
+            is_authorized=lambda: self._access.accepts(identity.token),
+        )
+        used_roles = None
+        if identity.token and not is_legacy:
+            used_roles = self._used.setdefault(identity.token, set())
+        self._router.admit(caller, used_roles)
         self._clients[key] = client = _Client(identity, caller)
         return client

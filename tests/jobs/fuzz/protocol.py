@@ -16,7 +16,7 @@ from mcpd.policy.redaction import Redactor
 from mcpd.protocol import headers, parsing
 from mcpd.protocol.framing import LineSplitter, Oversized, guess_id
 from mcpd.protocol.messages import Fields, RpcError, encode_lines, get
-from mcpd.router.ranking import Ranking
+from mcpd.router.search.ranking import Ranking
 from tests.jobs.fuzz.support import pieces, target, text_of
 
 CALL = (

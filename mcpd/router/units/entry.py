@@ -1,4 +1,4 @@
-"""One declared unit, and what it has that all its workspaces share."""
+"""One declared unit, and what all its workspaces share."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,26 +8,32 @@ from mcpd.catalog.pins import Pins
 from mcpd.config.references import needs_workspace
 from mcpd.confine.workspace import HOW_TO_GIVE
 from mcpd.loader.snapshot import LoadedUnit
-from mcpd.policy.rate import Meter
-from mcpd.router.backend import Backend, Obstacle
+from mcpd.policy.rate import RateLimiter
+from mcpd.router.units.backend import Backend
+from mcpd.router.units.obstacle import Obstacle
 from mcpd.supervisor.quarantine import Quarantines
 from mcpd.supervisor.unit_log import UnitLog
 
 
 @dataclass
-class Entry:
+class UnitEntry:
+    """An entry outlasts edits of its unit. Only the registry adds and removes its backends."""
+
     name: str
     declared: LoadedUnit
     unit_log: UnitLog
     quarantines: Quarantines
     pins: Pins
-    meter: Meter = field(default_factory=Meter)
+    rate_limiter: RateLimiter = field(default_factory=RateLimiter)
     stopped: bool = False
-    backends: dict[Path | None, Backend] = field(default_factory=dict)
-    retiring: set[Backend] = field(default_factory=set)  # of earlier versions
+    backends: dict[Path | None, Backend] = field(default_factory=dict)  # The key is a workspace.
+    retiring: set[Backend] = field(default_factory=set)  # These run earlier versions.
+
+    def all_backends(self) -> list[Backend]:
+        return [*self.backends.values(), *self.retiring]
 
     def obstacle(self, workspace: Path | None) -> Obstacle | None:
-        """Why the unit has no backend for this workspace, and what the user can do."""
+        """Return the reason why the unit can have no backend for this workspace."""
         unit = self.declared.unit
         if unit is None:
             problem = self.declared.problems[0]

@@ -11,15 +11,15 @@ from collections.abc import Iterator, Mapping
 from mcpd.protocol.messages import Fields, Json, get
 from mcpd.router.names import unit_of
 
-# A table for each part, because FTS5 measures a row's length over all its columns, which would
-# let a long schema drown a fitting name.
+# Each part has its own table. FTS5 measures a row's length over all its columns, so in one table a
+# long schema would lower the score of a matching name.
 _WEIGHTS = {"name": 0.5, "description": 1.0, "arguments": 0.5, "unit": 0.5}
-_MAX_TEXT = 4000  # characters of each part
-_MAX_NODES = 200  # of a schema
+_MAX_TEXT = 4000  # This many characters of each part are indexed.
+_MAX_NODES = 200  # This many nodes of a schema are indexed.
 
 _WORD = re.compile(r"[^\W_]+")
-_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
-# Descriptions are too terse for these to be common in them, so BM25 would take them for clues.
+_CAMEL_CASE_BOUNDARY = re.compile(r"(?<=[a-z])(?=[A-Z])")
+# These words are rare in short descriptions, so BM25 would give them a high weight.
 _FUNCTION_WORDS = frozenset(
     _WORD.findall(
         "a about an and any are as at be been but by can could did do does for from had has have"
@@ -28,7 +28,7 @@ _FUNCTION_WORDS = frozenset(
         " where which who why will with would you your"
     )
 )
-# What tools in general call one thing by several names. None is the word of a single service.
+# Tools in general use these words for the same thing. None belongs to a single service.
 _SYNONYMS = (
     "create add new make",
     "get read fetch retrieve show view",
@@ -49,10 +49,10 @@ _SYNONYM_WEIGHT = 0.5
 
 
 class Ranking:
-    """Any thread may use it, but one at a time."""
+    """Any thread may use a ranking, but only one at a time."""
 
     def __init__(self, tools: Mapping[str, Fields], units: Mapping[str, str]) -> None:
-        """`tools` are by their merged names, and `units` has each unit's description."""
+        """The keys of `tools` are merged names. `units` has each unit's description."""
         self._names = list(tools)
         self._database = sqlite3.connect(":memory:", check_same_thread=False)
         weakref.finalize(self, self._database.close)
@@ -60,7 +60,7 @@ class Ranking:
             self._database.execute(
                 f"create virtual table {part} using fts5(text, content='', tokenize=porter)"
             )
-        # A table, so that a word finds its synonyms by its stem.
+        # The synonyms are a table too, so that a word finds them by its stem.
         self._database.execute("create virtual table synonyms using fts5(text, tokenize=porter)")
         self._database.executemany("insert into synonyms values (?)", zip(_SYNONYMS))
         for row, (name, tool) in enumerate(tools.items()):
@@ -71,7 +71,7 @@ class Ranking:
         self._database.commit()
 
     def best(self, query: str, limit: int) -> list[str]:
-        """Names, the likeliest first. A tool gains from each further word that it matches."""
+        """Return names, the best match first. A tool gains from each further word it matches."""
         words = _distinct_words(query)
         scores = collections.defaultdict[int, float](float)
         matches = collections.Counter[int]()
@@ -85,7 +85,8 @@ class Ranking:
     def _scores_with_synonyms(self, word: str) -> dict[int, float]:
         scores = self._scores(word)
         for (group,) in self._match("highlight(synonyms, 0, '*', '')", "synonyms", word):
-            for synonym in filter(str.isalpha, group.split()):  # all but the word itself
+            # The highlight has put a star on the word itself, so this leaves that out.
+            for synonym in filter(str.isalpha, group.split()):
                 for row, score in self._scores(synonym).items():
                     scores[row] = max(scores[row], _SYNONYM_WEIGHT * score)
         return scores
@@ -98,7 +99,7 @@ class Ranking:
         return scores
 
     def _match(self, columns: str, table: str, word: str) -> sqlite3.Cursor:
-        # Quoted, and with no quote in it, a word cannot be FTS syntax.
+        # The word is quoted and has no quote in it, so it cannot be FTS syntax.
         return self._database.execute(f"select {columns} from {table}(?)", (f'"{word}"',))
 
 
@@ -118,12 +119,12 @@ def _parts(name: str, tool: Fields) -> dict[str, str]:
 
 def _with_parts(names: str) -> str:
     """A name in camelCase is found both whole and by its parts."""
-    parted = _HUMP.sub(" ", names)
+    parted = _CAMEL_CASE_BOUNDARY.sub(" ", names)
     return names if parted == names else f"{names} {parted}"
 
 
 def _nodes(schema: object) -> Iterator[Json]:
-    """A schema and those inside it, the outermost first."""
+    """Yield a schema and those inside it, the outermost first."""
     queue = [schema]
     for node in queue:
         if isinstance(node, list):
@@ -131,14 +132,18 @@ def _nodes(schema: object) -> Iterator[Json]:
         elif isinstance(node, dict):
             yield node
             queue += [node.get(key) for key in ("items", "anyOf", "oneOf")]
-            if isinstance(properties := node.get("properties"), dict):
+            properties = node.get("properties")
+            if isinstance(properties, dict):
                 queue += properties.values()
 
 
 def _texts(node: Json) -> Iterator[str]:
-    if isinstance(properties := node.get("properties"), dict):
+    properties = node.get("properties")
+    if isinstance(properties, dict):
         yield from map(_with_parts, properties)
-    if isinstance(description := node.get("description"), str):
+    description = node.get("description")
+    if isinstance(description, str):
         yield description
-    if isinstance(choices := node.get("enum"), list):
+    choices = node.get("enum")
+    if isinstance(choices, list):
         yield from (choice for choice in choices if isinstance(choice, str))

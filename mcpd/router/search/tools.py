@@ -7,28 +7,30 @@ from msgspec import Meta, Raw, Struct
 
 from mcpd.protocol.messages import Fields, Json, raw
 
-SEARCH, DESCRIBE, CALL = "search_tools", "describe_tool", "call_tool"
+SEARCH = "search_tools"
+DESCRIBE = "describe_tool"
+CALL = "call_tool"
 MAX_QUERY = 300
 MAX_RESULTS = 50
 
 
-class Search(Struct, forbid_unknown_fields=True):
+class SearchArguments(Struct, forbid_unknown_fields=True):
     query: Annotated[str, Meta(max_length=MAX_QUERY)]
     limit: Annotated[int, Meta(ge=1, le=MAX_RESULTS)] = 10
 
 
-class Describe(Struct, forbid_unknown_fields=True):
+class DescribeArguments(Struct, forbid_unknown_fields=True):
     name: str
 
 
-# A stray key is likely an argument in the wrong place, and the tool must not run without it.
-class Call(Struct, forbid_unknown_fields=True):
+# An unknown key is probably a misplaced argument, and the tool must not run without it.
+class CallArguments(Struct, forbid_unknown_fields=True):
     name: str
     arguments: Fields = {}
 
 
 def page(units: Sequence[str]) -> Raw:
-    """No server's words are in it, so it stays the same while their tools change."""
+    """Return the list. It has no server's words, so it stays the same when their tools change."""
     name = {"type": "string", "description": f"As {SEARCH} gave it"}
     only_reads = {"annotations": {"readOnlyHint": True, "openWorldHint": False}}
     search = _tool(

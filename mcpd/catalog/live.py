@@ -1,0 +1,129 @@
+"""Keeps the listing of a running instance up to date."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import NamedTuple
+
+import trio
+
+from mcpd.catalog.listing import (
+    KINDS,
+    TOOLS,
+    FetchedList,
+    Listing,
+    ListKind,
+    checked_server_info,
+    fetch,
+)
+from mcpd.supervisor.instance import Instance
+from mcpd.supervisor.pending import NoReplyError
+
+_LIST_TIMEOUT = 10  # It does not apply to the first list of tools, which a start needs.
+_MIN_UNUSED_LIFETIME = 5
+_REFRESH_PAUSE = 0.05  # A server that announces changes without end must not take all the CPU.
+
+
+class _LastFetch(NamedTuple):
+    time: float
+    lifetime: float
+    calls: int  # The instance had got this many calls by then.
+
+
+class LiveLists:
+    """`on_change` is called after each refresh, with the capability if the server announced it."""
+
+    def __init__(
+        self,
+        instance: Instance,
+        count_calls: Callable[[], int],
+        spawn: Callable[[Callable[[], Awaitable[None]]], None],
+        on_change: Callable[[str | None], None],
+    ) -> None:
+        self.listing = Listing(instance.server_info, {})
+        self._instance = instance
+        self._count_calls = count_calls
+        self._spawn = spawn
+        self._on_change = on_change
+        self._fetches: dict[ListKind, _LastFetch] = {}
+        self._stale: set[ListKind] = set()
+        self._announced: set[ListKind] = set()
+        self._refreshing: dict[ListKind, trio.Event] = {}
+
+    async def load(self, earlier: Listing | None) -> None:
+        """Read every list for the first time. Raises NoReplyError if the tools cannot be read."""
+        server_info = checked_server_info(self._instance)
+        self.listing = Listing(server_info, earlier.lists if earlier else {})
+        self._stale.clear()
+        self._store(TOOLS, await fetch(self._instance, TOOLS))
+        for kind in KINDS:
+            if kind is not TOOLS:
+                await self._fetch_or_keep(kind)
+        # What a server adds right after the handshake is part of its first listing.
+        for kind in list(self._stale):
+            self._stale.remove(kind)
+            await self._fetch_or_keep(kind)
+
+    def on_announced(self, notification: str) -> None:
+        kinds = {kind for kind in KINDS if kind.notification == notification}
+        self._stale |= kinds
+        if self._instance.is_ready:
+            self._announced |= kinds
+            self.refresh_stale()
+
+    def refresh_stale(self) -> None:
+        for kind in self._stale - self._refreshing.keys():
+            self._refreshing[kind] = trio.Event()
+            self._spawn(partial(self._refresh_until_stable, kind))
+
+    def refresh(self, kind: ListKind) -> trio.Event:
+        self._stale.add(kind)
+        self.refresh_stale()
+        return self._refreshing[kind]
+
+    def refresh_if_old(self, kind: ListKind) -> trio.Event | None:
+        """Return an event that is set when the list is current, or None if it is current now."""
+        if kind not in self._refreshing and self._is_old(kind):
+            return self.refresh(kind)
+        return self._refreshing.get(kind)
+
+    def _is_old(self, kind: ListKind) -> bool:
+        """Even a server that promises to announce changes may make one in silence."""
+        last = self._fetches.get(kind)
+        if last is None:
+            return False
+        lifetime = last.lifetime
+        if last.calls == self._count_calls():
+            lifetime = max(lifetime, _MIN_UNUSED_LIFETIME)
+        return trio.current_time() - last.time >= lifetime
+
+    def lifetime(self, kind: ListKind) -> float:
+        """Return the seconds for which the server says that the list stays true from now."""
+        last = self._fetches.get(kind)
+        return max(0, last.time + last.lifetime - trio.current_time()) if last else 0
+
+    async def _refresh_until_stable(self, kind: ListKind) -> None:
+        try:
+            while kind in self._stale:
+                self._stale.remove(kind)
+                was_announced = kind in self._announced
+                self._announced.discard(kind)
+                await self._fetch_or_keep(kind)
+                self._on_change(kind.capability if was_announced else None)
+                if kind in self._stale:
+                    await trio.sleep(_REFRESH_PAUSE)
+        finally:
+            self._refreshing.pop(kind).set()
+
+    async def _fetch_or_keep(self, kind: ListKind) -> None:
+        try:
+            with trio.fail_after(_LIST_TIMEOUT):
+                self._store(kind, await fetch(self._instance, kind))
+        except (NoReplyError, trio.TooSlowError) as error:
+            self._store(kind, FetchedList(self.listing.items(kind), 0))
+            if not self._instance.exit_reason:
+                cause = str(error) or "it took too long"
+                self._instance.note(f"keeping its last {kind.method}: {cause}")
+
+    def _store(self, kind: ListKind, fetched: FetchedList) -> None:
+        self.listing = self.listing.with_items(kind, fetched.items)
+        self._fetches[kind] = _LastFetch(trio.current_time(), fetched.lifetime, self._count_calls())

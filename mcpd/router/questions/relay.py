@@ -1,0 +1,134 @@
+"""Takes one server's questions to clients, and the answers back."""
+
+import contextlib
+from collections.abc import Callable
+
+import trio
+
+from mcpd.protocol.capabilities import ELICIT, ROOTS, SAMPLE
+from mcpd.protocol.messages import UNAVAILABLE, Fields, Id, Message, RpcError, get, raw
+from mcpd.protocol.translate import downgrade_answer
+from mcpd.router.background import Background
+from mcpd.router.caller import Caller
+from mcpd.router.open_call import INTERACTIVE_METHODS, OpenCall
+from mcpd.router.questions import delivery, roots
+from mcpd.router.tasks import TaskTable
+from mcpd.supervisor.instance import Instance
+
+MAX_QUESTIONS = 256
+_ROOTS_TIMEOUT = 5  # No person is involved, and some clients never answer.
+
+
+class QuestionRelay:
+    """It owns the table of an instance's open questions. `calls_of` gives a client's open calls."""
+
+    def __init__(
+        self,
+        unit: str,
+        instance: Instance,
+        tasks: TaskTable,
+        calls_of: Callable[[Caller | None], list[OpenCall]],
+        background: Background,
+    ) -> None:
+        self._unit = unit
+        self._instance = instance
+        self._tasks = tasks
+        self._calls_of = calls_of
+        self._background = background
+        self._open: dict[object, trio.CancelScope] = {}
+        self._page_visitors: dict[str, Caller] = {}  # The key is an elicitationId.
+
+    @property
+    def has_open(self) -> bool:
+        return bool(self._open)
+
+    def on_request(self, request: Message, caller: Caller | None) -> None:
+        """Answer a question that the server has sent as a request."""
+        if len(self._open) >= MAX_QUESTIONS or request.id in self._open:
+            error = RpcError(UNAVAILABLE, "too many questions are open, or this id is in use")
+            self._instance.send(Message(request.id, error=error.fields()))
+            return
+        scope = trio.CancelScope()
+        self._open[request.id] = scope
+        self._background.spawn(self._answer, request, caller, scope)
+
+    async def _answer(
+        self, request: Message, caller: Caller | None, scope: trio.CancelScope
+    ) -> None:
+        params = request.params or {}
+        calls = self._calls_of(caller)
+        self._note_visitor(params, caller)
+        try:
+            with scope, self._instance.holding(calls):
+                answer = await self.ask(caller, _carrier(calls), request.method or "", params)
+                self._instance.send(Message(request.id, result=answer))
+        except RpcError as error:
+            self._instance.note(f"its question got an error: {error}")
+            self._instance.send(Message(request.id, error=error.fields()))
+        finally:
+            del self._open[request.id]
+
+    def cancel(self, ident: Id | None) -> None:
+        if ident in self._open:
+            self._open[ident].cancel()
+
+    def cancel_all(self) -> None:
+        for scope in self._open.values():
+            scope.cancel()
+
+    def _note_visitor(self, params: Fields, caller: Caller | None) -> None:
+        elicitation = get(params, "elicitationId", str)
+        if caller and elicitation:
+            self._page_visitors[elicitation] = caller
+            if len(self._page_visitors) > MAX_QUESTIONS:
+                del self._page_visitors[next(iter(self._page_visitors))]
+
+    def take_visitor(self, params: Fields) -> Caller | None:
+        """Return the client that was sent to the page of a URL elicitation, and forget it."""
+        return self._page_visitors.pop(get(params, "elicitationId", str) or "", None)
+
+    async def ask(
+        self, caller: Caller | None, call: OpenCall | None, method: str, params: Fields
+    ) -> Fields:
+        """Return the client's answer as the server may see it. Raises RpcError.
+
+        `caller` is None if it is not certain which client the question is for.
+        """
+        if method == ROOTS:
+            answer: Fields = {}
+            with contextlib.suppress(RpcError), trio.move_on_after(_ROOTS_TIMEOUT):
+                answer = await self._deliver(caller, call, method, params)
+            return roots.visible(answer, self._instance.plan)
+        answer = await self._deliver(caller, call, method, params)
+        downgrade_answer(method, answer, self._instance.server_info.revision)
+        return answer
+
+    async def _deliver(
+        self, caller: Caller | None, call: OpenCall | None, method: str, params: Fields
+    ) -> Fields:
+        if caller is None:
+            raise delivery.cannot_ask(method, "mcpd cannot tell which client this question is for")
+        self.label(method, params, caller)
+        return await delivery.ask_client(caller, call, method, params)
+
+    def label(self, method: str, params: Fields, caller: Caller) -> None:
+        """Name the unit wherever its question could be taken for mcpd's or another unit's."""
+        if self._tasks.by_own_id:
+            self._tasks.publish_ids(params)
+        is_merged = caller.view.merged
+        if method == ELICIT and (is_merged or caller.is_asked_by_mcpd):
+            params["message"] = raw(f"[{self._unit}] {get(params, 'message', str) or ''}")
+        if not is_merged or method == ROOTS:
+            return
+        meta = get(params, "_meta", Fields) or {}
+        meta["mcpd/unit"] = raw(self._unit)
+        params["_meta"] = raw(meta)
+        if method == SAMPLE and "includeContext" in params:
+            params["includeContext"] = raw("none")  # To the client, "thisServer" is every unit.
+
+
+def _carrier(calls: list[OpenCall]) -> OpenCall | None:
+    """Choose the call that a question travels with. The latest that is not suspended is best."""
+    able = [call for call in calls if call.request.method in (*INTERACTIVE_METHODS, "tasks/result")]
+    candidates = [call for call in able if not call.is_suspended] or able
+    return candidates[-1] if candidates else None
