@@ -8,7 +8,7 @@ from msgspec import UNSET, Raw, Struct, UnsetType
 MAX_ARGUMENTS = 16 << 10
 MAX_TEXT = 300
 
-Topic = Literal["egress", "secret", "state", "pin"]
+Topic = Literal["egress", "file", "secret", "state", "pin"]
 Recorder = Callable[[Topic, str, str], None]  # It takes an event's topic, outcome and detail.
 
 

@@ -80,7 +80,7 @@ class AuditLog:
 
     def event(self, topic: Topic, outcome: str, detail: str) -> None:
         now = time.time()
-        if topic in ("egress", "secret"):
+        if topic in ("egress", "file", "secret"):
             if abs(now - self._recent.get((outcome, detail), 0)) < _REPEAT_INTERVAL:
                 return
             if len(self._recent) >= _MAX_RECENT:

@@ -48,6 +48,7 @@ class Profile(Section, frozen=True):
 
 class Settings(Section, frozen=True):
     path: Annotated[tuple[Text, ...], like('["~/.local/bin"]')] = ()
+    weaker_file_protection: Annotated[bool, like("true")] = False
     http: Http | None = None
     network: NetworkSettings = NetworkSettings()
     profiles: dict[str, Profile] = msgspec.field(default_factory=dict)

@@ -17,7 +17,8 @@ def share_display() -> tuple[list[Mount], dict[str, str]]:
     variables = {}
 
     def share(source: Path, path: Path) -> bool:
-        if exists := source.exists():
+        exists = source.exists()
+        if exists:
             mounts.append(Bind(path, source.resolve()))
         return exists
 
@@ -25,7 +26,8 @@ def share_display() -> tuple[list[Mount], dict[str, str]]:
     wayland = os.environ.get("WAYLAND_DISPLAY")
     if wayland and share(Path(runtime, wayland), _INSIDE / "wayland"):
         variables["WAYLAND_DISPLAY"] = str(_INSIDE / "wayland")
-    if local := re.match(r":(\d+)", os.environ.get("DISPLAY", "")):
+    local = re.match(r":(\d+)", os.environ.get("DISPLAY", ""))
+    if local:
         socket = Path(f"/tmp/.X11-unix/X{local[1]}")
         if share(socket, socket):
             variables["DISPLAY"] = os.environ["DISPLAY"]

@@ -8,7 +8,7 @@ from mcpd.base.symlinks import containing, real
 from mcpd.config.references import WORKSPACE, expand, references
 from mcpd.config.unit import Secret, Unit
 from mcpd.confine import known
-from mcpd.confine.guards import is_within_executed
+from mcpd.confine.rights import is_executed
 from mcpd.confine.system import SystemPaths
 from mcpd_sandbox.egress.rules import LOCALHOST, PUBLIC, HostRule, address_of, is_public
 
@@ -25,9 +25,9 @@ def exposure(unit: Unit, system: SystemPaths) -> Iterator[Fact]:
 
 def _remote(unit: Unit, url: str) -> Iterator[Fact]:
     yield Fact("Runs", f"at {url}, outside any sandbox of mcpd's")
-    yield Fact("Reads", "what hosts send it, and no file of this machine")
+    yield Fact("Reads", "what clients send it, and no file of this machine")
     if any(WORKSPACE in references(template) for _, template in unit.templates()):
-        yield Fact("Reads", "the path of the host's project")
+        yield Fact("Reads", "the path of the client's project")
     for entry in unit.network.allow:
         yield Fact("Reaches", f"{entry}, if its sign-in leads there")
     for name in unit.secrets:
@@ -49,7 +49,9 @@ def _local(unit: Unit, system: SystemPaths) -> Iterator[Fact]:
             "Reaches", "your display", "on X11 it can read every key, and type in any window"
         )
     hosts = list(dict.fromkeys(host for _, host in unit.hosts()))
-    yield from map(_host, hosts) if hosts else [Fact("Reaches", "no network")]
+    yield from map(_host, hosts)
+    if not hosts:
+        yield Fact("Reaches", "no network")
     for name, secret in unit.secrets.items():
         yield _secret(name, secret, unit)
     if not unit.secrets:
@@ -59,7 +61,7 @@ def _local(unit: Unit, system: SystemPaths) -> Iterator[Fact]:
 def _path(topic: str, template: str, system: SystemPaths) -> Fact:
     is_write = topic == "Writes"
     if references(template):
-        text = template.replace(WORKSPACE, "the host's project")
+        text = template.replace(WORKSPACE, "the client's project")
         is_run = not known.EXECUTED.isdisjoint(Path(template).parts)
     else:
         path, text = real(expand(template, system.paths.user, None)), template
@@ -67,7 +69,9 @@ def _path(topic: str, template: str, system: SystemPaths) -> Fact:
             return Fact(topic, text, "this holds keys or logins")
         if containing(system.user, [path]):
             return Fact(topic, f"{text}, without hidden entries at home", "this is all your files")
-        is_run = is_within_executed(path, system)
+        is_run = is_executed(path, system)
+    if is_write and Path(template).name == ".git":
+        return Fact(topic, f"{text}: it can commit, but cannot change hooks or git's config")
     if is_write and is_run:
         return Fact(topic, text, "programs outside the sandbox run what is in there")
     return Fact(topic, text + (", but not .git, .vscode and the like in it" if is_write else ""))
@@ -75,7 +79,11 @@ def _path(topic: str, template: str, system: SystemPaths) -> Fact:
 
 def risk_of(path: Path, system: SystemPaths, *, is_write: bool) -> str | None:
     """Why mcpd never advises a grant of this real path, if it does not."""
-    if containing(path, system.key_stores) or known.is_key_file(path.name):
+    if (
+        containing(path, system.key_stores)
+        or known.is_key_file(path)
+        or path.suffix in (".pem", ".key")
+    ):
         return "it holds keys or logins"
     if containing(path, [*system.sealed, real(system.paths.config)]):
         return "it belongs to mcpd or to a secret"
@@ -83,7 +91,7 @@ def risk_of(path: Path, system: SystemPaths, *, is_write: bool) -> str | None:
         return "it is your whole home folder"
     if path.parent == system.user and path.name in (".config", ".local", ".cache"):
         return "it holds the settings and logins of many programs"
-    is_run = is_within_executed(path, system) or containing(
+    is_run = is_executed(path, system) or containing(
         path, system.installation | system.configuration
     )
     if is_write and (is_run or containing(path, known.SYSTEM)):
@@ -106,7 +114,7 @@ def _host(entry: str) -> Fact:
 def _secret(name: str, secret: Secret, unit: Unit) -> Fact:
     if secret.hosts:
         return Fact(
-            "Holds", f"a stand-in for {name}, which works only at {', '.join(secret.hosts)}"
+            "Holds", f"a placeholder for {name}, which works only at {', '.join(secret.hosts)}"
         )
     risk = "it can send the value to any host that it reaches" if any(unit.hosts()) else None
     if any(f"${{secret:{name}}}" in word for word in unit.command) and not secret.as_file:

@@ -70,7 +70,7 @@ def resolve(unit: Unit, system: SystemPaths, workspace: Path | None) -> list[Fil
     return granted
 
 
-Objection = tuple[str, str] | None
+Objection = tuple[str, str] | None  # a cause and its fix
 
 
 def _out_of_bounds(path: Path, system: SystemPaths) -> Objection:

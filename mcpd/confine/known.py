@@ -30,7 +30,8 @@ TRUST_VARIABLES = (
 # A bus or a service manager runs commands for whoever connects.
 BUSES = tuple(map(Path, ("/run/dbus", "/run/systemd", "/run/user")))
 
-# Under the home folder; hidden unless a grant names them. Hosts' files are here for their tokens.
+# Under the home folder, and hidden unless a grant names them.
+# Clients' files are here for their tokens.
 KEY_STORES = (
     *(".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".password-store", ".pki"),
     *(".netrc", ".npmrc", ".pypirc", ".pgpass", ".git-credentials", ".vault-token"),
@@ -43,13 +44,13 @@ KEY_STORES = (
     *(".cursor/mcp.json", ".config/Claude", ".config/Code", ".config/zed", ".config/opencode"),
 )
 
-# Wherever these names occur under a write grant, git, an editor, a shell or a host runs them.
+# Wherever these names occur under a write grant, git, an editor, a shell or a client runs them.
 EXECUTED = frozenset(
     (
         *(".git", ".hg", ".githooks", ".husky", ".pre-commit-config.yaml", ".envrc"),
         *(".vscode", ".idea", ".zed", ".devcontainer"),
-        *(".mcp.json", ".claude", ".cursor", ".codex", ".gemini", ".windsurf"),
-        *(".opencode", "opencode.json", "opencode.jsonc"),
+        *(".mcp.json", ".claude", ".cursor", ".codex", ".gemini", ".windsurf", ".qwen"),
+        *(".opencode", "opencode.json", "opencode.jsonc", ".mcpd"),
     )
 )
 # Under the home folder, and run by the session. Any of them may be a link into a granted folder.
@@ -59,22 +60,40 @@ EXECUTED_AT_HOME = (
     *(".config/git", ".local/bin", ".local/lib", ".local/share/applications", "bin"),
     *(".local/share/systemd", ".local/share/dbus-1", ".config/mise", ".local/share/mise"),
 )
-_KEY_FILE = re.compile(
-    r"\.env(\.(?!example$|sample$|template$|dist$|defaults$).+)?|.+\.env"
-    r"|id_(rsa|dsa|ecdsa|ed25519)(_sk)?|.+\.(pem|key|p12|pfx)"
+
+# Wherever they lie, these hold keys. The pattern covers a folder's name and a file's.
+# A .pem or .key file may be a certificate, so the broker judges that by its content.
+KEY_FILES = re.compile(
+    r".*/(\.env([._-](?!(.*\.)?(example|sample|template|tpl|dist|defaults|schema|d\.ts)$).+)?"
+    r"|(?!(example|sample|template)\.).+\.env|\.dev\.vars|\.envrc\.(local|private)"
+    r"|id_(rsa|dsa|ecdsa|ed25519)(_sk)?|.+\.(p12|pfx|jks|keystore|kdbx)"
     r"|\.npmrc|\.pypirc|\.netrc|\.pgpass|\.git-credentials"
+    r"|\.mcp\.json|\.claude\.json|claude_desktop_config\.json|opencode\.jsonc?)"
+    r"|\.(cursor|vscode|windsurf)/mcp\.json|\.claude/(settings\.local|\.credentials)\.json"
+    r"|\.codex/(config\.toml|auth\.json)|\.(gemini|qwen|zed)/settings\.json|\.aws/credentials",
+    re.IGNORECASE,
 )
 
 
-def is_key_file(name: str) -> bool:
-    """Whether a file of this name holds keys, wherever it is."""
-    return bool(_KEY_FILE.fullmatch(name))
+def is_key_file(path: Path) -> bool:
+    return bool(KEY_FILES.fullmatch(f"{path.parent.name}/{path.name}"))
 
+
+# Under the home folder. Each holds the folders of many programs, so every server has its own.
+SHARED_AT_HOME = (".config", ".local", ".local/share", ".local/state")
+# Under the home folder. A server gets its own, though the user has them too.
+CACHES = (
+    *(".cache", ".npm", ".node-gyp", ".yarn", ".bun", ".pnpm-store", ".local/share/pnpm"),
+    *(".local/state/pnpm", ".local/share/uv", ".config/configstore", ".config/go", "go/pkg"),
+    *(".config/matplotlib", ".java", ".dbus", ".fontconfig", ".pki", ".local/share/pki"),
+    *(".config/chromium", ".config/google-chrome", ".config/microsoft-edge"),
+)
 
 NODE_SCRIPTS = (".js", ".mjs", ".cjs", ".ts", ".mts")
 
 # The parts of a venv, or of one version of a runtime, that a server is shown.
 RUNTIME_PARTS = ("pyvenv.cfg", "bin", "lib", "lib64", "libexec", "share", "ssl")
 
-# Too large to search for EXECUTED names, and no tool is opened there.
-DEPENDENCY_FOLDERS = frozenset(("node_modules", "site-packages", "__pycache__"))
+# What package managers fill. The files in them are public, whatever they are called.
+PACKAGE_FOLDERS = ("node_modules", "site-packages")
+DEPENDENCY_FOLDERS = frozenset((*PACKAGE_FOLDERS, "__pycache__"))

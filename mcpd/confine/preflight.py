@@ -34,8 +34,10 @@ def code_version(unit: Unit, system: SystemPaths, workspace: Path | None) -> lis
     This runs no version manager, because one can be slow. Raises ConfinementError or OSError.
     """
     command = _command(unit, system, workspace)
-    if invocation := invocation_of(unit.command):
-        if lock := lock_of(invocation.package, system):
+    invocation = invocation_of(unit.command)
+    if invocation:
+        lock = lock_of(invocation.package, system)
+        if lock:
             # A first install is no change: the catalogue that it is made for stays good.
             return [lock.current.folder] if lock.previous else []
         if command and os.path.isabs(command[0]):

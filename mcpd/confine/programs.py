@@ -28,7 +28,8 @@ def locate(word: str, system: SystemPaths) -> Path:
     if "/" in word and not word.startswith("/"):
         fix = "start it with /, ~/ or ${workspace}"
         raise ConfinementError(Fault(FIRST_WORD, f'"{word}" is not an absolute path', fix))
-    if found := shutil.which(word, path=":".join(system.search_path)):
+    found = shutil.which(word, path=":".join(system.search_path))
+    if found:
         return Path(found)
     if os.path.isfile(word) and "/" in word:
         raise ConfinementError(

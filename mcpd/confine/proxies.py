@@ -15,11 +15,15 @@ class UserNetwork(NamedTuple):
 
 
 def user_network(settings: NetworkSettings) -> UserNetwork:
-    proxy = next(filter(None, map(os.environ.get, PROXY_VARIABLES)), None)
-    no_proxy = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
-    named = [settings.ca_file] if settings.ca_file else map(os.environ.get, CA_VARIABLES)
-    return UserNetwork(
-        proxy if settings.proxy is None else settings.proxy or None,
-        no_proxy if settings.no_proxy is None else ",".join(settings.no_proxy),
-        read_certificates(*filter(None, named)),
-    )
+    proxy = settings.proxy
+    if proxy is None:
+        proxy = next(iter(_values_of(PROXY_VARIABLES)), None)
+    no_proxy = settings.no_proxy
+    if no_proxy is None:
+        no_proxy = _values_of(("no_proxy", "NO_PROXY"))[:1]
+    files = (settings.ca_file,) if settings.ca_file else _values_of(CA_VARIABLES)
+    return UserNetwork(proxy or None, ",".join(no_proxy), read_certificates(*files))
+
+
+def _values_of(variables: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(os.environ[name] for name in variables if os.environ.get(name))

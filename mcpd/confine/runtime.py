@@ -120,7 +120,8 @@ class Runtime:
         """Nothing in the package is looked at: its links and #! lines could name any file."""
         package, self.arguments = invocation
         shelf = PackageStore(self._system.paths, package)
-        if lock := lock_of(package, self._system):
+        lock = lock_of(package, self._system)
+        if lock:
             self.program = MOUNT / lock.current.program
             self.path.append(str(self.program.parent))
             self.mounts.append(Bind(MOUNT, shelf.path(lock.current)))
@@ -133,7 +134,8 @@ class Runtime:
     def _show(self, path: Path) -> Path:
         pointers.check_links(path, self._system.writers, self._granted)
         resolved = follow(path)
-        if store := containing(resolved.real, [*self._system.sealed, *self._system.key_stores]):
+        store = containing(resolved.real, [*self._system.sealed, *self._system.key_stores])
+        if store:
             cause = f"the command needs {resolved.real}, but no server may run from {store}"
             raise ConfinementError(Fault(FIRST_WORD, cause, "move it to another folder"))
         self.links |= resolved.links
@@ -213,7 +215,8 @@ class Runtime:
     def _add_script(self, script: Path) -> None:
         """A Node script needs the packages beside it, and the rest of its own."""
         folders = [f for f in script.parents if not containing(self._system.user, [f])]
-        if modules := [folder for folder in folders if folder.name == "node_modules"]:
+        modules = [folder for folder in folders if folder.name == "node_modules"]
+        if modules:
             self._show(modules[-1])
         elif script.suffix in known.NODE_SCRIPTS:
             for package in folders:

@@ -37,6 +37,7 @@ class SystemPaths:
     paths: Paths
     user: Path
     network: NetworkSettings
+    allows_mounts_only: bool
     http_ports: tuple[int, ...]  # as the settings have them; no sandbox reaches these
     search_path: tuple[str, ...]
     sealed: frozenset[Path]  # no grant reaches these
@@ -44,58 +45,78 @@ class SystemPaths:
     key_stores: Mapping[Path, Path]  # each with the path by which the user knows it
     installation: frozenset[Path]  # no grant writes to these
     anchors: frozenset[Path]  # links by which mcpd finds its own files
-    executed: frozenset[Path]
+    executed: frozenset[Path]  # the session runs what is in these
     configuration: frozenset[Path]  # settings that lie outside mcpd's folders; no grant writes them
     units: Mapping[str, Unit]
     writers: Writers
 
     @classmethod
     def read(cls, paths: Paths, settings: Settings, units: Mapping[Path, Unit | None]) -> Self:
-        user, real_user = paths.user, real(paths.user)
+        """`units` has each unit file, with None for one that is not valid."""
+        user = real(paths.user)
         valid = {file.stem: unit for file, unit in units.items() if unit}
-        writers = _writers(paths, real_user, valid.values())
-        folders = [
-            *(expand(literal(folder), user, None) for folder in settings.path),
-            *filter(os.path.isabs, os.environ.get("PATH", "").split(":")),
-            *(str(user / ".local/bin"), *known.SYSTEM_PATH),
-        ]
-        # A unit file may be a link into a folder of dotfiles that some unit is granted.
+        writers = _writers(paths, user, valid.values())
+        search_path = _search_path(paths.user, settings)
+        secret_files = frozenset(_unless_planted(_secret_files(paths, valid.values()), writers))
         own = [paths.units, paths.settings, paths.state, paths.cache, paths.socket]
+        # A unit file may be a link into a folder of dotfiles that some unit is granted.
         own += filter(os.path.islink, units)
-        sealed = [*own, *known.BUSES, user / ".local/state/mcpd", user / ".config/mcpd/units"]
-        secrets = (secret for unit in valid.values() for secret in unit.secrets.values())
-        named = (Path(expand(secret.file, user, None)) for secret in secrets if secret.file)
-        secret_files = list(_unless_planted(named, writers))
-        sealed += secret_files
-        if runtime := os.environ.get("XDG_RUNTIME_DIR"):
-            sealed.append(Path(runtime, "bus"))
         code = [Path(package.__path__[0]) for package in (mcpd, mcpd_sandbox)]
-        code += map(Path, (sys.prefix, sys.base_prefix))
-        # An editor saves by replacing the file, so it is the folder that has to be protected.
-        linked = [real(file).parent for file in (paths.settings, *units) if file.is_symlink()]
-        linked = [folder for folder in linked if not containing(real_user, [folder])]
-        authorities = filter(None, (settings.network.ca_file, *map(os.environ.get, CA_VARIABLES)))
+        code += [Path(sys.prefix), Path(sys.base_prefix)]
+        executed = [*map(real, search_path)]
+        executed += [real_below(user, name) for name in known.EXECUTED_AT_HOME]
         return cls(
             paths=paths,
-            user=real_user,
+            user=user,
             network=settings.network,
+            allows_mounts_only=settings.weaker_file_protection,
             http_ports=(loopback_address(settings.http.listen).port,) if settings.http else (),
-            search_path=tuple(dict.fromkeys(folders)),
-            sealed=frozenset(map(real, sealed)),
-            secret_files=frozenset(secret_files),
+            search_path=search_path,
+            sealed=frozenset(map(real, [*own, *_services(user)])) | secret_files,
+            secret_files=secret_files,
             key_stores={
-                _key_store(name, real_user, writers): user / name for name in known.KEY_STORES
+                _key_store(name, user, writers): paths.user / name for name in known.KEY_STORES
             },
             installation=frozenset(map(real, code)),
             anchors=frozenset(
                 link for path in own + code if path.exists() for link in follow(path).links
             ),
-            executed=frozenset(real(user / folder) for folder in folders)
-            | {real_below(real_user, name) for name in known.EXECUTED_AT_HOME},
-            configuration=frozenset([*linked, *map(real, map(os.path.expanduser, authorities))]),
+            executed=frozenset(executed),
+            configuration=_outside_settings([paths.settings, *units], settings, user),
             units=valid,
             writers=writers,
         )
+
+
+def _search_path(user: Path, settings: Settings) -> tuple[str, ...]:
+    folders = [expand(literal(folder), user, None) for folder in settings.path]
+    folders += filter(os.path.isabs, os.environ.get("PATH", "").split(":"))
+    folders += [str(user / ".local/bin"), *known.SYSTEM_PATH]
+    return tuple(dict.fromkeys(folders))
+
+
+def _secret_files(paths: Paths, units: Iterable[Unit]) -> Iterator[Path]:
+    for unit in units:
+        for secret in unit.secrets.values():
+            if secret.file:
+                yield Path(expand(secret.file, paths.user, None))
+
+
+def _services(user: Path) -> list[Path]:
+    """Where programs take orders: the buses, and the mcpd of the usual folders, if this is not."""
+    folders = [*known.BUSES, user / ".local/state/mcpd", user / ".config/mcpd/units"]
+    runtime = os.environ.get("XDG_RUNTIME_DIR")
+    if runtime:
+        folders.append(Path(runtime, "bus"))
+    return folders
+
+
+def _outside_settings(files: list[Path], settings: Settings, user: Path) -> frozenset[Path]:
+    # An editor saves by replacing the file, so it is the folder that has to be protected.
+    folders = [real(file).parent for file in files if file.is_symlink()]
+    folders = [folder for folder in folders if not containing(user, [folder])]
+    authorities = filter(None, (settings.network.ca_file, *map(os.environ.get, CA_VARIABLES)))
+    return frozenset([*folders, *(real(os.path.expanduser(file)) for file in authorities)])
 
 
 def _writers(paths: Paths, user: Path, units: Iterable[Unit]) -> Writers:

@@ -33,7 +33,8 @@ def check_path(path: Path, system: SystemPaths) -> Path:
     Raises UntrustedPathError or OSError.
     """
     resolved = follow(path)
-    if planted := system.writers.planted_link(resolved):
+    planted = system.writers.planted_link(resolved)
+    if planted:
         raise UntrustedPathError(str(planted))
     folder = system.writers.server_folder(resolved.real)
     key_store = containing(resolved.real, system.key_stores)

@@ -1,4 +1,4 @@
-"""Which folder is a host's project."""
+"""Which folder is a client's project."""
 
 import os
 from pathlib import Path
@@ -7,7 +7,7 @@ from mcpd.base.symlinks import containing, follow, real
 from mcpd.confine import known
 from mcpd.confine.writers import Writers
 
-HOW_TO_GIVE = "start the host in a project folder, or pass `--workspace DIR` to `mcpd connect`"
+HOW_TO_GIVE = "start the client in a project folder, or pass `--workspace DIR` to `mcpd connect`"
 
 
 def named(folder: str, user: Path) -> Path:
@@ -41,7 +41,7 @@ def offered(folder: str | Path | None, writers: Writers) -> Path | None:
 
 
 def guessed(folder: str | Path | None, user: Path) -> Path | None:
-    """A folder that only a host suggests. Hosts are often started in no project at all."""
+    """A folder that only a client suggests. Clients are often started in no project at all."""
     try:
         path = named(str(folder), user)
     except ValueError:

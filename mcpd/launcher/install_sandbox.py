@@ -163,7 +163,13 @@ class InstallSandbox:
         grants = Files(read=tuple(literal(str(folder)) for folder in self.readable))
         unit = Unit(command=(literal(command[0]),), files=grants)
         make_plan = functools.partial(
-            plan, unit, self._system, None, self._home, trust_bundle=network.trust_bundle()
+            plan,
+            unit,
+            self._system,
+            None,
+            self._home,
+            trust_bundle=network.trust_bundle(),
+            is_install=True,
         )
         planned = await trio.to_thread.run_sync(make_plan, abandon_on_cancel=True)
         files = [File(path, text.encode()) for path, text in self.files.items()]
@@ -192,7 +198,7 @@ class InstallSandbox:
             outcome = await sandbox.wait()
             await trio.sleep(0.01)  # Its last lines may still be in the pipe.
             nursery.cancel_scope.cancel()
-        return sandbox.killed_for_memory() or outcome
+        return sandbox.why_killed() or outcome
 
     async def _read_output(self, output: trio.lowlevel.FdStream, is_quiet: bool) -> None:
         unfinished = b""

@@ -83,6 +83,7 @@ class InteractiveSandbox:
             self._context,
             self._say,
             lambda refusal: self._say_once(f"mcpd: {hints.for_refusal(self._name, refusal)}"),
+            lambda hint: self._say_once(f"mcpd: {hint}"),
         )
 
     async def shell(self, command: Sequence[str]) -> int:
@@ -99,6 +100,7 @@ class InteractiveSandbox:
                     status = await sandbox.wait()
                     nursery.cancel_scope.cancel()
             sandbox.request.network.look_for_refusals()
+            sandbox.look_for_file_refusals()
         return status
 
     async def login(self, port: int, arguments: Sequence[str], tool: str | None) -> int:

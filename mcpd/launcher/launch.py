@@ -13,6 +13,7 @@ adds what every sandbox gets: a cgroup, a task limit, a network, and a watchdog 
 import contextlib
 import math
 import os
+import signal
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -28,6 +29,7 @@ from mcpd.launcher.disk_watch import DiskWatch, Storage
 from mcpd.launcher.network import SandboxNetwork
 from mcpd.launcher.watchdog import Watchdog, out_of_memory
 from mcpd.policy.redaction import AllSecrets
+from mcpd_sandbox.broker.client import BrokerChannel, FileRefusal
 from mcpd_sandbox.cgroups import Budget, Cgroups, open_cgroups
 from mcpd_sandbox.egress.namespace import Namespace
 from mcpd_sandbox.errors import SandboxError
@@ -83,6 +85,7 @@ class LaunchRequest:
     streams: Streams
     deadline: float = math.inf  # The program must have started by then, on trio's clock.
     at_gate: Callable[[int], None] = lambda pid: None
+    on_file_refusal: Callable[[FileRefusal], None] = lambda refusal: None
 
 
 @dataclass(frozen=True)
@@ -137,8 +140,15 @@ class RunningSandbox:
                 await run(self._context.watchdog.watch, gauge, limits, has_work, after_reading)
         return violations[0]
 
-    def killed_for_memory(self) -> str | None:
-        """Say so if the kernel has killed the sandbox at its memory limit."""
+    def look_for_file_refusals(self) -> bool:
+        """Report those that are waiting. Return False if the file broker has died."""
+        broker = self._processes.broker
+        return broker is None or broker.catch_up(self.request.on_file_refusal)
+
+    def why_killed(self) -> str | None:
+        """Say why the sandbox was ended from outside, if it was."""
+        if not self.look_for_file_refusals():
+            return "mcpd's file broker ended, so it lost access to its files"
         if oom_kills(self._cgroup):
             return out_of_memory(self.request.limits)
         return None
@@ -191,4 +201,12 @@ async def _start(
     with trio.fail_at(request.deadline):
         launching = launch(request.plan.spec, request.streams, cgroup, at_gate)
         processes = await cleanup.enter_async_context(launching)
+    if processes.broker:
+        nursery.start_soon(_follow_broker, processes.broker, processes, request)
     return RunningSandbox(request, nursery, context, processes, cgroup, disk)
+
+
+async def _follow_broker(broker: BrokerChannel, processes: Sandbox, request: LaunchRequest) -> None:
+    await broker.report(request.on_file_refusal)
+    # Without the broker every file operation fails, so the program is better started anew.
+    processes.init.signal(signal.SIGKILL)

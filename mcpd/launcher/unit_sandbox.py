@@ -13,12 +13,16 @@ import trio
 
 from mcpd.audit.records import Recorder
 from mcpd.base.errors import McpdError
+from mcpd.base.text import inert
 from mcpd.config.unit import Unit
-from mcpd.confine.plan import plan
+from mcpd.confine.plan import SandboxPlan, plan
 from mcpd.confine.proxies import user_network
+from mcpd.confine.system import SystemPaths
 from mcpd.confine.writers import remember_granted
+from mcpd.launcher import file_hints
 from mcpd.launcher.disk_watch import Storage
 from mcpd.launcher.first_install import ensure_package
+from mcpd.launcher.hints import Hint
 from mcpd.launcher.homes import open_home
 from mcpd.launcher.launch import (
     LaunchContext,
@@ -28,9 +32,11 @@ from mcpd.launcher.launch import (
     Streams,
     run_sandbox,
 )
+from mcpd.launcher.mount_points import make_mount_points
 from mcpd.launcher.network import SandboxNetwork
 from mcpd.policy.redaction import Redactor
 from mcpd.secrets.provision import InstanceSecrets
+from mcpd_sandbox.broker.client import FileRefusal, warm_up
 from mcpd_sandbox.egress.rules import HostRule, Target
 from mcpd_sandbox.errors import SandboxError
 from mcpd_sandbox.spec import Spec
@@ -51,6 +57,7 @@ class UnitSandbox:
         context: LaunchContext,
         note: Callable[[str], None],
         on_refusal: Callable[[BlockedAttempt], None],
+        on_file_hint: Callable[[Hint], None],
         record: Recorder = lambda topic, outcome, detail: None,
     ) -> None:
         self.redactor = Redactor(context.secrets)
@@ -61,6 +68,7 @@ class UnitSandbox:
         self._context = context
         self._note: Callable[[str], None] = lambda text: note(self.redactor.text(text))
         self._on_refusal = on_refusal
+        self._on_file_hint = on_file_hint
         self._record = record
         self._provision = InstanceSecrets(name, unit, self.redactor, self._note, record)
 
@@ -82,6 +90,7 @@ class UnitSandbox:
         self, streams: Streams, alter: Callable[[Spec], Spec], cleanup: contextlib.AsyncExitStack
     ) -> LaunchRequest:
         unit = self._unit
+        warm_up()
         system = await trio.to_thread.run_sync(self._context.read_system, abandon_on_cancel=True)
         await ensure_package(unit, system, self._context, self._note)
         secrets = await self._provision.fetch_all(system)
@@ -101,13 +110,16 @@ class UnitSandbox:
 
         # The timeout starts only here: an install has its own, and a secret may wait for a person.
         deadline = trio.current_time() + unit.limits.start_timeout
-        make_plan = functools.partial(plan, unit, system, self._workspace, home, secrets)
-        with trio.fail_at(deadline):
-            planned = await trio.to_thread.run_sync(
-                lambda: make_plan(network.trust_bundle()), abandon_on_cancel=True
-            )
+
+        def make_plan() -> SandboxPlan:
+            planned = plan(unit, system, self._workspace, home, secrets, network.trust_bundle())
             if planned.writable:
-                await trio.to_thread.run_sync(remember_granted, system.paths, planned.writable)
+                remember_granted(system.paths, planned.writable)
+            make_mount_points(home, planned.home_entries)
+            return planned
+
+        with trio.fail_at(deadline):
+            planned = await trio.to_thread.run_sync(make_plan, abandon_on_cancel=True)
         return LaunchRequest(
             name=self._name,
             plan=dataclasses.replace(planned, spec=alter(planned.spec)),
@@ -118,7 +130,19 @@ class UnitSandbox:
             streams=streams,
             deadline=deadline,
             at_gate=self._provision.deliver_files,
+            on_file_refusal=functools.partial(self._report_file_refusal, planned, system),
         )
+
+    def _report_file_refusal(
+        self, planned: SandboxPlan, system: SystemPaths, refusal: FileRefusal
+    ) -> None:
+        if not file_hints.is_worth_telling(refusal, system):
+            return
+        # A server can put a secret into a file's name.
+        refusal = refusal._replace(path=self.redactor.text(inert(refusal.path)))
+        detail = f"{refusal.operation} {refusal.path}: {refusal.reason.value}"
+        self._record("file", "refused", detail)
+        self._on_file_hint(file_hints.hint_for(self._name, refusal, planned, system))
 
     def _report_connection(self, target: Target) -> None:
         self._record("egress", "allowed", self.redactor.text(str(target)))

@@ -67,6 +67,7 @@ class StdioTransport:
             self.launch_context,
             instance.note,
             on_refusal,
+            instance.unit_log.hint,
             instance.unit_log.record,
         )
         instance.redact = unit_sandbox.redactor
@@ -98,10 +99,7 @@ class StdioTransport:
         if sandbox:
             if sandbox.request.network.look_for_refusals():
                 instance.on_refused(hints.for_no_network(self.name))
-            for hint in hints.for_paths(
-                self.name, error, sandbox.request.plan, sandbox.request.system
-            ):
-                instance.unit_log.hint(hint)
+            sandbox.look_for_file_refusals()
 
     def allow(self, reach: Sequence[HostRule]) -> None:
         self._host_rules = reach
@@ -216,7 +214,7 @@ class _ProcessRelay:
         self._exited.set()
         self._drain()
         self._instance.diagnose("\n".join(self._instance.stderr))
-        reason = self._sandbox.killed_for_memory() or _describe_exit(status)
+        reason = self._sandbox.why_killed() or _describe_exit(status)
         self._instance.close(FailureKind.SERVER, reason)
 
     def _drain(self) -> None:

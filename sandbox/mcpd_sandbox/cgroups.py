@@ -93,7 +93,8 @@ async def open_cgroups(name: str) -> AsyncIterator[Cgroups]:
     The caller must be the only living user of that name.
     """
     root = None
-    if parent := own_group():
+    parent = own_group()
+    if parent:
         await remove(parent / name)
         with contextlib.suppress(OSError):  # for instance, cgroup.max.descendants is spent
             (parent / name).mkdir(exist_ok=True)

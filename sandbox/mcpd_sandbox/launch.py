@@ -11,6 +11,7 @@ from pathlib import Path
 import trio
 
 from mcpd_sandbox import gate, mountinfo, mounts, seccomp
+from mcpd_sandbox.broker.client import BrokerChannel
 from mcpd_sandbox.errors import SandboxError
 from mcpd_sandbox.spawn import Process, spawn
 from mcpd_sandbox.spec import Spec
@@ -35,6 +36,7 @@ class Sandbox:
 
     program: Process
     init: Process  # every process in the sandbox descends from this
+    broker: BrokerChannel | None
     _monitor: Process
 
     async def wait(self) -> int:
@@ -79,10 +81,13 @@ async def _build(
 
     script = gate.go_script(spec.command, spec.environment)
     expected = mountinfo.expect(each for each in spec.mounts if isinstance(each, mounts.Bind))
+    broker = None
+    if spec.file_rules:
+        broker = cleanup.enter_context(contextlib.closing(BrokerChannel(spec.file_rules)))
     with gate.Gate() as waiting:
         # The program's streams ride above bubblewrap's own, which it would keep open for ever.
         descriptors = [*[waiting.inner.fileno()] * 3, *streams]
-        monitor = hold(_start_bubblewrap(spec, descriptors, cgroup))
+        monitor = hold(_start_bubblewrap(spec, descriptors, cgroup, broker))
         cleanup.push_async_callback(_reap, monitor)
 
         program = hold(await waiting.ready())
@@ -92,25 +97,32 @@ async def _build(
         # The init arms its parent-death signal, then loads the filter, in a race with the gate.
         while init.fact("Seccomp_filters") < program.fact("Seccomp_filters"):
             await trio.sleep(0.001)
+        if broker:
+            await broker.enforce(program.pid)
         if at_gate:
             await at_gate(program.pid)
         await waiting.go(script)
-    return Sandbox(program, init, monitor)
+    return Sandbox(program, init, broker, monitor)
 
 
-def _start_bubblewrap(spec: Spec, descriptors: list[int], cgroup: Path | None) -> int:
+def _start_bubblewrap(
+    spec: Spec, descriptors: list[int], cgroup: Path | None, broker: BrokerChannel | None
+) -> int:
     bubblewrap = shutil.which("bwrap", path=_SYSTEM_PATH)
     if bubblewrap is None:
         raise SandboxError("bubblewrap is not installed", "install the package `bubblewrap`")
     with contextlib.ExitStack() as files:
 
         def descriptor_for(content: bytes) -> int:
-            descriptors.append(memory := os.memfd_create("sandbox"))
+            memory = os.memfd_create("sandbox")
+            descriptors.append(memory)
             files.callback(os.close, memory)
             os.pwrite(memory, content, 0)
             return len(descriptors) - 1
 
-        rules = descriptor_for(seccomp.program(unix_sockets=spec.unix_sockets))
+        rules = descriptor_for(
+            seccomp.program(unix_sockets=spec.unix_sockets, is_brokered=bool(broker))
+        )
         command = [
             *([*_JOIN_CGROUP, str(cgroup / "cgroup.procs")] if cgroup else []),
             bubblewrap,
@@ -118,7 +130,7 @@ def _start_bubblewrap(spec: Spec, descriptors: list[int], cgroup: Path | None) -
             *mounts.arguments(spec.mounts, descriptor_for),
             *("--seccomp", str(rules), "--chdir", str(spec.cwd), "--clearenv", gate.PROGRAM),
         ]
-        return spawn(command, descriptors)
+        return spawn(command, descriptors, broker.start) if broker else spawn(command, descriptors)
 
 
 async def _kill_namespace(init: Process) -> None:

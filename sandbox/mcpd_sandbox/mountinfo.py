@@ -75,5 +75,6 @@ def expect(binds: Iterable[Bind]) -> set[Mounted]:
 
 def confirm(expected: set[Mounted], pid: int) -> None:
     """Raise SandboxError unless the process's mount table holds every expected entry."""
-    if missing := expected - set(mount_table(pid).values()):
+    missing = expected - set(mount_table(pid).values())
+    if missing:
         raise SandboxError(f"{min(missing).path} changed while the sandbox was built", _RETRY)

@@ -3,10 +3,10 @@
 import errno
 import functools
 import socket
-import tempfile
 import termios
+from collections.abc import Iterator
 
-from mcpd_sandbox.errors import SandboxError
+from mcpd_sandbox.libseccomp import EQUAL, GREATER, MASKED_EQUAL, Rule, compile_filter, fail_with
 
 _FORBIDDEN = {
     "other processes": "ptrace process_vm_readv process_vm_writev pidfd_getfd kcmp",
@@ -19,48 +19,71 @@ _FORBIDDEN = {
 }
 # A filter cannot read the arguments of these. Libraries fall back when they seem not to exist.
 _OPAQUE = "clone3 io_uring_setup io_uring_enter io_uring_register"
+# Calls from fchmodat2 on, some of which take a path and are unknown to the broker.
+_NEWER_CALLS = range(452, 512)
+# FS_IOC_SETFLAGS, FS_IOC_FSSETXATTR and FS_IOC_ENABLE_VERITY work on a read-only descriptor.
+_FILE_IOCTLS = 0x40086602, 0x401C5820, 0x40806685
 
 _CLONE_NEWUSER = 0x10000000  # every other namespace needs a capability that only this one gives
+_NEW_LISTENER = 0x8
+_PR_SET_DUMPABLE = 4
+_PUNCH_HOLE = 2
 _INT = 0xFFFFFFFF  # the kernel ignores the upper half of an int argument, so the filter must too
 _SOCKET_TYPE = 0xF
 
+_DENIED, _MISSING = fail_with(errno.EPERM), fail_with(errno.ENOSYS)
+
 
 @functools.cache
-def program(*, unix_sockets: bool) -> bytes:
-    """The filter as BPF. Calls through a foreign ABI, such as i386, kill the caller."""
-    try:
-        import pyseccomp as seccomp  # loads libseccomp, which may be missing
-    except (OSError, RuntimeError) as error:
-        raise SandboxError(
-            f"libseccomp cannot be loaded ({error})",
-            "install libseccomp2 (Debian, Ubuntu) or libseccomp (Fedora)",
-        ) from error
+def program(*, unix_sockets: bool, is_brokered: bool) -> bytes:
+    """The filter as BPF. `unix_sockets` says whether any socket that it sees may be used."""
+    rules = list(_always())
+    if is_brokered:
+        rules += _for_the_broker()
+    if not unix_sockets:
+        rules += _against_unix_sockets(is_brokered)
+    return compile_filter(rules)
 
-    rules = seccomp.SyscallFilter(seccomp.ALLOW)
 
-    def refuse(code: int, call: str, *conditions: tuple[int, ...]) -> None:
-        rules.add_rule(seccomp.ERRNO(code), call, *(seccomp.Arg(*each) for each in conditions))
-
+def _always() -> Iterator[Rule]:
     for call in " ".join(_FORBIDDEN.values()).split():
-        refuse(errno.EPERM, call)
+        yield Rule(_DENIED, call)
     for call in _OPAQUE.split():
-        refuse(errno.ENOSYS, call)
-    refuse(errno.EPERM, "clone", (0, seccomp.MASKED_EQ, _CLONE_NEWUSER, _CLONE_NEWUSER))
+        yield Rule(_MISSING, call)
+    yield Rule(_DENIED, "clone", (0, MASKED_EQUAL, _CLONE_NEWUSER, _CLONE_NEWUSER))
     for request in termios.TIOCSTI, termios.TIOCLINUX:
-        refuse(errno.EPERM, "ioctl", (1, seccomp.MASKED_EQ, _INT, request))
+        yield Rule(_DENIED, "ioctl", (1, MASKED_EQUAL, _INT, request))
+
+    # It takes space faster than the disk can be watched. The C library then writes the blocks.
+    yield Rule(fail_with(errno.EOPNOTSUPP), "fallocate", (1, MASKED_EQUAL, _PUNCH_HOLE, 0))
+    # It would close the process's /proc entry to the broker and to the watchdog.
+    yield Rule(fail_with(0), "prctl", (0, MASKED_EQUAL, _INT, _PR_SET_DUMPABLE))
 
     # Some families, such as vsock, reach past the network namespace.
     families = {socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK}
-    refuse(errno.EAFNOSUPPORT, "socket", (0, seccomp.GT, max(families)))
+    unsupported = fail_with(errno.EAFNOSUPPORT)
+    yield Rule(unsupported, "socket", (0, GREATER, max(families)))
     for family in set(range(max(families))) - families:
-        refuse(errno.EAFNOSUPPORT, "socket", (0, seccomp.EQ, family))
-    if not unix_sockets:
-        refuse(errno.EACCES, "socket", (0, seccomp.EQ, socket.AF_UNIX))
-        # Unlike a stream pair, a datagram pair can be pointed at a path afterwards.
-        for kind in socket.SOCK_DGRAM, socket.SOCK_RAW:
-            refuse(errno.EACCES, "socketpair", (1, seccomp.MASKED_EQ, _SOCKET_TYPE, kind))
+        yield Rule(unsupported, "socket", (0, EQUAL, family))
 
-    with tempfile.TemporaryFile() as exported:
-        rules.export_bpf(exported)
-        exported.seek(0)
-        return exported.read()
+
+def _for_the_broker() -> Iterator[Rule]:
+    """The ways around the broker."""
+    for call in "openat2", "uselib", *_NEWER_CALLS:
+        yield Rule(_MISSING, call)
+    for request in _FILE_IOCTLS:
+        yield Rule(_DENIED, "ioctl", (1, MASKED_EQUAL, _INT, request))
+    # Once the broker had died, a listener of the sandbox's own could allow every call.
+    yield Rule(_DENIED, "seccomp", (1, MASKED_EQUAL, _NEW_LISTENER, _NEW_LISTENER))
+
+
+def _against_unix_sockets(is_brokered: bool) -> Iterator[Rule]:
+    """A datagram can be sent to a path without a connection, which the broker would not see."""
+    refused = fail_with(errno.EACCES)
+    for kind in socket.SOCK_DGRAM, socket.SOCK_RAW:
+        is_datagram = 1, MASKED_EQUAL, _SOCKET_TYPE, kind
+        yield Rule(refused, "socketpair", is_datagram)
+        if is_brokered:
+            yield Rule(refused, "socket", (0, EQUAL, socket.AF_UNIX), is_datagram)
+    if not is_brokered:
+        yield Rule(refused, "socket", (0, EQUAL, socket.AF_UNIX))

@@ -2,9 +2,11 @@
 
 import contextlib
 import fcntl
+import functools
+import operator
 import os
 import signal
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import trio
@@ -12,11 +14,16 @@ import trio
 _CATCHABLE = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
 
 
-def spawn(command: Sequence[str], descriptors: Sequence[int]) -> int:
+def spawn(
+    command: Sequence[str],
+    descriptors: Sequence[int],
+    through: Callable[[Callable[[], int]], int] = operator.call,
+) -> int:
     """Start `command` in a new session, with no environment and `descriptors` as 0, 1, 2 and so on.
 
     It spawns from the calling thread, unlike trio.lowlevel.open_process: a parent-death signal
-    fires when the parent *thread* ends, and trio's worker threads expire.
+    fires when the parent *thread* ends, and trio's worker threads expire. `through` is given the
+    last step, which uses no path, and may take it in a lasting thread of its own.
     """
     with contextlib.ExitStack() as cleanup:
         actions: list[tuple[int, ...]] = [(os.POSIX_SPAWN_CLOSE, fd) for fd in _inheritable()]
@@ -25,7 +32,8 @@ def spawn(command: Sequence[str], descriptors: Sequence[int]) -> int:
             copy = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, len(descriptors))
             cleanup.callback(os.close, copy)
             actions.append((os.POSIX_SPAWN_DUP2, copy, number))
-        return os.posix_spawn(
+        spawn_now = functools.partial(
+            os.posix_spawn,
             command[0],
             list(command),
             {},
@@ -34,6 +42,7 @@ def spawn(command: Sequence[str], descriptors: Sequence[int]) -> int:
             setsigmask=(),
             setsigdef=_CATCHABLE,
         )
+        return through(spawn_now)
 
 
 def _inheritable() -> list[int]:

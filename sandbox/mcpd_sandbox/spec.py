@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from mcpd_sandbox.broker.rules import Rules
 from mcpd_sandbox.mounts import Mount
 
 
@@ -15,4 +16,5 @@ class Spec:
     environment: Mapping[str, str]
     cwd: Path
     mounts: Sequence[Mount]
-    unix_sockets: bool = False
+    unix_sockets: bool = False  # whether it may use every unix socket that it can see
+    file_rules: Rules | None = None  # if there are none, its mounts alone decide

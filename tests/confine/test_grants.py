@@ -6,11 +6,7 @@ import sys
 import pytest
 
 from tests.support import failure_of
-
-
-def attempt(client, code):
-    [outcome] = client.value("p__evaluate", code=code).values()
-    return outcome
+from tests.support.attempts import attempt
 
 
 def test_a_grant_of_the_home_folder_means_its_visible_entries(home):
@@ -23,7 +19,7 @@ def test_a_grant_of_the_home_folder_means_its_visible_entries(home):
     assert attempt(client, f"sorted(os.listdir('{home.user}'))") == ["bin", "keys", "papers"]
     assert attempt(client, f"open('{home.user}/papers/draft', 'w').write('x')") == 1
     assert attempt(client, f"open('{home.user}/keys/key')") == "ENOENT"
-    for name in "bin/tool", ".profile":
+    for name in "bin/tool", ".bashrc", "new":
         assert attempt(client, f"open('{home.user}/{name}', 'w')") == "EROFS"
 
 
@@ -38,15 +34,15 @@ def test_a_key_store_needs_a_grant_of_its_own(home):
 def test_no_grant_reaches_mcpds_own_files(home):
     home.puppet(files={"write": [home.root]})
     client = home.client()
-    assert attempt(client, f"os.listdir('{home.mcpd}')") == []
+    assert attempt(client, f"os.listdir('{home.mcpd}')") == "ENOENT"
     assert attempt(client, f"open('{home.mcpd}/mcpd.toml', 'w')") == "EROFS"
-    assert attempt(client, f"os.rename('{home.mcpd}', '{home.root}/moved')") == "EBUSY"
+    assert attempt(client, f"os.rename('{home.mcpd}', '{home.root}/moved')") == "ENOENT"
     assert attempt(client, f"open('{home.script}', 'a')") == "EROFS"  # its own code
 
 
 def test_naming_a_protected_path_makes_it_writable(home):
-    config = home.file("user/project/.git/config")
-    home.puppet(files={"write": ["~/project", "~/project/.git"]})
+    config = home.file("user/project/.vscode/settings.json")
+    home.puppet(files={"write": ["~/project", "~/project/.vscode"]})
     assert attempt(home.client(), f"open('{config}', 'w').write('x')") == 1
 
 

@@ -8,13 +8,9 @@ from pathlib import Path
 import pytest
 
 from tests.support import PYTHON, eventually, failure_of
+from tests.support.attempts import attempt
 
 PLANTED = "where others can"
-
-
-def attempt(client, code, unit="p"):
-    [outcome] = client.value(f"{unit}__evaluate", code=code).values()
-    return outcome
 
 
 def executable(home, name, content):
@@ -270,21 +266,20 @@ def test_a_linked_unit_file_stays_protected_after_an_editor_saves_it(home):
 
 
 @pytest.mark.parametrize(
-    ("error", "name", "is_advised"),
+    ("mode", "name", "is_advised"),
     [
-        ("ENOENT", ".ssh/id_ed25519", False),
-        ("ENOENT", "project/.env", False),
-        ("EROFS", "project/.git/hooks/pre-commit", False),
-        ("EROFS", ".bashrc", False),
-        ("ENOENT", "project/README", True),
+        ("r", ".ssh/id_ed25519", False),
+        ("r", "project/.env", False),
+        ("w", "project/.git/hooks/pre-commit", False),
+        ("w", ".bashrc", False),
+        ("r", "project/README", True),
     ],
 )
-def test_no_hint_advises_a_key_store_or_a_protected_path(home, error, name, is_advised):
+def test_no_hint_advises_a_key_store_or_a_protected_path(home, mode, name, is_advised):
     file = home.file(f"user/{name}")
     home.puppet()
-    code = f"print(\"{error}: '{file}'\", file=sys.stderr, flush=True)\nos._exit(1)"
-    failure_of(home.client().call("p__evaluate", code=code))
-    eventually(lambda: str(file) in home.log("p").partition("may not")[2])
+    attempt(home.client(), f"open('{file}', '{mode}')")
+    eventually(lambda: str(file) in home.log("p"))
     assert ("mcpd allow" in home.run("status", "p")) == is_advised
 
 

@@ -84,13 +84,10 @@ def test_a_refused_path_gets_a_hint_that_only_the_user_sees(home):
     note = home.file("user/my notes/todo", "buy milk")
     home.puppet()
     client = home.client()
-    error = {
-        "content": [{"type": "text", "text": f"ENOENT: open '{note}', or /no/such/file"}],
-        "isError": True,
-    }
-    assert client.call("p__reply", result=error) == error
+    for path in note, "/no/such/file":
+        assert client.value("p__evaluate", code=f"open('{path}')") == {"errno": "ENOENT"}
 
-    [hint] = home.status("p")["refused"]
+    [hint] = eventually(lambda: home.status("p")["refused"])
     assert hint["command"] == f"mcpd allow p --read '{note}'" and hint["command"] in home.log("p")
     assert home.run("allow", "p", "--read", note) == "p now reads ~/my notes/todo.\n"
     assert client.value("p__evaluate", code=f"open('{note}').read()") == {"value": "buy milk"}
@@ -118,8 +115,8 @@ def test_explain_marks_the_risky_grants(home):
     )
     facts = json.loads(home.run("explain", "p", "--json"))
     risky = [fact["text"] for fact in facts if fact["risk"] and fact["topic"] != "Views"]
-    assert risky == ["~/.ssh", "the host's project/.git", "localhost:5432", "the value of PLAIN"]
-    assert "a stand-in for BOUND" in home.run("explain", "p")
+    assert risky == ["~/.ssh", "localhost:5432", "the value of PLAIN"]
+    assert "a placeholder for BOUND" in home.run("explain", "p")
 
 
 def test_a_display_is_a_grant_of_its_own(home, monkeypatch):

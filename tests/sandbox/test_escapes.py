@@ -167,7 +167,7 @@ def test_no_listener_can_be_reached(home, attempt, listener, unit):
 
 @pytest.mark.parametrize(
     "path",
-    ["/usr/new", "/etc/new", "/new", "/dev/new", "~/new", "~/notes/todo", "~/../mcpd.toml"],
+    ["/usr/new", "/etc/new", "/new", "/dev/new", "~/diary", "~/notes/todo", "~/../mcpd.toml"],
 )
 def test_a_write_outside_the_grants_fails_and_never_vanishes(home, attempt, path):
     assert attempt(f"open('{path.replace('~', str(home.user))}', 'w')") in DENIED

@@ -121,7 +121,7 @@ def test_workspaces_share_neither_process_nor_home_nor_failure_budget(home):
     assert first.value("p__pid") == again.value("p__pid") != second.value("p__pid")
     first.call("p__evaluate", code="open(os.environ['HOME'] + '/mine', 'w').close()")
     look = f"os.getcwd(), os.listdir(os.environ['HOME']), os.path.exists('{one}')"
-    assert second.value("p__evaluate", code=look) == {"value": [str(two), [], False]}
+    assert second.value("p__evaluate", code=look) == {"value": [str(two), ["two"], False]}
     first.call("p__crash")
     assert "quarantined" in failure_of(again.call("p__echo"))
     assert second.value("p__echo") == {}

@@ -21,7 +21,7 @@ from mcpd.config.values import Seconds
 from mcpd.manage import daemon_client
 from mcpd.manage.unit_lookup import unknown_unit
 
-_TOPICS = ("call", "egress", "secret", "state", "pin")
+_TOPICS = ("call", "egress", "file", "secret", "state", "pin")
 _DEFAULT_LINES = 200
 _POLL_INTERVAL = 0.1  # seconds
 _FLUSH_TIMEOUT = 5  # seconds

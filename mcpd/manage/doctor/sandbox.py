@@ -65,7 +65,7 @@ async def _expect_greeting(system: SystemPaths, network: NetworkAccess, *command
         scratch = replace(system, paths=replace(system.paths, state=Path(state)))
         launch_context = LaunchContext(lambda: scratch, Cgroups(None))
         unit_sandbox = UnitSandbox(
-            "doctor", unit, unit.reach(), None, launch_context, _ignore, _ignore
+            "doctor", unit, unit.reach(), None, launch_context, _ignore, _ignore, _ignore
         )
         async with unit_sandbox.running((output.fileno(),) * 3) as sandbox:
             with trio.move_on_after(_RUN_TIMEOUT):

@@ -1,0 +1,43 @@
+"""Files that runtimes and tools look for by routine, and that a server does not miss."""
+
+import re
+from pathlib import Path
+
+_SYSTEM = re.compile(
+    r"/(sys|run|snap|nix|var/(run|cache|lib/(dbus|snapd|flatpak)))(/.*)?"
+    r"|/etc/([\w.-]*(release|version)|ld\.so.*|python.*|java.*|perl|php|git(config|attributes)"
+    r"|ssl|pki|ca-certificates.*|gnutls|gcrypt|krb5.*|gss|selinux|apparmor.*|machine-id|hostname"
+    r"|issue|gai\.conf|host\.conf|(net)?svc\.conf|profile.*|bash.*|inputrc|shells|login\.defs"
+    r"|environment|locale.*|default|sysconfig|terminfo|mtab|fstab|mailcap|apache2?|httpd|papersize"
+    r"|npmrc|pip\.conf|uv|xdg|opt|chromium.*|drirc|vulkan|OpenCL|gtk.*|pulse|cups|dconf|udev)(/.*)?"
+)
+# These are looked for in every folder above a program, or above its working folder.
+_ANYWHERE = frozenset(
+    (
+        *("package.json", "node_modules", "tsconfig.json", "jsconfig.json", "__pycache__"),
+        *("pyvenv.cfg", "pyproject.toml", "uv.toml", ".python-version", ".venv", "setup.cfg"),
+        *(".git", ".gitignore", ".gitattributes", ".editorconfig", ".npmrc"),
+    )
+)
+_AT_HOME = (
+    *(".gitconfig", ".config/git", ".netrc", ".curlrc", ".wgetrc", ".inputrc", ".terminfo"),
+    *(".local/lib", ".local/bin", ".node_modules", ".node_libraries", ".pip", ".config/pip"),
+    *(".config/uv", ".yarnrc", ".yarnrc.yml", ".bunfig.toml", ".pyenv", ".nvm", ".mime.types"),
+    *(".fonts", ".fonts.conf", ".config/fontconfig", ".local/share/fonts", ".local/share/mime"),
+    *(".icons", ".themes", ".drirc", ".Xauthority", ".config/user-dirs.dirs", ".config/dconf"),
+    *(".config/gtk-3.0", ".config/pulse", ".config/mimeapps.list", ".local/share/applications"),
+)
+
+
+def is_routine_write(path: Path) -> bool:
+    """Python caches its bytecode and `git status` its index, and both carry on if they cannot."""
+    return "__pycache__" in path.parts[-2:] or path.name == "index.lock"
+
+
+def is_routine_lookup(operation: str, path: Path, user: Path) -> bool:
+    """For a path that exists outside, and that the sandbox was told is missing."""
+    if _SYSTEM.fullmatch(str(path)) or (operation == "find" and path.is_relative_to("/etc")):
+        return True
+    if not _ANYWHERE.isdisjoint(path.parts[-2:]):
+        return True
+    return any(path.is_relative_to(user / name) for name in _AT_HOME)
