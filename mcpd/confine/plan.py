@@ -82,6 +82,9 @@ def plan(
         links |= resolved.links
     for grant in granted:
         links |= grant.links
+    for way in system.workspace_links:
+        if containing(way.real, rights.granted) or way.real == workspace:
+            links |= way.links
     if not is_install and protection.can_use_broker(rights, system):
         files = _with_broker(unit, rights, shown, links, home, system)
     else:

@@ -13,7 +13,7 @@ import mcpd_sandbox
 from mcpd.base.errors import McpdError
 from mcpd.base.json_store import StoreError
 from mcpd.base.paths import CA_VARIABLES, Paths
-from mcpd.base.symlinks import containing, follow, real, real_below
+from mcpd.base.symlinks import Resolved, containing, follow, real, real_below
 from mcpd.config.references import expand, literal, project_of, references
 from mcpd.config.schema import Fault
 from mcpd.config.settings import NetworkSettings, Settings, loopback_address
@@ -49,6 +49,7 @@ class SystemPaths:
     configuration: frozenset[Path]  # settings that lie outside mcpd's folders; no grant writes them
     units: Mapping[str, Unit]
     writers: Writers
+    workspace_links: tuple[Resolved, ...] = ()  # the ways by which clients reach their projects
 
     @classmethod
     def read(cls, paths: Paths, settings: Settings, units: Mapping[Path, Unit | None]) -> Self:

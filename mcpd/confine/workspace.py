@@ -3,10 +3,11 @@
 import os
 from pathlib import Path
 
-from mcpd.base.symlinks import containing, follow, real
+from mcpd.base.symlinks import Resolved, containing, follow, real
 from mcpd.confine import known
 from mcpd.confine.writers import Writers
 
+_MAX_WAYS = 256
 HOW_TO_GIVE = "start the client in a project folder, or pass `--workspace DIR` to `mcpd connect`"
 
 
@@ -53,3 +54,22 @@ def guessed(folder: str | Path | None, user: Path) -> Path | None:
         if path in shared or (containing(path, system) and not containing(path, [user]))
         else path
     )
+
+
+class WorkspaceLinks:
+    """The links by which clients reach their projects. A model spells its paths the same way."""
+
+    def __init__(self) -> None:
+        self._ways: dict[str, Resolved] = {}
+
+    def note(self, folder: str | Path | None, writers: Writers) -> None:
+        if offered(folder, writers) is None:
+            return
+        way = follow(Path(str(folder)))
+        if way.links:
+            self._ways[str(folder)] = way
+        if len(self._ways) > _MAX_WAYS:
+            del self._ways[next(iter(self._ways))]
+
+    def all(self) -> tuple[Resolved, ...]:
+        return tuple(self._ways.values())

@@ -79,6 +79,7 @@ def workspace_hints(workspace: str | None) -> dict[str, str | None]:
         "workspace": workspace and os.path.abspath(os.path.expanduser(workspace)),
         "project": os.environ.get("CLAUDE_PROJECT_DIR") or folders[0] or None,
         "cwd": cwd,
+        "pwd": os.environ.get("PWD"),  # The shell spells the folder with its links.
     }
 
 

@@ -163,6 +163,8 @@ class _Connection:
         if not is_resumed:
             self._router.check(view)
         writers = self._router.registry.snapshot.system.writers
+        for key in "workspace", "project", "pwd":
+            self._router.registry.workspace_links.note(get(params, key, str), writers)
         chosen = get(params, "workspace", str)
         if chosen is not None:
             try:

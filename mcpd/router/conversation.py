@@ -156,7 +156,8 @@ class Conversation:
         caller = self.caller
         if not (caller.may_ask_roots and caller.session and self._workspace_matters()):
             return
-        root = await roots.find_workspace(caller, self._registry.snapshot.system.writers)
+        writers = self._registry.snapshot.system.writers
+        root = await roots.find_workspace(caller, writers, self._registry.workspace_links)
         if caller.may_ask_roots:  # Another request may have got its answer first.
             caller.settle_workspace(root)
             self.reindex()

@@ -25,7 +25,7 @@ WAYS = {
     "several": "[put(str(n), 4 << 20).close() for n in range(4)]",
     "allocated": "[os.posix_fallocate(os.open(str(n), 66), 0, 4 << 20) for n in range(4)]",
     "deleted": "held.extend((put('x', 4 << 20), os.remove('x')) for _ in range(4))",
-    "deep": "[(os.mkdir('d' * 99), os.chdir('d' * 99)) for _ in range(300)]\n"
+    "deep": "[(os.mkdir('d'), os.chdir('d')) for _ in range(1200)]\n"
     "[put(str(n)).close() for n in range(16)]",
     "unreadable": "os.mkdir('d', 0o300), [put(f'd/{n}').close() for n in range(16)]",
 }

@@ -231,6 +231,7 @@ class Endpoint:
             self._router.check(identity.view)
             chosen = identity.workspace
             folder = workspace.chosen(chosen, writers) if chosen else None
+            self._router.registry.workspace_links.note(chosen, writers)
         except RpcError as error:
             raise HttpError(404, str(error)) from None
         except ValueError as error:

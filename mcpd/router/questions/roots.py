@@ -8,7 +8,7 @@ import trio
 
 from mcpd.base.symlinks import containing, real
 from mcpd.confine.plan import SandboxPlan
-from mcpd.confine.workspace import offered
+from mcpd.confine.workspace import WorkspaceLinks, offered
 from mcpd.confine.writers import Writers
 from mcpd.protocol.capabilities import ROOTS
 from mcpd.protocol.messages import Fields, RpcError, get, pack, raw
@@ -18,7 +18,7 @@ from mcpd.router.caller import Caller
 _WORKSPACE_TIMEOUT = 0.75  # This is part of the 5 s in which clients want their first list.
 
 
-async def find_workspace(caller: Caller, writers: Writers) -> Path | None:
+async def find_workspace(caller: Caller, writers: Writers, links: WorkspaceLinks) -> Path | None:
     """Return the first of a legacy client's roots that can be a workspace."""
     if not (caller.session and declares(caller.client.capabilities, "roots")):
         return None
@@ -31,6 +31,7 @@ async def find_workspace(caller: Caller, writers: Writers) -> Path | None:
     for root in get(answer, "roots", list[Fields]) or ():
         workspace = offered(_path_of(root), writers)
         if workspace:
+            links.note(_path_of(root), writers)
             return workspace
     return None
 

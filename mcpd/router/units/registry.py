@@ -9,6 +9,7 @@ The registry reads no configuration. It is given each new snapshot, and compares
 """
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import structlog
@@ -23,6 +24,7 @@ from mcpd.config.settings import Profile
 from mcpd.config.unit import Unit
 from mcpd.confine.plan import is_outdated
 from mcpd.confine.system import SystemPaths
+from mcpd.confine.workspace import WorkspaceLinks
 from mcpd.launcher.homes import workspace_label
 from mcpd.launcher.launch import LaunchContext
 from mcpd.loader.code_versions import read_version, sources_changed
@@ -57,6 +59,7 @@ class UnitRegistry:
         self.cgroups = cgroups
         self.entries: dict[str, UnitEntry] = {}
         self.own_ports: set[int] = set()  # No sandbox may reach these.
+        self.workspace_links = WorkspaceLinks()
         self._launch_context = LaunchContext(self._read_system, cgroups, lambda: self.own_ports)
         self._make_transport = make_transport
         self._background = background
@@ -113,7 +116,9 @@ class UnitRegistry:
                 await backend.transport.settled()
 
     def _read_system(self) -> SystemPaths:
-        return self.snapshot.read_system_again()
+        return replace(
+            self.snapshot.read_system_again(), workspace_links=self.workspace_links.all()
+        )
 
     def _learn_secrets(self) -> None:
         for unit, name, value in self.snapshot.secret_values:
