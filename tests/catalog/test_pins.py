@@ -285,7 +285,7 @@ def test_only_a_plain_version_changes_without_review(home, script, version, is_p
     assert home.status("p")["held"] == (not is_plain)
 
 
-def test_what_was_absent_at_first_sight_is_held(home, script):
+def test_what_was_absent_on_first_use_is_held(home, script):
     script(capabilities={"prompts": None, "resources": None})
     home.client("p")
     script(prompts=[tool(NEW)], resourceTemplates=[template(NEW)], instructions=NEW)
@@ -312,7 +312,7 @@ def test_another_workspace_changes_only_the_path(home):
 @pytest.mark.parametrize(
     "lost", [["state/pins", "cache/catalogues"], ["state/pins", "state/first-sights"]]
 )
-def test_pins_that_have_gone_give_no_second_first_sight(home, script, lost):
+def test_pins_that_have_gone_give_no_second_first_use(home, script, lost):
     script(tools=[tool()])
     assert home.client("p").value("add")
     home.run("shutdown")
@@ -328,7 +328,7 @@ def test_pins_that_have_gone_give_no_second_first_sight(home, script, lost):
     assert "add" in client.names() and home.status("p")["pins_problem"] is None
 
 
-def test_a_unit_that_never_had_pins_gets_a_first_sight(home):
+def test_a_unit_that_never_had_pins_gets_a_first_use(home):
     home.puppet("p", tools={"pin": False})
     assert home.client("p").value("echo") == {}
     home.puppet("p")
@@ -382,7 +382,7 @@ def test_a_repeated_key_cannot_carry_text_past_the_pins(home):
     assert b'"title"' in b"".join(lines) and b"smuggled" not in b"".join(lines)
 
 
-def test_first_sight_holds_invisible_text_and_key_files_and_flags_the_rest(home):
+def test_first_use_holds_invisible_text_and_key_files_and_flags_the_rest(home):
     home.puppet("mail", options={"tools": [tool(name="send_mail")]})
     tools = [
         tool("Adds.\U000e0053\U000e0065\x1b[2J", "hidden"),

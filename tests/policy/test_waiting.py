@@ -69,7 +69,7 @@ def test_a_queued_call_is_refused_by_a_new_rule(slow, where, edit, cause):
     assert cause in refusal and "was not sent" in refusal
 
 
-def test_a_queued_call_goes_to_the_new_edition_and_is_asked_about(slow):
+def test_a_queued_call_goes_to_the_new_version_and_is_asked_about(slow):
     client, call = slow.queue()
     slow.unit(tools={"ask": ["echo"], "rate": "1/h"}, env={"EDITION": 2})
     slow.let_go()

@@ -38,8 +38,8 @@ async def test_a_shared_instance_outlives_its_last_client_by_five_minutes(
     tmp_path, nursery, autojump_clock
 ):
     service, spans = supervised(tmp_path, nursery, lambda: DAY)
-    await service.acquire("host", NEUTRAL)
-    service.leave("host")
+    await service.acquire("client", NEUTRAL)
+    service.leave("client")
     await trio.sleep(DAY)
     assert spans == [[0, 300]]
 

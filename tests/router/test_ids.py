@@ -1,4 +1,4 @@
-"""Hosts' ids and progress tokens, whatever they are, map to the server's and back."""
+"""Clients' ids and progress tokens, whatever they are, map to the server's and back."""
 
 import json
 

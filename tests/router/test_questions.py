@@ -1,4 +1,4 @@
-"""Elicitation, sampling and roots, between hosts and servers of either era."""
+"""Elicitation, sampling and roots, between clients and servers of either era."""
 
 import itertools
 import time
@@ -103,7 +103,7 @@ def test_a_malformed_answer_fails_the_question(home):
     assert "invalid message" in value_of(client.result(call))["error"]["message"]
 
 
-def test_parked_state_is_single_use_and_bound_to_caller_and_request(home):
+def test_suspended_state_is_single_use_and_bound_to_caller_and_request(home):
     home.puppet(share="all")
     client, thief = (home.client(revision=MODERN, capabilities=ABLE) for _ in range(2))
     parked = client.call("p__ask", **FORM)
@@ -120,7 +120,7 @@ def test_parked_state_is_single_use_and_bound_to_caller_and_request(home):
     assert client.error("tools/call", **retry)["code"] == -32602
 
 
-def test_the_parked_call_of_a_client_that_goes_is_given_up(home):
+def test_the_suspended_call_of_a_client_that_goes_is_given_up(home):
     home.puppet(share="all")
     leaving, staying = home.client(revision=MODERN, capabilities=ABLE), home.client()
     leaving.call("p__ask", **FORM)

@@ -1,4 +1,4 @@
-"""Older hosts get only what they can parse. Every Client checks the two newest revisions itself."""
+"""Older clients get only what they can parse. The test client checks the two newest revisions."""
 
 import json
 import subprocess

@@ -47,7 +47,7 @@ def test_eight_clients_with_the_same_ids_never_see_each_others_replies(home):
     for ident in idents:
         for number, client in enumerate(clients):
             client.send(
-                "tools/call", ident, name="p__hold", arguments={"host": number, "id": ident}
+                "tools/call", ident, name="p__hold", arguments={"client": number, "id": ident}
             )
     eventually(
         lambda: clients[0].value("p__evaluate", code="len(held)")["value"] == 8 * len(idents)
@@ -57,7 +57,7 @@ def test_eight_clients_with_the_same_ids_never_see_each_others_replies(home):
     assert len(home.pids("p")) == 1
     for number, client in enumerate(clients):
         for ident in idents:
-            assert value_of(client.result(ident)) == {"host": number, "id": ident}
+            assert value_of(client.result(ident)) == {"client": number, "id": ident}
         assert client.unprompted() == []
 
 

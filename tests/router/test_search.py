@@ -124,7 +124,7 @@ def test_questions_progress_and_cancellation_pass_through(home, searching, era, 
     assert sent[cancelled["params"]["requestId"]]["params"]["name"] == "hold"
 
 
-def test_a_parked_question_belongs_to_the_real_tool(home, searching):
+def test_a_suspended_question_belongs_to_the_real_tool(home, searching):
     home.puppet()
     client = searching(MODERN)
     retry = {"name": "call_tool", "requestState": through(client, "p__ask", **FORM)["requestState"]}
@@ -149,7 +149,7 @@ def test_both_eras_search_and_call_over_http(home, searching):
     ):
         assert "p__forecast" in text_of(json.load(found)["result"])
     assert value(legacy.legacy("call_tool", arguments=call)).items() >= called.items()
-    # The host has not seen the schema that asks for a header, unless it calls the tool itself.
+    # The client has not seen the schema that asks for a header, unless it calls the tool itself.
     assert value(modern.modern("call_tool", **call)).items() >= called.items()
     assert modern.modern("p__forecast", region="eu").status == 400
 
