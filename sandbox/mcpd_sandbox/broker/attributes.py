@@ -74,11 +74,16 @@ def _writable(guard: Guard, notice: Notice, target: Target) -> str:
     if text or (address and not flags & AT_EMPTY_PATH):
         path = guard.absolute(notice, folder, text)
     elif folder == AT_FDCWD:
+        if not address:
+            raise kernel.error(errno.EFAULT)
         path = notice.path_of(folder)
     else:
         own = notice.take(folder)
         path, flags = os.readlink(kernel.path_to(own)), AT_SYMLINK_NOFOLLOW
-        was_checked = fcntl.fcntl(own, fcntl.F_GETFL) & os.O_ACCMODE in (os.O_WRONLY, os.O_RDWR)
+        opened_with = fcntl.fcntl(own, fcntl.F_GETFL)
+        if opened_with & os.O_PATH and not address:
+            raise kernel.error(errno.EBADF)
+        was_checked = opened_with & os.O_ACCMODE in (os.O_WRONLY, os.O_RDWR)
         if was_checked or not path.startswith("/"):  # the second is a pipe or a socket
             return kernel.path_to(own)
     found = guard.resolve(notice, path, follows=not flags & AT_SYMLINK_NOFOLLOW)

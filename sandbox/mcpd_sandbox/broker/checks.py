@@ -59,9 +59,16 @@ class Checks:
 
     def removal(self, found: Found, grant: Grant) -> None:
         # Packages bring their authors' .vscode and the like, and an update removes those.
-        is_packaged = self._policy.is_dependency(found.path, grant) and "/.git" not in found.path
+        is_packaged = (
+            self._policy.is_dependency(found.path, grant) and "/.git/" not in f"{found.path}/"
+        )
         if is_packaged and grant.is_writable and not found.is_hidden:
-            if self._policy.is_protected_path(found.path, grant):
+            is_protected = self._policy.is_protected_path(found.path, grant)
+            if (
+                is_protected
+                or self._git_folder_of(found.path, grant)
+                or self._is_run(found.path, grant)
+            ):
                 raise Refusal(found.path, Reason.PROTECTED)
         else:
             self.change(found, grant)
@@ -74,10 +81,10 @@ class Checks:
         if leads_to_rule or self._git_folder_of(found.path, grant):
             raise Refusal(found.path, Reason.PROTECTED)
 
-    def tree(self, folder: Found, grant: Grant, *, becomes_dependency: bool) -> None:
+    def tree(self, folder: Found, grant: Grant, *, shows_keys: bool) -> None:
         """Before a folder moves: nothing in it may be protected or a key.
 
-        No file in it can gain such a name meanwhile, since that is refused too.
+        With `shows_keys`, it moves to where keys can be read, so contents count as well.
         """
         ahead = [folder.path]
         while ahead:
@@ -92,7 +99,7 @@ class Checks:
                 self._member(entry.path, Grant(folder.path, True, False), is_folder)
                 if is_folder and entry.name not in self._policy.rules.dependency_folders:
                     ahead.append(entry.path)
-                elif becomes_dependency and entry.is_file(follow_symlinks=False):
+                elif shows_keys and entry.is_file(follow_symlinks=False):
                     self._content_at(entry.path, grant)
 
     def _member(self, path: str, top: Grant, is_folder: bool) -> None:
@@ -127,6 +134,10 @@ class Checks:
         # A file HEAD would make its folder a repository, with whatever config lies beside it.
         if self._policy.has_protected_name(path, grant) or path.endswith("/HEAD"):
             return True
+        return self._is_run(path, grant)
+
+    def _is_run(self, path: str, grant: Grant) -> bool:
+        """Whether git's settings, or a link with a protected name, lead to the path."""
         return any(
             is_within(path, executed) and not (grant.is_named and is_within(grant.path, executed))
             for executed in self._executed_above(path)

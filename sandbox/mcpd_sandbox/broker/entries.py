@@ -1,5 +1,6 @@
 """Creates, removes, links and renames the entries of folders for a sandbox."""
 
+import contextlib
 import errno
 import os
 import stat
@@ -7,9 +8,8 @@ import stat
 from mcpd_sandbox.broker import kernel
 from mcpd_sandbox.broker.checks import Refusal
 from mcpd_sandbox.broker.guard import Guard
-from mcpd_sandbox.broker.kernel import AT_EMPTY_PATH, AT_SYMLINK_FOLLOW, libc
+from mcpd_sandbox.broker.kernel import AT_EMPTY_PATH, AT_REMOVEDIR, AT_SYMLINK_FOLLOW, libc
 from mcpd_sandbox.broker.notices import Answer, Notice
-from mcpd_sandbox.broker.rules import Reason
 from mcpd_sandbox.broker.view import Found
 
 Name = tuple[int, int]  # a folder's descriptor, and the address of a path relative to it
@@ -17,7 +17,7 @@ Name = tuple[int, int]  # a folder's descriptor, and the address of a path relat
 
 def make_folder(guard: Guard, notice: Notice, name: Name, mode: int) -> Answer:
     found = _new(guard, notice, name, is_folder=True)
-    _check_regular(guard, found)
+    guard.check_regular(found)
     folder, last = guard.view.folder_for_change(notice, found)
     notice.adopt_umask()
     os.mkdir(last, mode & 0o7777, dir_fd=folder)
@@ -28,7 +28,7 @@ def make_node(guard: Guard, notice: Notice, name: Name, mode: int) -> Answer:
     if stat.S_ISCHR(mode) or stat.S_ISBLK(mode):
         raise kernel.error(errno.EPERM)
     found = _new(guard, notice, name)
-    _check_regular(guard, found)
+    guard.check_regular(found)
     folder, last = guard.view.folder_for_change(notice, found)
     notice.adopt_umask()
     os.mknod(last, mode & 0o177777, dir_fd=folder)
@@ -48,7 +48,12 @@ def remove(guard: Guard, notice: Notice, name: Name, flags: int) -> Answer:
     found = _old(guard, notice, name, "remove")
     guard.check_fixed(found)
     if found.grant:
-        guard.checks.removal(found, found.grant)
+        try:
+            guard.checks.removal(found, found.grant)
+        except Refusal:
+            if flags == AT_REMOVEDIR and _has_entries(found):  # as git tries by routine
+                raise kernel.error(errno.ENOTEMPTY) from None
+            raise
         if stat.S_ISLNK(found.mode):
             guard.checks.redirection(found, found.grant)
     folder, last = guard.view.folder_for_change(notice, found)
@@ -58,6 +63,8 @@ def remove(guard: Guard, notice: Notice, name: Name, flags: int) -> Answer:
 
 
 def link(guard: Guard, notice: Notice, old: Name, new: Name, flags: int) -> Answer:
+    if flags & ~(AT_EMPTY_PATH | AT_SYMLINK_FOLLOW):
+        raise kernel.error(errno.EINVAL)
     text = notice.read_text(old[1])
     if not text and flags & AT_EMPTY_PATH:
         text, flags = f"/proc/self/fd/{old[0]}", AT_SYMLINK_FOLLOW
@@ -82,14 +89,16 @@ def link(guard: Guard, notice: Notice, old: Name, new: Name, flags: int) -> Answ
 
 
 def rename(guard: Guard, notice: Notice, old: Name, new: Name, flags: int) -> Answer:
+    if flags not in (0, kernel.RENAME_NOREPLACE, kernel.RENAME_EXCHANGE):
+        raise kernel.error(errno.EINVAL)
     source = _old(guard, notice, old, "rename")
     target = guard.entry(notice, *new)
-    if target.handle is not None and target.error:
-        raise kernel.error(target.error)
-    if target.handle is not None and flags & kernel.RENAME_NOREPLACE:
+    if source.ending.endswith("."):
+        raise kernel.error(errno.EBUSY)
+    if target.handle is not None and flags == kernel.RENAME_NOREPLACE:
         raise kernel.error(errno.EEXIST)
-    if flags & ~(kernel.RENAME_NOREPLACE | kernel.RENAME_EXCHANGE):
-        raise kernel.error(errno.EINVAL)
+    if target.handle is not None and target.ending.endswith("."):
+        raise kernel.error(errno.EBUSY)
     _check_move(guard, notice, source, target)
     if flags & kernel.RENAME_EXCHANGE:
         target.existing()
@@ -117,7 +126,8 @@ def _check_move(guard: Guard, notice: Notice, source: Found, target: Found) -> N
     was_dependency = guard.policy.is_dependency(source.path, source.grant)
     is_dependency = guard.policy.is_dependency(target.path, target.grant)
     if source.is_folder and not (was_dependency and is_dependency):
-        guard.checks.tree(source, source.grant, becomes_dependency=is_dependency)
+        shows_keys = not guard.policy.may_hold_keys(f"{target.path}/", target.grant)
+        guard.checks.tree(source, source.grant, shows_keys=shows_keys)
 
 
 def _check_same_side(source: Found, target: Found) -> None:
@@ -128,15 +138,15 @@ def _check_same_side(source: Found, target: Found) -> None:
 
 def _check_redirection(guard: Guard, found: Found) -> None:
     guard.check_fixed(found)
-    _check_regular(guard, found)
+    guard.check_regular(found)
     if found.grant:
         guard.checks.redirection(found, found.grant)
 
 
-def _check_regular(guard: Guard, found: Found) -> None:
-    """A granted file must stay a file, or the next start would grant a folder or follow a link."""
-    if found.grant and guard.policy.is_file_grant(found.grant):
-        raise Refusal(found.path, Reason.PROTECTED)
+def _has_entries(found: Found) -> bool:
+    with contextlib.suppress(OSError), os.scandir(kernel.path_to(found.existing())) as entries:
+        return found.is_folder and any(entries)
+    return False
 
 
 def _new(guard: Guard, notice: Notice, name: Name, *, is_folder: bool = False) -> Found:

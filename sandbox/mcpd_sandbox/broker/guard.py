@@ -10,7 +10,7 @@ from mcpd_sandbox.broker.checks import Checks, Refusal
 from mcpd_sandbox.broker.home import PrivateHome
 from mcpd_sandbox.broker.notices import Notice
 from mcpd_sandbox.broker.rules import Policy, Reason, Rules, prefixes
-from mcpd_sandbox.broker.view import Found, View
+from mcpd_sandbox.broker.view import Found, View, ending_of
 
 # Takes the operation, the path and the reason of each refusal.
 Report = Callable[[str, str, Reason], None]
@@ -50,10 +50,19 @@ class Guard:
             raise kernel.error(errno.ENOTDIR)
         return f"{base.rstrip('/')}/{path}"
 
-    def resolve(self, notice: Notice, path: str, *, follows: bool, opens: bool = False) -> Found:
+    def resolve(
+        self,
+        notice: Notice,
+        path: str,
+        *,
+        follows: bool,
+        opens: bool = False,
+        creates: bool = False,
+    ) -> Found:
         """Like View.resolve. A slash at the end asks for a folder."""
-        plain = path.rstrip("/") or "/"
-        found = self.view.resolve(notice, plain, follows=follows or plain != path, opens=opens)
+        plain = path if creates else path.rstrip("/") or "/"
+        follows = follows or plain != path
+        found = self.view.resolve(notice, plain, follows=follows, opens=opens, creates=creates)
         if found.handle is None:
             return found
         if plain != path and not found.is_folder:
@@ -64,15 +73,12 @@ class Guard:
         return found
 
     def entry(self, notice: Notice, folder: int, address: int) -> Found:
+        return self.entry_at(notice, self.absolute(notice, folder, notice.read_text(address)))
+
+    def entry_at(self, notice: Notice, path: str) -> Found:
         """The entry that a call creates, removes or renames. A last link is not followed."""
-        path = self.absolute(notice, folder, notice.read_text(address))
         plain = path.rstrip("/") or "/"
-        found = self.resolve(notice, plain, follows=False)
-        if plain != path and found.handle is not None and not found.is_folder:
-            return found._replace(error=errno.ENOTDIR)
-        if plain.endswith(("/.", "/..")) and found.handle is not None:
-            return found._replace(error=errno.EINVAL)
-        return found
+        return self.resolve(notice, plain, follows=False)._replace(ending=ending_of(path))
 
     def note_missing(self, found: Found, operation: str) -> None:
         """Report a path that exists outside. The sandbox is told only that it is missing."""
@@ -88,16 +94,25 @@ class Guard:
             raise kernel.error(found.error)
         if found.grant:
             self.checks.change(found, found.grant, is_folder=is_folder)
+        elif self.home.is_mount_point(found):  # without its mark, it would pass for the user's
+            raise kernel.error(errno.EROFS)
         elif found.handle is None and self._is_outside(notice, found.path):
             raise Refusal(found.path, Reason.NOT_GRANTED)
         notice.confirm()
 
     def check_fixed(self, found: Found) -> None:
         """The broker's own mounts differ, so the kernel would let it move a mount point."""
+        if found.ending.endswith("."):  # the kernel neither moves nor removes such a name
+            return
         is_grant = found.is_folder and found.path in self.policy.grants
         is_mount_point = not found.grant and (self.home.is_mount_point(found) or found.path == "/")
         if is_grant or is_mount_point or (not found.grant and self.home.is_fixed(found.path)):
             raise kernel.error(errno.EBUSY)
+
+    def check_regular(self, found: Found) -> None:
+        """A granted file must stay a file, or the next start would grant a folder or a link."""
+        if found.grant and self.policy.is_file_grant(found.grant):
+            raise Refusal(found.path, Reason.PROTECTED)
 
     def _is_outside(self, notice: Notice, path: str) -> bool:
         """Whether a new file is meant for a folder of the user's that the sandbox lacks."""

@@ -7,6 +7,7 @@ thread's children, so a new thread loads the filter and then starts bubblewrap.
 import contextlib
 import ctypes
 import errno
+import fcntl
 import functools
 import os
 import queue
@@ -103,7 +104,8 @@ def filtered_thread(work: Callable[[int], int], *, has_grants: bool) -> Iterator
         yield result
     finally:
         finished.set()
-        thread.join()  # If Python had to end it at exit, that would open a library.
+        # Python ends a leftover thread with pthread_exit, which aborts if it cannot open libgcc.
+        thread.join()
 
 
 @functools.cache
@@ -112,6 +114,9 @@ def _filter(has_grants: bool) -> bytes:
     rules = [Rule(NOTIFY, name) for name in names]
     for name, position in _STATUS_CALLS.items():
         rules.append(Rule(NOTIFY, name, (position, MASKED_EQUAL, kernel.AT_EMPTY_PATH, 0)))
+    # A lease would make the broker wait in an open, and with it every call of that sandbox.
+    is_lease = 1, MASKED_EQUAL, 0xFFFFFFFF, fcntl.F_SETLEASE
+    rules.append(Rule(libseccomp.fail_with(errno.EINVAL), "fcntl", is_lease))
     return libseccomp.compile_filter(rules)
 
 

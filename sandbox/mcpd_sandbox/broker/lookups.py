@@ -19,15 +19,17 @@ _STAT_SIZE = 144 if os.uname().machine == "x86_64" else 128
 _STATX_SIZE = 256
 
 
-def _granted(guard: Guard, notice: Notice, folder: int, address: int, flags: int) -> Found | None:
+def _granted(
+    guard: Guard, notice: Notice, folder: int, address: int, flags: int, *, is_exact: bool = False
+) -> Found | None:
     """The file, if it is under a grant. Otherwise the kernel is to answer. Raises OSError."""
     text = notice.read_text(address)
     if not text:
         return None
     path = guard.absolute(notice, folder, text)
-    if guard.is_runtime(path):
+    if not is_exact and guard.is_runtime(path):
         return None
-    found = guard.resolve(notice, path, follows=not flags & AT_SYMLINK_NOFOLLOW)
+    found = guard.resolve(notice, path, follows=not flags & AT_SYMLINK_NOFOLLOW, opens=is_exact)
     guard.note_missing(found, "find")
     if found.grant or found.is_hidden:
         found.existing()
@@ -44,6 +46,8 @@ def look(guard: Guard, notice: Notice, folder: int, address: int, flags: int) ->
 def read_link(
     guard: Guard, notice: Notice, folder: int, address: int, to: int, size: int
 ) -> Answer:
+    if size <= 0:
+        raise kernel.error(errno.EINVAL)
     found = _granted(guard, notice, folder, address, AT_SYMLINK_NOFOLLOW)
     if found is None:
         return PASS_ON
@@ -83,7 +87,7 @@ def extended_status(
 def access(
     guard: Guard, notice: Notice, folder: int, address: int, mode: int, flags: int
 ) -> Answer:
-    found = _granted(guard, notice, folder, address, flags)
+    found = _granted(guard, notice, folder, address, flags, is_exact=bool(mode & os.W_OK))
     if found is None or found.grant is None:
         return PASS_ON
     handle = found.existing()

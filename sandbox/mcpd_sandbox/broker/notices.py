@@ -68,6 +68,11 @@ class Notice:
         self._held.append(descriptor)
         return descriptor
 
+    def release(self, descriptor: int) -> None:
+        """Close a descriptor that it holds, ahead of the others."""
+        self._held.remove(descriptor)
+        os.close(descriptor)
+
     def close(self) -> None:
         while self._held:
             os.close(self._held.pop())
@@ -114,7 +119,11 @@ class Notice:
         """The last word of one line of the thread's /proc status."""
         file = self.hold(os.open(f"/proc/{self.thread}/status", os.O_RDONLY))
         text = os.read(file, 1 << 16)
-        return text.partition(f"\n{name}:".encode())[2].partition(b"\n")[0].split()[-1]
+        self.release(file)
+        words = text.partition(f"\n{name}:".encode())[2].partition(b"\n")[0].split()
+        if not words:  # a thread that has been killed loses some of its lines
+            raise kernel.error(errno.ESRCH)
+        return words[-1]
 
     def path_of(self, descriptor: int) -> str:
         """Where one of the caller's descriptors, or its working folder, lies."""

@@ -14,21 +14,26 @@ from mcpd_sandbox.broker.view import Found
 _CHANGES = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
 _MAX_ATTEMPTS = 8
 _PSEUDO_TERMINALS = 136  # the major number of /dev/pts/N
-_NETWORK_SETTINGS = "/proc/sys/net/"  # the kernel would show the broker's, not the sandbox's
+_PATH_FLAGS = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW  # with O_PATH, the kernel drops the rest
+# The kernel picks these by the namespaces of whoever opens them, which would be the broker's.
+_NAMESPACED = "/proc/sys/net/", "/proc/sysvipc/"
 
 
 def open_file(
     guard: Guard, notice: Notice, folder: int, address: int, flags: int, mode: int
 ) -> Answer:
     path = guard.absolute(notice, folder, notice.read_text(address))
+    if flags & os.O_PATH:
+        flags &= _PATH_FLAGS
     # The flags lie in a register, where no other thread can change them.
     is_harmless = flags & os.O_PATH or not (guard.policy.grants or flags & (_CHANGES | os.O_CREAT))
     if is_harmless and guard.is_runtime(path):
         return PASS_ON
-    is_exclusive = flags & os.O_CREAT and flags & os.O_EXCL
+    creates = bool(flags & os.O_CREAT)
+    is_exclusive = creates and flags & os.O_EXCL
     follows = not (flags & os.O_NOFOLLOW or is_exclusive)
     for _ in range(_MAX_ATTEMPTS):
-        found = guard.resolve(notice, path, follows=follows, opens=True)
+        found = guard.resolve(notice, path, follows=follows, opens=True, creates=creates)
         if found.descriptor is not None and not is_harmless:
             own = notice.take(found.descriptor)
             if _gives_nothing_new(own, flags):
@@ -38,11 +43,9 @@ def open_file(
             if is_exclusive:
                 raise kernel.error(errno.EEXIST)
             return PASS_ON if is_harmless else _open(guard, notice, found, flags, mode)
-        if not flags & os.O_CREAT or flags & os.O_PATH:
+        if not creates:
             guard.note_missing(found, "write" if flags & _CHANGES else "read")
             raise kernel.error(found.error)
-        if path.endswith("/"):
-            raise kernel.error(errno.EISDIR)
         try:
             return _create(guard, notice, found, flags, mode)
         except FileExistsError:  # another thread has just made it
@@ -70,14 +73,19 @@ def _create(guard: Guard, notice: Notice, found: Found, flags: int, mode: int) -
 def _open(guard: Guard, notice: Notice, found: Found, flags: int, mode: int) -> Answer:
     if stat.S_ISLNK(found.mode):
         raise kernel.error(errno.ENOTDIR if flags & os.O_DIRECTORY else errno.ELOOP)
+    if flags & os.O_DIRECTORY and not found.is_folder:
+        raise kernel.error(errno.ENOTDIR)
     if found.is_folder and flags & os.O_CREAT:
         raise kernel.error(errno.EISDIR)
     if flags & os.O_TMPFILE == os.O_TMPFILE:
         return _open_unnamed(notice, found, flags, mode)
     if found.grant:
         return _open_granted(guard, notice, found, found.grant, flags)
-    if found.path.startswith(_NETWORK_SETTINGS):
+    if found.path.startswith(_NAMESPACED):
         raise kernel.error(errno.EACCES)
+    is_pipe_write = stat.S_ISFIFO(found.mode) and flags & _CHANGES
+    if is_pipe_write and os.statvfs(found.existing()).f_flag & os.ST_RDONLY:
+        raise kernel.error(errno.EROFS)  # the mount itself would allow it
     if found.path == "/dev/tty":
         found = guard.view.find(notice, _terminal_of(notice))
     return _open_existing(notice, found.existing(), found.mode, flags)

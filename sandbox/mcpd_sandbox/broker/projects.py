@@ -12,11 +12,16 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from mcpd_sandbox.broker import kernel
 from mcpd_sandbox.broker.rules import Rules
 
 _SECTION = re.compile(r"\s*\[\s*([\w.-]+)[^\]]*\](.*)")
-_SETTING = re.compile(r"""\s*([\w-]+)\s*=\s*((?:"[^"]*"|[^"#;])*)""")
+_SETTING = re.compile(r"""\s*([\w-]+)\s*=\s*((?:"(?:\\.|[^"\\])*+"|\\.|[^"#;\\])*+)""")
+_QUOTING = re.compile(r'\\(.)|"')
+_ESCAPES = {"n": "\n", "t": "\t", "b": "\b", None: ""}
+_CONTINUED = re.compile(r"^((?:\\[^\r\n]|[^#;\\\r\n])*+)\\\r?\n", re.MULTILINE)
 _RUN_SETTINGS = {("core", "hookspath"), ("core", "fsmonitor"), ("init", "templatedir")}
+_NO_NAME = "\0"  # no file has it, so a path that ends in it only keeps its folders in place
 _MAX_CONFIG = 1 << 20
 _MAX_CONFIGS = 64
 _MAX_ENTRIES = 1000  # of a protected folder, among which links are looked for
@@ -28,7 +33,7 @@ class Setup(NamedTuple):
     """Of one folder."""
 
     is_git_folder: bool
-    executed: tuple[str, ...]  # real paths
+    executed: tuple[str, ...]  # real paths, and the links on the way to them
 
 
 class Projects:
@@ -60,7 +65,7 @@ class Projects:
             if not os.access(path, os.F_OK, follow_symlinks=False):
                 continue
             if os.path.islink(path):
-                yield os.path.realpath(path)
+                yield from _route(path, stamps)
             if name == ".git":
                 yield from self._from_repository(folder, stamps)
             else:
@@ -69,9 +74,10 @@ class Projects:
     def _from_repository(self, tree: str, stamps: dict[str, object]) -> Iterator[str]:
         git = f"{tree}/.git"
         pointer = _read(git, stamps).partition("gitdir: ")[2].strip()
-        own = os.path.realpath(os.path.join(tree, pointer) if pointer else git)
-        common = os.path.realpath(os.path.join(own, _read(f"{own}/commondir", stamps).strip()))
-        yield from {own, common} - {git}
+        *to_own, own = _route(os.path.join(tree, pointer) if pointer else git, stamps)
+        shared = _read(f"{own}/commondir", stamps).strip()
+        *to_common, common = _route(os.path.join(own, shared), stamps)
+        yield from {*to_own, own, *to_common, common} - {git}
         yield from _link_targets(common, stamps)
         yield from _link_targets(f"{common}/hooks", stamps)
         configs = [*self._user_configs, f"{common}/config", f"{own}/config.worktree"]
@@ -87,10 +93,10 @@ class Projects:
             for section, key, value in _settings(_read(config, stamps)):
                 path = self._rules.home + value[1:] if value.startswith("~/") else value
                 if section in ("include", "includeif") and key == "path":
-                    configs.append(os.path.realpath(os.path.join(os.path.dirname(config), path)))
-                    yield configs[-1]
+                    configs.append(os.path.join(os.path.dirname(config), path))
+                    yield from _route(configs[-1], stamps)
                 elif (section, key) in _RUN_SETTINGS and path not in ("", "true", "false"):
-                    yield os.path.realpath(os.path.join(tree, path))
+                    yield from _route(os.path.join(tree, path), stamps)
                     yield from _link_targets(os.path.join(tree, path), stamps)
 
 
@@ -103,21 +109,47 @@ def _is_git_folder(folder: str) -> bool:
 def _settings(text: str) -> Iterator[tuple[str, str, str]]:
     """The section, key and value of each line of a git config file."""
     section = ""
-    for line in text.removeprefix("\ufeff").splitlines():
+    for line in _CONTINUED.sub(r"\1", text.removeprefix("\ufeff")).split("\n"):
         header = _SECTION.match(line)
         if header:
             section = header[1].lower()
         setting = _SETTING.match(header[2] if header else line)
         if setting:
-            yield section, setting[1].lower(), setting[2].strip().replace('"', "")
+            value = _QUOTING.sub(lambda mark: _ESCAPES.get(mark[1], mark[1]), setting[2].strip())
+            yield section, setting[1].lower(), value
 
 
 def _link_targets(folder: str, stamps: dict[str, object]) -> list[str]:
     stamps[folder] = _stamp(folder, is_new=True)
     with contextlib.suppress(OSError), os.scandir(folder) as entries:
         first = (entry for entry, _ in zip(entries, range(_MAX_ENTRIES), strict=False))
-        return [os.path.realpath(entry.path) for entry in first if entry.is_symlink()]
+        links = [entry.path for entry in first if entry.is_symlink()]
+        return [path for link in links for path in _route(link, stamps)]
     return []
+
+
+def _route(path: str, stamps: dict[str, object]) -> list[str]:
+    """Each link on the way, since replacing any of them redirects it, and then the real path."""
+    ahead = path[: kernel.PATH_MAX].split("/")[::-1]
+    here = ""
+    links: list[str] = []
+    while ahead and len(links) <= kernel.MAX_LINKS and len(here) < kernel.PATH_MAX:
+        name = ahead.pop()
+        if name in ("", ".", ".."):
+            here = here.rpartition("/")[0] if name == ".." else here
+            continue
+        try:
+            text = os.readlink(f"{here}/{name}")
+        except OSError:
+            if ahead and ahead[-1] == "..":  # a link in this folder's place would lead elsewhere
+                links.append(f"{here}/{name}/{_NO_NAME}")
+            here = f"{here}/{name}"
+            continue
+        links.append(f"{here}/{name}")
+        stamps[here or "/"] = _stamp(here or "/", is_new=True)
+        here = "" if text.startswith("/") else here
+        ahead += text.split("/")[::-1]
+    return [*links, here or "/"]
 
 
 def _read(file: str, stamps: dict[str, object]) -> str:

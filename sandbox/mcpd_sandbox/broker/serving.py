@@ -17,7 +17,7 @@ import socket
 import time
 from collections.abc import Callable
 
-from mcpd_sandbox.broker import calls, kernel, notices
+from mcpd_sandbox.broker import calls, kernel, notices, turns
 from mcpd_sandbox.broker.checks import Refusal
 from mcpd_sandbox.broker.guard import Guard
 from mcpd_sandbox.broker.notices import PASS_ON, Answer, Notice
@@ -44,8 +44,16 @@ def main() -> None:
         message, descriptors, _, _ = socket.recv_fds(owner, 1, 2)
         if not message:
             os._exit(0)
-        listener, channel = descriptors
-        _thread.start_new_thread(_Served(listener, socket.socket(fileno=channel), handlers).run, ())
+        try:
+            listener, channel = descriptors
+            _thread.start_new_thread(_run, (listener, channel, handlers))
+        except (ValueError, RuntimeError):  # out of descriptors or threads: only this one fails
+            for descriptor in descriptors:
+                os.close(descriptor)
+
+
+def _run(listener: int, channel: int, handlers: dict[int, calls.Handler]) -> None:
+    _Served(listener, socket.socket(fileno=channel), handlers).run()
 
 
 class _Served:
@@ -118,7 +126,7 @@ class _Served:
             return
         guard, handler = self._guard, self._handlers[notice.number]
         try:
-            answer = handler(guard, notice) if guard else PASS_ON
+            answer = _handle(handler, guard, notice) if guard else PASS_ON
             if callable(answer):
                 self._start_blocking(notice, answer)
             else:
@@ -130,6 +138,8 @@ class _Served:
             notice.fail(error.errno)
         except (ValueError, OverflowError):  # such as a length that Python cannot pass on
             notice.fail(errno.EINVAL)
+        except (RuntimeError, MemoryError):  # no thread or no memory is left
+            notice.fail(errno.ENOMEM)
 
     def _start_blocking(self, notice: Notice, rest: Callable[[], Answer]) -> None:
         if len(self._blocked) >= _MAX_BLOCKED:
@@ -166,6 +176,13 @@ class _Served:
             with contextlib.suppress(OSError):  # an owner that falls behind must not stall it
                 message = marshal.dumps((operation, path, reason.value))
                 self._channel.send(message, socket.MSG_DONTWAIT)
+
+
+def _handle(handler: calls.Handler, guard: Guard, notice: Notice) -> Answer:
+    if handler.operation not in ("create", "link", "rename", "remove"):
+        return handler(guard, notice)
+    with turns.Turn(guard.policy.rules.write):
+        return handler(guard, notice)
 
 
 def _operation(handler: calls.Handler, notice: Notice) -> str:

@@ -48,12 +48,13 @@ def bind(guard: Guard, notice: Notice, descriptor: int, pointer: int, size: int)
     path = _path_in(_read_address(notice, pointer, size))
     if not path:
         return PASS_ON
-    found = guard.resolve(notice, guard.absolute(notice, AT_FDCWD, path), follows=False)
-    if not found.grant:
-        return PASS_ON  # if the path changes meanwhile, it meets a read-only mount
+    found = guard.entry_at(notice, guard.absolute(notice, AT_FDCWD, path))
     if found.handle is not None:
         raise kernel.error(errno.EADDRINUSE)
     guard.check_change(notice, found)
+    if not found.grant:
+        return PASS_ON  # if the path changes meanwhile, it meets a read-only mount
+    guard.check_regular(found)
     folder, name = guard.view.folder_for_change(notice, found)
     notice.adopt_umask()
     address = _UNIX + os.fsencode(name) + b"\0"

@@ -11,7 +11,6 @@ from mcpd_sandbox.broker.kernel import AT_FDCWD
 from mcpd_sandbox.broker.notices import Notice
 from mcpd_sandbox.broker.rules import Grant, Policy, upwards
 
-_MAX_LINKS = 40  # the kernel's own limit
 _MAX_REMOUNTS = 1000
 _DESCRIPTOR_LINK = re.compile(r"/proc/(\d+)(?:/task/\d+)?/fd/(\d+)")
 
@@ -26,6 +25,7 @@ class Found(NamedTuple):
     error: int = 0
     is_hidden: bool = False
     descriptor: int | None = None  # the caller's own, if the path is its link in /proc
+    ending: str = ""  # the "/", "/." or "/.." after the last name, which the kernel is to judge
 
     @property
     def is_folder(self) -> bool:
@@ -62,19 +62,29 @@ class View:
         for handle in self._root, self._namespace, *(m.handle for m in self._mounts.values()):
             os.close(handle)
 
-    def resolve(self, notice: Notice, path: str, *, follows: bool, opens: bool = False) -> Found:
+    def resolve(
+        self,
+        notice: Notice,
+        path: str,
+        *,
+        follows: bool,
+        opens: bool = False,
+        creates: bool = False,
+    ) -> Found:
         """Follow the links in an absolute path, and with `follows` a last one too.
 
         With `opens`, it stops at a link in /proc to one of the caller's own descriptors.
+        With `creates`, a slash after the last name is an error, as for O_CREAT.
         """
-        if "/." not in path or not ("/./" in path or "/../" in path or path.endswith(".")):
-            found = self.find(notice, path) if "//" not in path else None
-            if found and found.error != errno.ELOOP and not (follows and stat.S_ISLNK(found.mode)):
+        if not ("//" in path or "/./" in path or "/../" in path or path.endswith((".", "/"))):
+            found = self.find(notice, path)
+            if found.error != errno.ELOOP and not (follows and stat.S_ISLNK(found.mode)):
                 return found
-        return self._walk(notice, path, follows, opens)
+        return self._walk(notice, path, follows, opens, creates)
 
     def find(self, notice: Notice, path: str) -> Found:
         """What lies at a path that has no link on the way."""
+        _check_length(path)
         grant = self._policy.grant_of(path)
         if grant and self._policy.is_hidden(path, grant):
             return Found(path, grant, error=errno.ENOENT, is_hidden=True)
@@ -99,11 +109,12 @@ class View:
     def folder_for_change(self, notice: Notice, found: Found) -> tuple[int, str]:
         """The same for the folder that it lies in, and its name there."""
         folder, _, name = found.path.rpartition("/")
+        name += found.ending
         if found.grant:
             return notice.hold(kernel.find(AT_FDCWD, folder or "/")), name
         return self.find(notice, folder or "/").existing(), name
 
-    def _walk(self, notice: Notice, path: str, follows: bool, opens: bool) -> Found:
+    def _walk(self, notice: Notice, path: str, follows: bool, opens: bool, creates: bool) -> Found:
         ahead = path.split("/")[::-1]
         here, links = "", 0
         while ahead:
@@ -111,6 +122,8 @@ class View:
             if name in ("", ".", ".."):
                 here = here.rpartition("/")[0] if name == ".." else here
                 continue
+            if creates and ahead and not any(ahead):
+                raise kernel.error(errno.EISDIR)
             found = self.find(notice, f"{here}/{name}")
             if found.handle is None:
                 return self._missing(found, ahead)
@@ -120,14 +133,16 @@ class View:
                 if not found.is_folder:
                     return Found(found.path, found.grant, error=errno.ENOTDIR)
                 here = found.path
+                notice.release(found.handle)  # all sandboxes share one limit on descriptors
                 continue
             own = _own_descriptor(notice, found.path) if opens and not ahead else None
             if own is not None:
                 return found._replace(descriptor=own)
             links += 1
-            if links > _MAX_LINKS:
+            if links > kernel.MAX_LINKS:
                 raise kernel.error(errno.ELOOP)
             text = _link_text(notice, found)
+            notice.release(found.handle)
             here = "" if text.startswith("/") else here
             ahead += text.split("/")[::-1]
         return self.find(notice, here or "/")
@@ -138,7 +153,10 @@ class View:
         if ".." in rest:
             raise kernel.error(found.error)
         path = "/".join([found.path, *rest])
-        return found._replace(path=path, grant=self._policy.grant_of(path) or found.grant)
+        _check_length(path)
+        grant = self._policy.grant_of(path) or found.grant
+        ending = ending_of("/".join([found.path, *reversed(ahead)]))
+        return found._replace(path=path, grant=grant, ending=ending)
 
     def _find_granted(self, path: str, grant: Grant) -> int:
         if self._policy.is_file_grant(grant):
@@ -171,6 +189,19 @@ class View:
                 break
             outermost = folder
         return outermost
+
+
+def ending_of(path: str) -> str:
+    plain = path.rstrip("/")
+    if plain.endswith(("/.", "/..")):
+        return plain[plain.rindex("/") :]
+    return "/" if plain != path else ""
+
+
+def _check_length(path: str) -> None:
+    """Links can add up to any length, and the cost of the checks grows with its square."""
+    if len(path) >= kernel.PATH_MAX:
+        raise kernel.error(errno.ENAMETOOLONG)
 
 
 def _find_file(path: str, granted: str) -> int:
