@@ -40,8 +40,8 @@ def program(*, unix_sockets: bool, is_brokered: bool) -> bytes:
     rules = list(_always())
     if is_brokered:
         rules += _for_the_broker()
-    if not unix_sockets:
-        rules += _against_unix_sockets(is_brokered)
+    elif not unix_sockets:
+        rules += _against_unix_sockets()
     return compile_filter(rules)
 
 
@@ -77,13 +77,9 @@ def _for_the_broker() -> Iterator[Rule]:
     yield Rule(_DENIED, "seccomp", (1, MASKED_EQUAL, _NEW_LISTENER, _NEW_LISTENER))
 
 
-def _against_unix_sockets(is_brokered: bool) -> Iterator[Rule]:
-    """A datagram can be sent to a path without a connection, which the broker would not see."""
+def _against_unix_sockets() -> Iterator[Rule]:
     refused = fail_with(errno.EACCES)
+    yield Rule(refused, "socket", (0, EQUAL, socket.AF_UNIX))
+    # Unlike a stream pair, a datagram pair can be pointed at a path afterwards.
     for kind in socket.SOCK_DGRAM, socket.SOCK_RAW:
-        is_datagram = 1, MASKED_EQUAL, _SOCKET_TYPE, kind
-        yield Rule(refused, "socketpair", is_datagram)
-        if is_brokered:
-            yield Rule(refused, "socket", (0, EQUAL, socket.AF_UNIX), is_datagram)
-    if not is_brokered:
-        yield Rule(refused, "socket", (0, EQUAL, socket.AF_UNIX))
+        yield Rule(refused, "socketpair", (1, MASKED_EQUAL, _SOCKET_TYPE, kind))

@@ -40,6 +40,8 @@ def handlers(numbers: Mapping[str, int]) -> dict[int, Handler]:
         "connect", sockets.connect, lambda s, a, n, *_: (_int(s), a, _int(n))
     )
     table["bind"] = Handler("create", sockets.bind, lambda s, a, n, *_: (_int(s), a, _int(n)))
+    for name in "socket", "socketpair":  # the filter passes on only those for unix datagrams
+        table[name] = Handler("connect", sockets.make_datagram_socket, lambda *_: ())
     return {numbers[name]: handler for name, handler in table.items() if name in numbers}
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import marshal
+import math
 import os
 import signal
 import socket
@@ -33,8 +34,9 @@ class FileRefusal(NamedTuple):
     """One operation that a sandbox was refused."""
 
     operation: str  # such as read, write, create, remove or find
-    path: str
+    path: str  # for the operation dial, which is any connection by IP, its ADDRESS:PORT
     reason: Reason
+    is_held: bool = False  # if so, the sandbox waits until this is passed to `resume`
 
 
 class _BrokerProcess:
@@ -106,6 +108,9 @@ class BrokerChannel:
         self._broker = self._cleanup.enter_context(_process.in_use())
         ours, self._theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._channel = trio.socket.from_stdlib_socket(ours)
+        self._pid = 0
+        self._one_change = trio.Lock()
+        self._outcomes_in, self._outcomes = trio.open_memory_channel[str](math.inf)
 
     def close(self) -> None:
         self._cleanup.close()
@@ -123,26 +128,50 @@ class BrokerChannel:
                 self._theirs.close()
             return spawn_now()
 
-        has_grants = bool(self._rules.read or self._rules.write)
+        has_grants = bool(self._rules.read or self._rules.write or self._rules.asks)
         return self._cleanup.enter_context(listening.filtered_thread(work, has_grants=has_grants))
 
     async def enforce(self, pid: int) -> None:
         """Put the rules in force, while `pid` waits at the gate. Raises SandboxError."""
-        memory = os.memfd_create("rules")  # they can be larger than a message
-        with contextlib.ExitStack() as cleanup:
-            cleanup.callback(os.close, memory)
-            os.pwrite(memory, marshal.dumps((pid, tuple(self._rules))), 0)
-            rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, memory.to_bytes(4, sys.byteorder)
-            await self._channel.sendmsg([b"."], [rights])
+        self._pid = pid
+        await self._send_rules(self._rules)
         answer = await self._channel.recv(_MAX_REPORT)
-        problem = marshal.loads(answer) if answer else _ENDED
+        problem = marshal.loads(answer)[1] if answer else _ENDED
         if problem:
             raise SandboxError(f"its files cannot be guarded: {problem}", "run `mcpd doctor`")
 
+    async def widen(self, rules: Rules) -> None:
+        """Replace the rules by ones with more grants, and mount those. Raises SandboxError.
+
+        The sandbox must have been started with `asks`, and `report` must be running. The new
+        `home_mounts` must include each new grant in the home.
+        """
+        async with self._one_change:
+            with trio.CancelScope(shield=True):  # or its outcome would be taken for the next one's
+                await self._send_rules(rules)
+                problem = await anext(self._outcomes, _ENDED)
+        if problem:
+            raise SandboxError(f"it cannot be given this while it runs: {problem}", "restart it")
+
+    async def resume(self, refusal: FileRefusal) -> None:
+        """Have the broker handle the held calls again. `refusal` must be as it was reported."""
+        with contextlib.suppress(OSError):  # the sandbox has ended
+            key = refusal.operation, refusal.path, refusal.reason.value
+            await self._channel.send(marshal.dumps(key))
+
+    async def _send_rules(self, rules: Rules) -> None:
+        memory = os.memfd_create("rules")  # they can be larger than a message
+        with contextlib.ExitStack() as cleanup, contextlib.suppress(ConnectionError):
+            cleanup.callback(os.close, memory)
+            os.pwrite(memory, marshal.dumps((self._pid, tuple(rules))), 0)
+            rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, memory.to_bytes(4, sys.byteorder)
+            await self._channel.sendmsg([b"."], [rights])
+
     async def report(self, on_refusal: Callable[[FileRefusal], None]) -> None:
         """Pass on each refusal. It returns only if the broker has died."""
-        while self.catch_up(on_refusal):
-            await trio.lowlevel.wait_readable(self._channel)
+        with self._outcomes_in:
+            while self.catch_up(on_refusal):
+                await trio.lowlevel.wait_readable(self._channel)
 
     def catch_up(self, on_refusal: Callable[[FileRefusal], None]) -> bool:
         """Pass on the refusals that are waiting. Returns whether the broker is still there."""
@@ -155,5 +184,9 @@ class BrokerChannel:
                 return False
             if not message:
                 return False
-            operation, path, reason = marshal.loads(message)
-            on_refusal(FileRefusal(operation, path, Reason(reason)))
+            match marshal.loads(message):
+                case "refusal", operation, path, reason, is_held:
+                    on_refusal(FileRefusal(operation, path, Reason(reason), is_held))
+                case "enforced", problem:
+                    with contextlib.suppress(trio.ClosedResourceError):
+                        self._outcomes_in.send_nowait(problem)

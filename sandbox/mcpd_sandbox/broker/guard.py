@@ -34,6 +34,20 @@ class Guard:
         for handle in self.own_sockets.values():
             os.close(handle)
 
+    def widened(self, pid: int, rules: Rules) -> "Guard":
+        """Return a guard with more grants, and close this one. If that fails, this one stays."""
+        policy = Policy(rules)
+        if not rules.outside_sockets and _has_datagram_sockets(pid):
+            raise OSError(errno.EBUSY, "it has a datagram socket, which could reach the grant")
+        for path in sorted(policy.grants):
+            is_nested = policy.grant_of(os.path.dirname(path)) is not None
+            if not is_nested and path not in self.policy.grants:
+                self.view.mount_new(path, rules)
+        wider = Guard(pid, rules, self.report)
+        wider.own_sockets = self.own_sockets
+        self.view.close()
+        return wider
+
     def is_runtime(self, path: str) -> bool:
         """A quick test for most of what a program looks at. A link or ".." can mislead it."""
         path += "/"
@@ -68,7 +82,8 @@ class Guard:
         if plain != path and not found.is_folder:
             return Found(found.path, found.grant, error=errno.ENOTDIR)
         # An earlier sandbox's mount point must not pass for the user's folder, found empty.
-        if not found.grant and self.home.would_shadow(notice, found.path):
+        is_stale = not (found.grant or self.home.is_fixed(found.path))
+        if is_stale and self.home.would_shadow(notice, found.path):
             return Found(found.path, None, error=errno.ENOENT, is_hidden=True)
         return found
 
@@ -126,3 +141,8 @@ class Guard:
         # A program makes a missing folder of its own once it is told that the folder is missing.
         is_own = path.startswith(("/tmp/", f"{self.policy.rules.home}/", *_KERNEL_FOLDERS))
         return not is_own and os.path.isdir(folder.path)
+
+
+def _has_datagram_sockets(pid: int) -> bool:
+    with open(f"/proc/{pid}/net/unix", "rb") as table:
+        return any(row.split()[4:5] == [b"0002"] for row in table)

@@ -12,6 +12,7 @@ import functools
 import os
 import queue
 import re
+import socket
 import struct
 import threading
 from collections.abc import Callable, Iterator
@@ -30,6 +31,7 @@ _PATH_CALLS = (
 )
 # A sandbox without grants has no descriptor or socket from outside.
 _GRANT_CALLS = "fchmod fchown fsetxattr fremovexattr connect bind"
+_SOCKET_CALLS = "socket", "socketpair"
 # With AT_EMPTY_PATH these are the C library's fstat. The number is that of their flags.
 _STATUS_CALLS = {"newfstatat": 3, "statx": 2}
 
@@ -43,7 +45,14 @@ _YAMA = Path("/proc/sys/kernel/yama/ptrace_scope")
 
 @functools.cache
 def call_numbers() -> dict[str, int]:
-    names = [*_PATH_CALLS.split(), *_GRANT_CALLS.split(), *_STATUS_CALLS, "fstat", "seccomp"]
+    names = [
+        *_PATH_CALLS.split(),
+        *_GRANT_CALLS.split(),
+        *_STATUS_CALLS,
+        *_SOCKET_CALLS,
+        "fstat",
+        "seccomp",
+    ]
     numbers = {name: libseccomp.number_of(name) for name in names}
     return {name: number for name, number in numbers.items() if number is not None}
 
@@ -114,6 +123,10 @@ def _filter(has_grants: bool) -> bytes:
     rules = [Rule(NOTIFY, name) for name in names]
     for name, position in _STATUS_CALLS.items():
         rules.append(Rule(NOTIFY, name, (position, MASKED_EQUAL, kernel.AT_EMPTY_PATH, 0)))
+    for name in _SOCKET_CALLS if has_grants else ():
+        for kind in socket.SOCK_DGRAM, socket.SOCK_RAW:
+            is_unix = 0, MASKED_EQUAL, 0xFFFFFFFF, socket.AF_UNIX
+            rules.append(Rule(NOTIFY, name, is_unix, (1, MASKED_EQUAL, 0xF, kind)))
     # A lease would make the broker wait in an open, and with it every call of that sandbox.
     is_lease = 1, MASKED_EQUAL, 0xFFFFFFFF, fcntl.F_SETLEASE
     rules.append(Rule(libseccomp.fail_with(errno.EINVAL), "fcntl", is_lease))

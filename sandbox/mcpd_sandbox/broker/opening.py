@@ -8,7 +8,7 @@ import stat
 from mcpd_sandbox.broker import contents, kernel
 from mcpd_sandbox.broker.guard import Guard
 from mcpd_sandbox.broker.notices import PASS_ON, Answer, Notice, Opened
-from mcpd_sandbox.broker.rules import Grant
+from mcpd_sandbox.broker.rules import Grant, Reason
 from mcpd_sandbox.broker.view import Found
 
 _CHANGES = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
@@ -26,7 +26,9 @@ def open_file(
     if flags & os.O_PATH:
         flags &= _PATH_FLAGS
     # The flags lie in a register, where no other thread can change them.
-    is_harmless = flags & os.O_PATH or not (guard.policy.grants or flags & (_CHANGES | os.O_CREAT))
+    is_harmless = flags & os.O_PATH or not (
+        guard.policy.may_have_grants or flags & (_CHANGES | os.O_CREAT)
+    )
     if is_harmless and guard.is_runtime(path):
         return PASS_ON
     creates = bool(flags & os.O_CREAT)
@@ -81,6 +83,9 @@ def _open(guard: Guard, notice: Notice, found: Found, flags: int, mode: int) -> 
         return _open_unnamed(notice, found, flags, mode)
     if found.grant:
         return _open_granted(guard, notice, found, found.grant, flags)
+    if found.path in guard.policy.rules.empty_folders:
+        guard.report("read", found.path, Reason.NOT_GRANTED)
+        raise kernel.error(errno.EACCES)
     if found.path.startswith(_NAMESPACED):
         raise kernel.error(errno.EACCES)
     is_pipe_write = stat.S_ISFIFO(found.mode) and flags & _CHANGES

@@ -58,6 +58,8 @@ class Rules(NamedTuple):
     shared_folders: tuple[str, ...] = ()  # folders in the home that hold many programs' folders
     caches: tuple[str, ...] = ()  # folders in the home that are always the sandbox's own
     is_home_granted: bool = False
+    empty_folders: tuple[str, ...] = ()  # they stand for folders that are not granted
+    asks: bool = False  # whether a call that lacks a grant is held until the owner resumes it
 
 
 class Grant(NamedTuple):
@@ -92,6 +94,7 @@ class Policy:
         self.rules = rules
         self.grants = {path: Grant(path, False, path in rules.named) for path in rules.read}
         self.grants |= {path: Grant(path, True, path in rules.named) for path in rules.write}
+        self.may_have_grants = bool(self.grants) or rules.asks
         self._granted = prefixes(self.grants)
         self._above_grants = frozenset(folder for path in self.grants for folder in upwards(path))
         self._hidden = frozenset(path.casefold() for path in rules.hidden)

@@ -1,8 +1,9 @@
 """The broker's process: it takes sandboxes from its owner, and serves each in a thread.
 
 The owner's socket is descriptor 0. For each sandbox it sends a seccomp listener and a channel.
-On the channel it later sends the rules, and the broker answers and then reports refusals. The
-thread ends when the owner closes the channel, and the process when the owner has gone.
+On the channel it later sends the rules, and the broker answers and then reports refusals. It can
+also resume a held call, and send wider rules. The thread
+ends when the owner closes the channel, and the process when the owner has gone.
 """
 
 import _thread
@@ -21,13 +22,13 @@ from mcpd_sandbox.broker import calls, kernel, notices, turns
 from mcpd_sandbox.broker.checks import Refusal
 from mcpd_sandbox.broker.guard import Guard
 from mcpd_sandbox.broker.notices import PASS_ON, Answer, Notice
-from mcpd_sandbox.broker.rules import Reason, Rules
+from mcpd_sandbox.broker.reports import Held, Reports
+from mcpd_sandbox.broker.rules import Rules
 
 _MAX_MESSAGE = 4 << 20
+_MAX_ORDER = 32 << 10
 _MAX_BLOCKED = 64  # calls of one sandbox that wait for a pipe or a connection
 _BLOCKED_INTERVAL = 200  # milliseconds between looks for blocked calls whose caller has gone
-_MAX_REPORTS = 500  # in each period
-_REPORT_PERIOD = 10  # seconds, within which a refusal is not reported twice
 _STACK_SIZE = 256 << 10
 _INTERRUPT = signal.SIGUSR1
 
@@ -68,8 +69,7 @@ class _Served:
         self._guard: Guard | None = None  # until the rules come, only bubblewrap is running
         self._blocked: dict[Notice, int] = {}  # each with its thread
         self._lock = _thread.allocate_lock()  # keeps a thread from ending while it is signalled
-        self._reported: set[tuple[str, str, Reason]] = set()
-        self._period_start = 0.0
+        self._reports = Reports(channel)
 
     def run(self) -> None:
         try:
@@ -92,7 +92,7 @@ class _Served:
         while True:
             for descriptor, events in poller.poll(_BLOCKED_INTERVAL if self._blocked else None):
                 if descriptor != self._listener:
-                    if not self._take_rules():
+                    if not self._take_order():
                         return
                 elif events & select.POLLIN:
                     self._take_call()
@@ -101,29 +101,44 @@ class _Served:
             if self._blocked:
                 self._interrupt(everything=False)
 
-    def _take_rules(self) -> bool:
+    def _take_order(self) -> bool:
         """Returns False if the owner has closed the channel instead."""
         with contextlib.suppress(ConnectionError):
-            message, files, _, _ = socket.recv_fds(self._channel, 1, 1)
-            if message:
+            message, files, _, _ = socket.recv_fds(self._channel, _MAX_ORDER, 1)
+            if files:
                 with open(files[0], "rb") as file:
-                    self._channel.send(marshal.dumps(self._enforce(*marshal.load(file))))
-                return True
+                    problem = self._enforce(*marshal.load(file))
+                self._channel.send(marshal.dumps(("enforced", problem)))
+            elif message:
+                for notice in self._reports.release(marshal.loads(message)):
+                    self._answer(notice)
+            return bool(message)
         return False
 
     def _enforce(self, pid: int, fields: tuple[object, ...]) -> str:
         """Returns the reason, if it cannot."""
+        rules = Rules._make(fields)
         try:
-            self._guard = Guard(pid, Rules._make(fields), self._report)
+            if self._guard:
+                self._guard = self._guard.widened(pid, rules)
+            else:
+                self._guard = Guard(pid, rules, self._reports.report)
         except OSError as error:
             return str(error)
+        self._reports.holds = rules.asks
         return ""
 
     def _take_call(self) -> None:
+        with contextlib.suppress(OSError):  # a signal has interrupted the caller
+            self._answer(Notice(self._listener))
+
+    def _answer(self, notice: Notice) -> None:
         try:
-            notice = Notice(self._listener)
-        except OSError:  # a signal has interrupted the caller
-            return
+            self._answer_or_hold(notice)
+        except Held as held:
+            self._reports.hold(held.key, notice)
+
+    def _answer_or_hold(self, notice: Notice) -> None:
         guard, handler = self._guard, self._handlers[notice.number]
         try:
             answer = _handle(handler, guard, notice) if guard else PASS_ON
@@ -132,7 +147,7 @@ class _Served:
             else:
                 notice.answer(answer)
         except Refusal as refusal:
-            self._report(_operation(handler, notice), refusal.path, refusal.reason)
+            self._reports.report(_operation(handler, notice), refusal.path, refusal.reason)
             notice.fail(refusal.errno)
         except OSError as error:
             notice.fail(error.errno)
@@ -164,18 +179,6 @@ class _Served:
             for notice, thread in self._blocked.items():
                 if everything or not notice.is_waiting():
                     signal.pthread_kill(thread, _INTERRUPT)
-
-    def _report(self, operation: str, path: str, reason: Reason) -> None:
-        now = time.monotonic()
-        if now - self._period_start > _REPORT_PERIOD:
-            self._period_start = now
-            self._reported.clear()
-        refusal = operation, path, reason
-        if refusal not in self._reported and len(self._reported) < _MAX_REPORTS:
-            self._reported.add(refusal)
-            with contextlib.suppress(OSError):  # an owner that falls behind must not stall it
-                message = marshal.dumps((operation, path, reason.value))
-                self._channel.send(message, socket.MSG_DONTWAIT)
 
 
 def _handle(handler: calls.Handler, guard: Guard, notice: Notice) -> Answer:

@@ -9,6 +9,7 @@ import fcntl
 import os
 import stat
 import struct
+from socket import AF_INET, AF_INET6, AF_UNIX, inet_ntop
 
 from mcpd_sandbox.broker import kernel
 from mcpd_sandbox.broker.checks import Refusal
@@ -17,7 +18,7 @@ from mcpd_sandbox.broker.kernel import AT_FDCWD, libc
 from mcpd_sandbox.broker.notices import PASS_ON, Answer, Notice
 from mcpd_sandbox.broker.rules import Reason
 
-_UNIX = struct.pack("H", 1)
+_UNIX, _IPV4, _IPV6 = (struct.pack("H", family) for family in (AF_UNIX, AF_INET, AF_INET6))
 _MAX_ADDRESS = 128
 _MAX_OWN = 256
 
@@ -36,6 +37,8 @@ def connect(guard: Guard, notice: Notice, descriptor: int, pointer: int, size: i
         if is_others and not guard.policy.rules.outside_sockets:
             raise Refusal(found.path, Reason.SOCKET)
         address = _UNIX + kernel.path_to(handle).encode() + b"\0"
+    elif guard.policy.rules.asks:
+        _report_destination(guard, address)
 
     def finish() -> Answer:
         kernel.checked(libc.connect(socket, address, len(address)))
@@ -68,6 +71,22 @@ def bind(guard: Guard, notice: Notice, descriptor: int, pointer: int, size: int)
     if len(guard.own_sockets) > _MAX_OWN:
         os.close(guard.own_sockets.pop(next(iter(guard.own_sockets))))
     return 0
+
+
+def make_datagram_socket(guard: Guard, notice: Notice) -> Answer:
+    """It could send to a path without a connection, which the broker would not see."""
+    if guard.policy.grants and not guard.policy.rules.outside_sockets:
+        raise kernel.error(errno.EACCES)
+    return PASS_ON
+
+
+def _report_destination(guard: Guard, address: bytes) -> None:
+    """The owner keeps the network rules, and may want to ask before the connection is made."""
+    port = int.from_bytes(address[2:4], "big")
+    if address.startswith(_IPV4) and len(address) >= 8:
+        guard.report("dial", f"{inet_ntop(AF_INET, address[4:8])}:{port}", Reason.NOT_GRANTED)
+    elif address.startswith(_IPV6) and len(address) >= 24:
+        guard.report("dial", f"[{inet_ntop(AF_INET6, address[8:24])}]:{port}", Reason.NOT_GRANTED)
 
 
 def _read_address(notice: Notice, pointer: int, size: int) -> bytes:

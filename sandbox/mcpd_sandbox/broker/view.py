@@ -9,7 +9,7 @@ from typing import NamedTuple
 from mcpd_sandbox.broker import kernel, remount
 from mcpd_sandbox.broker.kernel import AT_FDCWD
 from mcpd_sandbox.broker.notices import Notice
-from mcpd_sandbox.broker.rules import Grant, Policy, upwards
+from mcpd_sandbox.broker.rules import Grant, Policy, Rules, upwards
 
 _MAX_REMOUNTS = 1000
 _DESCRIPTOR_LINK = re.compile(r"/proc/(\d+)(?:/task/\d+)?/fd/(\d+)")
@@ -100,6 +100,10 @@ class View:
         if grant is None and facts.mount not in self._ungranted_mounts:
             return Found(path, None, error=errno.EACCES)
         return Found(path, grant, handle, facts.mode)
+
+    def mount_new(self, path: str, rules: Rules) -> None:
+        """This view never reaches the new mount, so it stays safe to use. Raises OSError."""
+        remount.mount_new(self._namespace, path, rules)
 
     def for_change(self, notice: Notice, found: Found) -> int:
         """A handle through which an allowed change of the file works. Raises OSError."""
