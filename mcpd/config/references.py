@@ -60,3 +60,8 @@ def needs_workspace(unit: Unit) -> bool:
     return "workspace" in (unit.share, unit.home) or any(
         WORKSPACE in references(template) for _, template in unit.templates()
     )
+
+
+def depends_on_project(unit: Unit) -> bool:
+    """Say whether it matters to the unit which project its client is in."""
+    return bool(unit.project) or unit.starts_in_project or needs_workspace(unit)

@@ -138,6 +138,11 @@ class Unit(Section, frozen=True):
         """A watched server is not pinned, because the user is still writing it."""
         return self.tools.pin and not self.watch
 
+    @property
+    def starts_in_project(self) -> bool:
+        """Whether a server starts in its client's project, which need not be granted."""
+        return self.cwd == "."
+
     def hosts(self) -> Iterator[tuple[Key, str]]:
         """Yield every allowed host with its key. Binding a secret to a host allows that host."""
         if self.url:
@@ -167,7 +172,7 @@ class Unit(Section, frozen=True):
                 yield ("env", name), value
         for name, value in self.headers.items():
             yield ("headers", name), value
-        if self.cwd is not None:
+        if self.cwd is not None and not self.starts_in_project:
             yield ("cwd",), self.cwd
         if self.url is not None:
             yield ("url",), self.url

@@ -57,7 +57,7 @@ def _code(
     if runtime.script in named:
         return set()
     code = runtime.code | runtime.consulted
-    for folder in map(real, _import_folders(unit, runtime, expanded)):
+    for folder in map(real, _import_folders(unit, runtime, granted, expanded)):
         # No grant can add a file to the home folder itself.
         is_shown = containing(folder, granted) and not containing(system.user, [folder])
         if is_shown and _holds_more(unit, granted, folder):
@@ -66,7 +66,7 @@ def _code(
 
 
 def _import_folders(
-    unit: Unit, runtime: Runtime, expanded: Callable[[str], str]
+    unit: Unit, runtime: Runtime, granted: list[Path], expanded: Callable[[str], str]
 ) -> Iterator[str | Path]:
     """Where a new file would be loaded, such as a json.py beside a Python script."""
     yield from runtime.import_folders
@@ -77,7 +77,10 @@ def _import_folders(
     program = os.path.basename(unit.command[0])
     is_runner = program in _PROJECT_RUNNERS and not runtime.is_package
     if unit.cwd and not runtime.script and (is_runner or programs.is_interpreter(program)):
-        yield expanded(unit.cwd)
+        if unit.starts_in_project:  # any of its folders may be a client's project
+            yield from filter(Path.is_dir, granted)
+        else:
+            yield expanded(unit.cwd)
 
 
 def _editable_sources(venv: Path) -> Iterator[str]:

@@ -34,6 +34,7 @@ class SandboxPlan:
     writable: tuple[Path, ...]  # the paths of the write grants, as the unit has them
     own_code: frozenset[Path]
     others_code: Mapping[Path, str]  # kept read-only, each with the unit that runs it
+    project: Path | None  # the client's project, if that is known
 
     def shows(self, path: Path) -> bool:
         return path in self.folders or access_at(self.layout, path) is not FileAccess.HIDDEN
@@ -58,16 +59,20 @@ def plan(
     secrets: Mapping[str, str] | None = None,
     trust_bundle: str | None = None,
     *,
+    project: Path | None = None,
     is_install: bool = False,
 ) -> SandboxPlan:
     """`home` is the unit's private home. This reads the disk and changes nothing.
 
+    `project` is the client's, and differs from `workspace` in that the unit need not name it.
     An install has nothing of the user's, so it needs no broker. Raises ConfinementError.
     """
 
     def expanded(template: str) -> str:
         return expand(template, system.paths.user, workspace, secrets)
 
+    project = workspace or project
+    start = project if unit.starts_in_project and project and project.is_dir() else None
     granted = grants.resolve(unit, system, workspace)
     command = list(map(expanded, unit.command))
     runtime = Runtime(command, system, workspace, [grant.path for grant in granted])
@@ -83,14 +88,16 @@ def plan(
     for grant in granted:
         links |= grant.links
     for way in system.workspace_links:
-        if containing(way.real, rights.granted) or way.real == workspace:
+        if containing(way.real, rights.granted) or way.real in (workspace, start):
             links |= way.links
     if not is_install and protection.can_use_broker(rights, system):
-        files = _with_broker(unit, rights, shown, links, home, system)
+        files = _with_broker(unit, rights, shown, links, home, start, system)
     else:
         layout = protection.layout_of_mounts(rights, shown, system.user)
         scratch_size = int(unit.limits.memory)
         files = _Files(layout, [*mounts_for(layout, links, known.PRIVATE_HOME, scratch_size)])
+        if start and access_at(layout, start) is FileAccess.HIDDEN:
+            start = None  # only the broker can keep an empty folder from passing for the project
     _refuse_secret_files(files.layout, rights, system)
 
     mounts, variables = _extras(unit, trust_bundle)
@@ -108,7 +115,7 @@ def plan(
     spec = Spec(
         command=[str(runtime.program), *runtime.arguments],
         environment=environment,
-        cwd=_working_folder(unit, granted, expanded),
+        cwd=start or _working_folder(unit, granted, expanded),
         mounts=[Bind(known.PRIVATE_HOME, home, True), *files.mounts, *runtime.mounts, *mounts],
         # With no grant there is no outside socket to reach.
         unix_sockets=unit.files.sockets or unit.files.display or not granted,
@@ -117,7 +124,15 @@ def plan(
     folders = tuple(dict.fromkeys(grant.path for grant in granted if grant.path.is_dir()))
     own_code = frozenset(runtime.code)
     return SandboxPlan(
-        spec, files.layout, rights, files.home_entries, folders, writable, own_code, others_code
+        spec,
+        files.layout,
+        rights,
+        files.home_entries,
+        folders,
+        writable,
+        own_code,
+        others_code,
+        project,
     )
 
 
@@ -137,11 +152,14 @@ def _with_broker(
     runtime: set[Path],
     links: dict[Path, str],
     private: Path,
+    start: Path | None,
     system: SystemPaths,
 ) -> _Files:
     user, scratch_size = system.user, int(unit.limits.memory)
     layout = protection.layout_for_broker(rights, runtime, user)
     rules = protection.rules_for_broker(unit, rights, runtime, system)
+    if start and access_at(layout, start) is FileAccess.HIDDEN:
+        layout = {**layout, start: FileAccess.HIDDEN}  # which mounts an empty folder there
     if not can_hold_private_home(user):
         mounts = [*mounts_for(layout, links, known.PRIVATE_HOME, scratch_size)]
         return _Files(layout, mounts, rules=rules)
@@ -180,7 +198,7 @@ def _extras(unit: Unit, trust_bundle: str | None) -> tuple[list[Mount], dict[str
 
 
 def _working_folder(unit: Unit, granted: list[FileGrant], expanded: Callable[[str], str]) -> Path:
-    if unit.cwd is None:
+    if unit.cwd is None or unit.starts_in_project:
         return known.PRIVATE_HOME
     folder = real(expanded(unit.cwd))
     if not folder.is_dir() or not containing(folder, [grant.path for grant in granted]):

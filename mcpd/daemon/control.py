@@ -133,4 +133,4 @@ class Control:
                 backend.service.close_all("it was restarted")
             backend.service.signal(Signal.START)
         if here:
-            here.service.keep_warm()
+            here.service.keep_warm(folder)

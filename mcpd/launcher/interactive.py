@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 import trio
 
-from mcpd.config.references import literal
+from mcpd.config.references import literal, needs_workspace
 from mcpd.config.unit import Unit
 from mcpd.confine.system import SystemPaths
 from mcpd.launcher import hints
@@ -79,11 +79,12 @@ class InteractiveSandbox:
             self._name,
             unit,
             unit.reach(),
-            self._workspace,
+            self._workspace if needs_workspace(unit) else None,
             self._context,
             self._say,
             lambda refusal: self._say_once(f"mcpd: {hints.for_refusal(self._name, refusal)}"),
             lambda hint: self._say_once(f"mcpd: {hint}"),
+            project=self._workspace,
         )
 
     async def shell(self, command: Sequence[str]) -> int:

@@ -59,12 +59,15 @@ class UnitSandbox:
         on_refusal: Callable[[BlockedAttempt], None],
         on_file_hint: Callable[[Hint], None],
         record: Recorder = lambda topic, outcome, detail: None,
+        *,
+        project: Path | None = None,
     ) -> None:
         self.redactor = Redactor(context.secrets)
         self._name = name
         self._unit = unit
         self._host_rules = host_rules
         self._workspace = workspace
+        self._project = project
         self._context = context
         self._note: Callable[[str], None] = lambda text: note(self.redactor.text(text))
         self._on_refusal = on_refusal
@@ -112,7 +115,10 @@ class UnitSandbox:
         deadline = trio.current_time() + unit.limits.start_timeout
 
         def make_plan() -> SandboxPlan:
-            planned = plan(unit, system, self._workspace, home, secrets, network.trust_bundle())
+            bundle = network.trust_bundle()
+            planned = plan(
+                unit, system, self._workspace, home, secrets, bundle, project=self._project
+            )
             if planned.writable:
                 remember_granted(system.paths, planned.writable)
             make_mount_points(home, planned.home_entries)

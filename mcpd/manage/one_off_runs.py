@@ -69,7 +69,8 @@ def with_remote_server(
 
 def _workspace_for(paths: Paths, name: str, unit: Unit, given: str | None) -> Path | None:
     if not needs_workspace(unit):
-        return None
+        folder = os.path.abspath(given or ".")
+        return workspaces.guessed(folder, paths.user.resolve()) if unit.starts_in_project else None
     try:
         return workspaces.named(os.path.abspath(given or "."), paths.user.resolve())
     except ValueError as error:

@@ -15,7 +15,7 @@ import trio
 
 from mcpd.base.errors import Code
 from mcpd.catalog.listing import ListKind
-from mcpd.config.references import needs_workspace, project_of
+from mcpd.config.references import depends_on_project, project_of
 from mcpd.confine.workspace import HOW_TO_GIVE
 from mcpd.policy.trifecta import Role
 from mcpd.router.background import Background
@@ -139,7 +139,8 @@ class Conversation:
         self.reindex()
         if self._cached_lists:
             for backend in self.index.listings:
-                backend.ensure_catalog()  # The client hears of a new unit once that has listed.
+                # The client hears of a new unit once that has listed.
+                backend.ensure_catalog(self.caller.workspace)
         subscribed = {unit for watch in self.caller.watches for unit, _ in watch.resources}
         for name in subscribed & self.index.backends.keys():
             self.background.spawn(self._resubscribe, self.index.backends[name])
@@ -165,11 +166,12 @@ class Conversation:
     def _workspace_matters(self) -> bool:
         entries = self._registry.entries_in(self.caller.view).values()
         units = [entry.declared.unit for entry in entries]
-        return any(unit.project or needs_workspace(unit) for unit in units if unit)
+        return any(depends_on_project(unit) for unit in units if unit)
 
     async def wait_for_catalogs(self) -> None:
         """Start each unit that has no catalog, and wait for those that are not late yet."""
-        attempts = {backend: backend.ensure_catalog() for backend in self.index.listings}
+        project = self.caller.workspace
+        attempts = {backend: backend.ensure_catalog(project) for backend in self.index.listings}
         for backend, attempt in attempts.items():
             if attempt is not None:
                 with trio.move_on_at(backend.catalog_deadline):

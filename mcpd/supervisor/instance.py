@@ -20,6 +20,7 @@ import contextlib
 import enum
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import trio
@@ -85,6 +86,7 @@ class Instance:
         self.limits = limits
         self.unit_log = unit_log
         self.listener: MessageHandler
+        self.project: Path | None = None  # A private instance has the project of its client.
         self.server_info = ServerInfo(OLDEST, {})
         self.is_modern = False
         self.is_ready = False

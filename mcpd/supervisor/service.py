@@ -21,6 +21,7 @@ import math
 import random
 from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Generic, Protocol, TypeVar
 
 import structlog
@@ -93,6 +94,7 @@ class Service(Generic[User, HandlerT]):
         transport: Callable[[Instance], Awaitable[None]],
         make_handler: Callable[[SupervisedInstance[User, HandlerT]], HandlerT],
         nursery: trio.Nursery,
+        project_of: Callable[[User], Path | None] = lambda user: None,
     ) -> None:
         self.name = name
         self.unit = unit
@@ -109,6 +111,8 @@ class Service(Generic[User, HandlerT]):
         self._transport = transport
         self._make_handler = make_handler
         self._nursery = nursery
+        self._project_of = project_of
+        self._warm_project: Path | None = None
 
     @property
     def state(self) -> machine.State:
@@ -190,9 +194,10 @@ class Service(Generic[User, HandlerT]):
         self._step(state)
         self._reconcile()
 
-    def keep_warm(self) -> None:
+    def keep_warm(self, project: Path | None = None) -> None:
         """Keep an instance running even with no user. If it is private, the next user gets it."""
         self._keep_warm = True
+        self._warm_project = project
         for run in self.runs:
             run.idle.deadline = math.inf
         self._reconcile()
@@ -245,7 +250,7 @@ class Service(Generic[User, HandlerT]):
         for user, wanted in self._wanted.items():
             if user in placed:
                 continue
-            run = self._place(wanted)
+            run = self._place(wanted, self._project_of(user))
             if run is None:
                 continue
             run.users.append(user)
@@ -254,20 +259,26 @@ class Service(Generic[User, HandlerT]):
                 self.serving[user] = run.handler
                 run.handler.on_ready()
         if self._keep_warm and not self.runs:
-            self._start(NEUTRAL)
+            self._start(NEUTRAL, self._warm_project)
 
-    def joinable(self, wanted: Handshake) -> SupervisedInstance[User, HandlerT] | None:
+    def joinable(
+        self, wanted: Handshake, project: Path | None
+    ) -> SupervisedInstance[User, HandlerT] | None:
         """Return an instance, ready or not, that one more client could use."""
         era = sharing.settle(self.unit, self.speaks, wanted).era
         for run in self.runs:
+            if run.private and self.unit.starts_in_project and run.instance.project != project:
+                continue
             has_room = not (run.private and run.users) and not run.instance.exit_reason
             if has_room and (run.handshake.era is era or not run.private):
                 return run
         return None
 
-    def _place(self, wanted: Handshake) -> SupervisedInstance[User, HandlerT] | None:
+    def _place(
+        self, wanted: Handshake, project: Path | None
+    ) -> SupervisedInstance[User, HandlerT] | None:
         """Find or start an instance for one more user. Return None if the user must wait."""
-        joinable = self.joinable(wanted)
+        joinable = self.joinable(wanted, project)
         if joinable:
             return joinable
         era = sharing.settle(self.unit, self.speaks, wanted).era
@@ -277,12 +288,14 @@ class Service(Generic[User, HandlerT]):
                 return None
             if run.instance.exit_reason and not run.private:  # See rule 6.
                 return None
-        return self._start(wanted) if len(self.runs) < MAX_INSTANCES else None
+        return self._start(wanted, project) if len(self.runs) < MAX_INSTANCES else None
 
-    def _start(self, wanted: Handshake) -> SupervisedInstance[User, HandlerT]:
+    def _start(self, wanted: Handshake, project: Path | None) -> SupervisedInstance[User, HandlerT]:
         handshake = sharing.settle(self.unit, self.speaks, wanted)
         instance = Instance(self.unit.limits, self._unit_log)
         run = SupervisedInstance[User, HandlerT](instance, handshake, sharing.is_private(self.unit))
+        if run.private:
+            instance.project = project
         run.handler = self._make_handler(run)
         instance.listener = run.handler
         self.runs.append(run)

@@ -69,6 +69,7 @@ class StdioTransport:
             on_refusal,
             instance.unit_log.hint,
             instance.unit_log.record,
+            project=instance.project,
         )
         instance.redact = unit_sandbox.redactor
         instance.diagnose = lambda error: self._diagnose(instance, error)

@@ -55,7 +55,7 @@ def find_route(
     routes = _look_up(conversation, kind, name)
     if len(routes) == 1:
         backend = routes[0].backend
-        awaits_roots = caller.may_ask_roots and (backend.workspace or backend.unit.project)
+        awaits_roots = caller.may_ask_roots and backend.depends_on_project
         if conversation.index.listings[backend] and not awaits_roots:
             on_routed(conversation, request, kind, routes[0])
             return
@@ -171,7 +171,7 @@ async def _wait_for_unit(
         backend = conversation.index.backends.get(unit)
         if backend is None:
             return entry, None
-        attempt = backend.ensure_catalog()
+        attempt = backend.ensure_catalog(conversation.caller.workspace)
         if attempt is not None:
             await attempt.wait()
         await conversation.wait_for_fresh_lists(kind, [backend])

@@ -22,6 +22,7 @@ from mcpd.catalog.cache import CatalogCache
 from mcpd.catalog.catalog import Catalog
 from mcpd.catalog.listing import Listing
 from mcpd.catalog.pins import Pins
+from mcpd.config.references import depends_on_project
 from mcpd.config.unit import Unit
 from mcpd.policy import trifecta
 from mcpd.policy.pins import Definition
@@ -70,6 +71,7 @@ class Backend:
         self.name = name
         self.unit = unit
         self.workspace = workspace
+        self.depends_on_project = depends_on_project(unit)
         self.version = object()  # It identifies this backend without keeping it alive.
         self.role = trifecta.Role(name, trifecta.parts(unit))
         self.audit_log = unit_log.audit_log
@@ -77,7 +79,13 @@ class Backend:
         self.transport = transport
         self.catalog = Catalog(cache, pins, workspace, unit.is_pinned, self._on_pins_unsaved)
         self.service = Service[Caller, Upstream](
-            name, unit, unit_log, self._run_transport, self._new_upstream, background.nursery
+            name,
+            unit,
+            unit_log,
+            self._run_transport,
+            self._new_upstream,
+            background.nursery,
+            lambda caller: caller.workspace,
         )
         self.cache_loaded = trio.Event()
         self.retired = trio.Event()
@@ -152,18 +160,18 @@ class Backend:
         self._is_retrying_save = False
         self.on_pins_changed()
 
-    def ensure_catalog(self) -> trio.Event | None:
+    def ensure_catalog(self, project: Path | None = None) -> trio.Event | None:
         """Start the unit if it has no catalog. The event is set when that attempt has ended."""
         if self.catalog:
             return None
         if self._catalog_attempt is None:
             self._catalog_attempt = trio.Event()
             self.catalog_deadline = trio.current_time() + FIRST_LIST_TIMEOUT
-            self._background.spawn(self._build_catalog, self._catalog_attempt)
+            self._background.spawn(self._build_catalog, self._catalog_attempt, project)
         return self._catalog_attempt
 
-    async def _build_catalog(self, attempt: trio.Event) -> None:
-        placeholder = Caller(ClientView(self.name))
+    async def _build_catalog(self, attempt: trio.Event, project: Path | None) -> None:
+        placeholder = Caller(ClientView(self.name), project)
         try:
             await self.cache_loaded.wait()
             while not self.catalog:
@@ -232,7 +240,7 @@ class Backend:
         upstream = self.service.serving.get(caller)
         if upstream:
             return upstream
-        run = self.service.joinable(self._handshake_for(caller))
+        run = self.service.joinable(self._handshake_for(caller), caller.workspace)
         return run.handler if run and run.ready else None
 
     def ready_for(self, caller: Caller) -> Upstream | None:
