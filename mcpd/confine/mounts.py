@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from mcpd.base.symlinks import containing
+from mcpd.confine.browsers import DEBIAN_FLAGS
 from mcpd.confine.layout import FileAccess, Layout, access_at
 from mcpd_sandbox.egress import RESOLVER
 from mcpd_sandbox.mounts import Bind, Blank, File, Link, Mount, Scratch
@@ -27,6 +28,7 @@ def mounts_for(
 
     made: list[Mount] = [Link(link, to) for link, to in links.items()]
     made += [File(Path("/etc", name), text.encode()) for name, text in _etc(home).items()]
+    made.append(DEBIAN_FLAGS)
     made += [Scratch(_TMP, scratch_size), Scratch(Path("/dev/shm"), scratch_size)]
     for mount in made:
         if access_at(layout, mount.path) is FileAccess.HIDDEN:

@@ -9,6 +9,7 @@ from mcpd.config.references import expand
 from mcpd.config.schema import Fault
 from mcpd.config.unit import Unit
 from mcpd.confine import code, grants, known, protection
+from mcpd.confine.browsers import BROWSER_VARIABLES, installed_browsers
 from mcpd.confine.display import share_display
 from mcpd.confine.grants import FileGrant
 from mcpd.confine.home import HomeEntry, can_hold_private_home, place_mounts
@@ -85,6 +86,9 @@ def plan(
         resolved = follow(path)
         shown.add(resolved.real)
         links |= resolved.links
+    for browser in () if is_install else installed_browsers(system):
+        shown.add(browser.real)
+        links |= browser.links
     for grant in granted:
         links |= grant.links
     for way in system.workspace_links:
@@ -106,6 +110,7 @@ def plan(
         "USER": user_name(),
         "LANG": "C.UTF-8",
         "PATH": ":".join(dict.fromkeys([*runtime.path, *known.SYSTEM_PATH])),
+        **BROWSER_VARIABLES,
         **runtime.environment,
         **variables,
         **(secrets or {}),

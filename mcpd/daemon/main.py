@@ -20,6 +20,7 @@ from mcpd.daemon.instance_lock import InstanceLock
 from mcpd.daemon.log import configure as configure_log
 from mcpd.daemon.unix import serve_connection
 from mcpd.launcher.homes import clear_throwaways
+from mcpd.launcher.shared_temp import clear_shared_temps
 from mcpd.loader.edit_watcher import watch_edits
 from mcpd.loader.reloader import CHECK_TIMEOUT, Reloader
 from mcpd.loader.snapshot import Snapshot
@@ -48,6 +49,7 @@ def run(paths: Paths, lock: InstanceLock, *, detached: bool) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, _MAX_DESCRIPTORS), hard))
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it is ignored, exit statuses are lost.
     clear_throwaways(paths)
+    clear_shared_temps()
     heap.tune()
     try:
         trio.run(_serve, paths, lock)

@@ -42,6 +42,7 @@ class Storage(NamedTuple):
 
     home: Path | None = None  # The cap applies to this.
     others: Sequence[Path] = ()
+    temporary: Path | None = None  # What this holds counts as part of the home.
 
 
 @dataclass
@@ -144,9 +145,9 @@ class DiskWatch:
             return False
         if self._home_size is None:
             home_room = min(home_room, _FALL_BEFORE_FIRST_WALK)
-        disk = self._disks[0]
         # Half is enough, since others may be freeing space at the same time.
-        return disk.account.room - disk.room > home_room // 2
+        fall = sum(disk.account.room - disk.room for disk in self._disks if disk.has_home)
+        return fall > home_room // 2
 
     def _measure(self, processes: SandboxProcesses) -> str | None:
         self._pause_if_low(processes)
@@ -158,8 +159,11 @@ class DiskWatch:
             home_growth = self._measure_home(self._storage.home, processes, recent)
         self._measured_at = time.monotonic()
         if self._home_size is not None and self._home_size > self._home_ceiling:
+            place = str(self._storage.home)
+            if self._storage.temporary:
+                place += ", with its TMPDIR,"
             return (
-                f"its home {self._storage.home} holds {_megabytes(self._home_size)}, more than its"
+                f"its home {place} holds {_megabytes(self._home_size)}, more than its"
                 f" disk limit ({_megabytes(self._cap)}). Nothing was deleted: remove files there,"
                 " or raise disk in [limits]"
             )
@@ -190,14 +194,16 @@ class DiskWatch:
         began = time.monotonic()
         disk = self._disks[0]
         deleted = processes.deleted_files().values()
-        size = sum(space_of(status) for status in deleted if status.st_dev == disk.device)
-        with contextlib.closing(entries(home)) as walk:
-            for count, status in enumerate(walk, 1):
-                size += space_of(status)
-                if count % _ENTRIES_BETWEEN_READINGS == 0:
-                    if self._ended.is_set():
-                        return 0
-                    self._pause_if_low(processes)
+        devices = {each.device for each in self._disks if each.has_home}
+        size = sum(space_of(status) for status in deleted if status.st_dev in devices)
+        for folder in filter(None, (home, self._storage.temporary)):
+            with contextlib.closing(entries(folder)) as walk:
+                for count, status in enumerate(walk, 1):
+                    size += space_of(status)
+                    if count % _ENTRIES_BETWEEN_READINGS == 0:
+                        if self._ended.is_set():
+                            return 0
+                        self._pause_if_low(processes)
         self._walk_time = time.monotonic() - began
 
         before = self._home_size
@@ -227,8 +233,8 @@ def _space(path: Path) -> _Space:
 def _find_disks(storage: Storage) -> list[_Disk]:
     """Return each filesystem once. The one with the home comes first."""
     disks: dict[int, _Disk] = {}
-    for path in filter(None, (storage.home, *storage.others)):
-        is_home = path == storage.home
+    for path in filter(None, (storage.home, storage.temporary, *storage.others)):
+        is_home = path in (storage.home, storage.temporary)
         folder = next(each for each in (path, *path.parents) if each.is_dir())
         device = folder.stat().st_dev
         capacity, room = _space(folder)

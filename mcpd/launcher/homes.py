@@ -32,8 +32,14 @@ async def open_home(
         return
     parent = private_folder(paths.instance_homes).resolve()
     folder = Path(tempfile.mkdtemp(prefix=f"{os.getpid()}-", dir=parent))
-    try:
+    async with removed_afterwards(folder):
         yield folder
+
+
+@contextlib.asynccontextmanager
+async def removed_afterwards(folder: Path) -> AsyncIterator[None]:
+    try:
+        yield
     finally:
         # If this fails, the next daemon tries again.
         with trio.CancelScope(shield=True), contextlib.suppress(OSError):
@@ -43,7 +49,12 @@ async def open_home(
 def clear_throwaways(paths: Paths) -> None:
     """Remove the instance homes of processes that have ended. `mcpd shell` may still use one."""
     for home in paths.instance_homes.glob("*"):
-        owner_pid = home.name.partition("-")[0]
-        if not Path("/proc", owner_pid).exists():
-            with contextlib.suppress(OSError):
-                remove_tree(home)
+        remove_if_abandoned(home)
+
+
+def remove_if_abandoned(folder: Path, prefix: str = "") -> None:
+    """The folder's name has the pid of its owner after `prefix`."""
+    owner_pid = folder.name.removeprefix(prefix).partition("-")[0]
+    if not Path("/proc", owner_pid).exists():
+        with contextlib.suppress(OSError):
+            remove_tree(folder)

@@ -34,6 +34,7 @@ from mcpd.launcher.launch import (
 )
 from mcpd.launcher.mount_points import make_mount_points
 from mcpd.launcher.network import SandboxNetwork
+from mcpd.launcher.shared_temp import open_shared_temp, with_shared_temp
 from mcpd.policy.redaction import Redactor
 from mcpd.secrets.provision import InstanceSecrets
 from mcpd_sandbox.broker.client import FileRefusal, warm_up
@@ -110,6 +111,7 @@ class UnitSandbox:
         home = await cleanup.enter_async_context(
             open_home(system.paths, self._name, unit, self._workspace)
         )
+        temporary = await cleanup.enter_async_context(open_shared_temp(unit))
 
         # The timeout starts only here: an install has its own, and a secret may wait for a person.
         deadline = trio.current_time() + unit.limits.start_timeout
@@ -128,10 +130,12 @@ class UnitSandbox:
             planned = await trio.to_thread.run_sync(make_plan, abandon_on_cancel=True)
         return LaunchRequest(
             name=self._name,
-            plan=dataclasses.replace(planned, spec=alter(planned.spec)),
+            plan=dataclasses.replace(
+                planned, spec=alter(with_shared_temp(planned.spec, temporary))
+            ),
             system=system,
             limits=unit.limits,
-            storage=Storage(home, planned.writable),
+            storage=Storage(home, planned.writable, temporary),
             network=network,
             streams=streams,
             deadline=deadline,

@@ -11,6 +11,7 @@ import sys
 import psutil
 import pytest
 
+from mcpd.confine.browsers import BROWSER_VARIABLES
 from tests.support import ROOT
 from tests.support.home import Home
 from tests.support.installs import ORDINARY_UID, install, public_folder
@@ -104,7 +105,8 @@ def test_the_system_is_minimal(attempt):
 def test_the_environment_is_built_from_nothing(home, attempt):
     assert home.daemon().environ()["DAEMON_SECRET"] == "hunter2"
     assert set(attempt("[*os.environ]")) - {"PWD", "SHLVL", "_"} == {
-        *("HOME", "USER", "LANG", "PATH", "GIVEN")
+        *("HOME", "USER", "LANG", "PATH", "GIVEN"),
+        *BROWSER_VARIABLES,
     }
     everything = "[open(f'/proc/{p}/environ').read() for p in os.listdir('/proc') if p.isdigit()]"
     assert "hunter2" not in str(attempt(everything))
