@@ -162,4 +162,5 @@ class UnitSandbox:
         if refusal.cause:
             detail += f": {refusal.cause}"
         self._record("egress", "refused", self.redactor.text(detail))
-        self._on_refusal(refusal)
+        if not refusal.is_routine:
+            self._on_refusal(refusal)

@@ -37,7 +37,8 @@ class AddressTable:
         return address
 
     def target(self, address: str, port: int) -> Target:
-        return Target(self._names.get(address) or canonical(address), port)
+        host = canonical(address)  # An IPv6 socket has a placeholder in its mapped form.
+        return Target(self._names.get(host, host), port)
 
     def listen_addresses(self, rules: Iterable[HostRule]) -> set[ListenAddress]:
         """Prefer single addresses to wildcards, so that the program can use the same ports."""

@@ -39,6 +39,7 @@ _BROKEN = (OSError, trio.BrokenResourceError, trio.ClosedResourceError)
 class BlockedAttempt(NamedTuple):
     target: Target
     cause: str | None  # This is None if no rule allows the target.
+    is_routine: bool = False  # The owner sets this if allowing the target would not help.
 
 
 class Gateway:
@@ -51,7 +52,10 @@ class Gateway:
         authority: CertificateAuthority | None,
         on_refusal: Callable[[BlockedAttempt], None],
         on_connection: Callable[[Target], None],
+        may_be_allowed: Callable[[str], bool] = lambda name: False,
     ) -> None:
+        """A name that `may_be_allowed` gets an address even if no rule covers it yet."""
+        self._may_be_allowed = may_be_allowed
         self._namespace = namespace
         self._rules = rules
         self._outside = outside
@@ -87,6 +91,10 @@ class Gateway:
                 while True:
                     await trio.lowlevel.wait_readable(resets)
                     self.report_resets()
+
+    def target_at(self, address: str, port: int) -> Target:
+        """Return what the program means by an address, which may be a name's placeholder."""
+        return self._addresses.target(address, port)
 
     def report_resets(self) -> None:
         """Report the connections that the kernel has refused because nothing listens there."""
@@ -143,7 +151,7 @@ class Gateway:
             return None
         target = Target(name, None)
         rules = [rule for rule in self._rules if rule.covers(target)]
-        if not rules:
+        if not rules and not self._may_be_allowed(name):
             self._on_refusal(BlockedAttempt(target, None))
             return None
         address = self._addresses.enter(name, keep={rule.host for rule in self._rules})

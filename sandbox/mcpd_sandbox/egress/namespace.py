@@ -55,25 +55,24 @@ class Namespace:
 
         `cache` is a folder that no sandbox can write to.
         """
-        self._pid = pid
+        self.pid = pid
         self._cache = cache
         self._handle = os.open(f"/proc/{pid}/ns/net", os.O_RDONLY)
 
     def close(self) -> None:
         os.close(self._handle)
 
-    def failed_attempts(self) -> int:
+    def failed_attempts(self, *, lookups_only: bool = False) -> int:
         """Count the lookups and connections that have failed there, by the kernel's counters."""
         counters: dict[str, str] = {}
         with contextlib.suppress(OSError):
             rows = [
-                row.split() for row in Path(f"/proc/{self._pid}/net/snmp").read_text().split("\n")
+                row.split() for row in Path(f"/proc/{self.pid}/net/snmp").read_text().split("\n")
             ]
             for names, values in zip(rows[::2], rows[1::2], strict=False):
                 counters |= dict(zip(names, values, strict=True))
-        return sum(
-            int(counters.get(name, 0)) for name in ("OutNoRoutes", "NoPorts", "AttemptFails")
-        )
+        kinds = ["NoPorts"] if lookups_only else ["NoPorts", "OutNoRoutes", "AttemptFails"]
+        return sum(int(counters.get(kind, 0)) for kind in kinds)
 
     async def resolver_request(self) -> str:
         """Return the request for the DNS socket and the routes. Raises SandboxError."""
