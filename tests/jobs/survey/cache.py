@@ -26,9 +26,8 @@ LAUNCHER_CACHES = {"npm_config_cache": str(CACHE / "npm"), "UV_CACHE_DIR": str(C
 _BUILD_SETTINGS = {
     "UV_COMPILE_BYTECODE": "1",
     "UV_LINK_MODE": "copy",
-    # Only the registries may be in reach. Headers and browsers are fetched from elsewhere.
+    # Native builds would download Node's headers, and only the registries may be in reach.
     "npm_config_nodedir": str(PROGRAMS / "node"),
-    "PLAYWRIGHT_SKIP_BROWSER_DOWNLOAD": "1",
 }
 _MCPD_PACKAGES = ".local/state/mcpd/packages"
 
@@ -52,7 +51,7 @@ def scratch_folder(name, *, keep=False):
 
 def provide_home(name, server, scratch):
     """Give the run a home in which the server can start directly. Raises InstallError."""
-    script = _install_script(server)
+    script = _npm_settings(server) + _install_script(server)
     with _entry(name, "home", script) as cached:
         if not cached.exists():
             for folder in LAUNCHER_CACHES.values():
@@ -80,10 +79,10 @@ def provide_packages(name, server, scratch, *, fresh):
         echo {shlex.quote(text)} > ~/.config/mcpd/units/{name}.toml
         {shlex.quote(MCPD)} update {name}
     """
-    with _entry(name, "packages", text) as cached:
+    with _entry(name, "packages", text + server.npmrc) as cached:
         if fresh or not cached.exists():
             with _new_home(name) as work:
-                _install(f"{name} through mcpd", work, script)
+                _install(f"{name} through mcpd", work, _npm_settings(server) + script)
                 _remove(cached)
                 (home_in(work) / _MCPD_PACKAGES).rename(cached)
         folder = home_in(scratch)
@@ -100,6 +99,10 @@ def _user_tools():
         cp {shlex.quote(str(Path(uv.find_uv_bin()).parent))}/{{uv,uvx}} ~/.local/bin/
         ln -s {shlex.quote(str(PROGRAMS))}/python/bin/python3.12 ~/.local/bin/
     """
+
+
+def _npm_settings(server):
+    return f"echo {shlex.quote(server.npmrc)} > ~/.npmrc\n" if server.npmrc else ""
 
 
 def _install_script(server):

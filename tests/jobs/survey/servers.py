@@ -21,6 +21,7 @@ class Server(msgspec.Struct, forbid_unknown_fields=True):
     in_project: bool = False
     network: str = "none"
     needs: list[str] = []
+    npmrc: str = ""
     install: str = ""
     files: dict[str, str] = {}
     setup: str = ""

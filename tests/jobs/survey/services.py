@@ -15,7 +15,7 @@ _POSTGRESQL = """
 """
 _JUPYTER = f"""
     export HOME=$PWD PATH="{PROGRAMS}/jupyter/bin:$PATH"
-    exec jupyter lab --no-browser --IdentityProvider.token notebook-token-1
+    exec jupyter lab --no-browser --log-level WARN --IdentityProvider.token notebook-token-1
 """
 _SERVICES = {
     "postgresql": (5432, _POSTGRESQL),

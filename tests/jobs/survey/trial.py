@@ -60,6 +60,7 @@ def _through_mcpd(name, server, import_options):
     if not written:
         last_line = imported.screen.rpartition("\n")[2]
         attempt.failures.append(f"import did not replace the entry: {last_line}")
+        attempt.evidence["log"] = _log_of(name)
         return attempt
 
     [entry] = written
@@ -70,9 +71,13 @@ def _through_mcpd(name, server, import_options):
     Client(attempt, values, unit, tool_prefix).run(entry, server.steps, {})
     if attempt.failures:
         attempt.evidence["unit"] = (_UNITS / f"{unit}.toml").read_text()
-        attempt.evidence["log"] = user.run_mcpd("logs", unit, "--lines=60").screen
+        attempt.evidence["log"] = _log_of(unit)
     user.run_mcpd("shutdown")
     return attempt
+
+
+def _log_of(unit):
+    return user.run_mcpd("logs", unit, "--lines=60").screen
 
 
 def main(name, mode):
