@@ -115,7 +115,9 @@ def rename(guard: Guard, notice: Notice, old: Name, new: Name, flags: int) -> An
 def _check_move(guard: Guard, notice: Notice, source: Found, target: Found) -> None:
     guard.check_fixed(source)
     guard.check_fixed(target)
-    guard.check_change(notice, target, is_folder=source.is_folder)
+    # A folder may be called .env, but the file that takes its place may not.
+    replaced = target._replace(mode=0) if target.is_folder else target
+    guard.check_change(notice, replaced, is_folder=source.is_folder)
     _check_same_side(source, target)
     if not (source.grant and target.grant):
         return

@@ -18,7 +18,7 @@ def protected_in(folder):
     return {file: (file.lstat().st_ino, file.lstat().st_ctime_ns) for file in files}
 
 
-@pytest.mark.parametrize("seed", range(1, 1 + int(os.environ.get("SEEDS", "1"))))
+@pytest.mark.parametrize("seed", [1, 2])
 def test_results_agree_except_that_nothing_protected_changes(home, seed):
     script = shutil.copy(SERVERS / "random_files.py", home.folder("tools"))
     granted, plain = home.folder("user/one"), home.folder("user/two")

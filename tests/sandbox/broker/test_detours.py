@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from tests.support import PYTHON
 from tests.support.attempts import attempt
 
 KEY = "-----BEGIN OPENSSH PRIVATE KEY-----\nZHVtbXk=\n"
@@ -149,3 +150,52 @@ def test_a_servers_own_sticky_folder_is_no_mount_point(shared, client):
 
 def test_the_brokers_namespaces_do_not_show(client):
     assert attempt(client, "open('/proc/sysvipc/shm')") == "EACCES"
+
+
+@pytest.mark.parametrize("make", ["open('mine', 'w').close()", "os.symlink('x', 'mine')"])
+def test_a_folder_with_a_key_files_name_cannot_be_exchanged_for_a_file(client, folder, make):
+    code = f"os.mkdir('.npmrc')\n{make}\ncall('renameat2', -100, b'mine', -100, b'.npmrc', 2)"
+    assert attempt(client, PRELUDE + code) == "EACCES"
+
+
+def test_a_key_cannot_be_moved_into_a_named_key_store(home):
+    keys = home.file("user/project/keys/deploy", KEY).parent
+    store = home.folder("user/.kube")
+    home.puppet(files={"write": [keys.parent, store]})
+    assert attempt(home.client(), f"os.rename('{keys}', '{store}/keys')") == "EACCES"
+
+
+def test_a_pipe_among_a_programs_code_takes_no_writes(home):
+    venv = home.file("venv/pyvenv.cfg", "home = /usr/bin\n").parent
+    (home.folder("venv/bin") / "python").symlink_to(PYTHON)
+    pipe = home.folder("venv/lib") / "pipe"
+    os.mkfifo(pipe)
+    home.unit("p", command=[venv / "bin/python", "-V"])
+    code = f"import os; os.open('{pipe}', os.O_RDWR)"
+    assert "Read-only" in home.run("shell", "p", "--", PYTHON, "-c", code, status=1)
+
+
+def test_the_rules_hold_in_a_folder_that_replaces_a_grant(home):
+    project = home.file("user/project/.env").parent
+    home.puppet(files={"write": [project]}, cwd=project)
+    client = home.client()
+    attempt(client, "sys.old = os.open('.', os.O_RDONLY)\n1")
+    project.rename(home.user / "old")
+    home.file("user/project/.env")
+    for start in project, ".", "/proc/self/fd/{sys.old}":
+        assert attempt(client, f"open(f'{start}/.env')") == "EACCES"
+        assert attempt(client, f"os.mkdir(f'{start}/.git')") == "EROFS"
+
+
+def test_another_instance_cannot_move_a_grant_away_from_its_rules(home):
+    home.file("user/.local/share/app/.env", "TOKEN=1")
+    home.puppet(files={"read": ["~/.local/share/app"]})
+    commands = "mv ~/.local ~/moved; echo ready; read go; cat ~/moved/share/app/.env"
+    options = {"stderr": subprocess.STDOUT, "text": True}
+    first = home.spawn("shell", "p", "--", "sh", "-c", commands, **options)
+    assert "busy" in "".join(iter(first.stdout.readline, "ready\n"))
+
+    home.puppet()  # The next instance has the same home, and does not know of the grant.
+    home.run("shell", "p", "--", "sh", "-c", "mv ~/.local ~/moved")
+    output, _ = first.communicate("\n")
+    assert "Permission denied" in output
