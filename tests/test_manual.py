@@ -19,8 +19,6 @@ DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
 CODE_BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 
-# The README already links to this page. Delete the exception when the page exists.
-UNWRITTEN_PAGES = {"docs/architecture.md"}
 
 # The page that describes each table of a unit. The other keys are in units.md.
 PAGE_OF_TABLE = {
@@ -81,7 +79,7 @@ def is_documented(key, page):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_relative_link_and_anchor_resolves(page):
     links = re.findall(r"\]\((?!\w+:)([^)\s]+)\)", prose_of(page))
-    assert {link for link in links if not resolves(link, page)} <= UNWRITTEN_PAGES
+    assert [link for link in links if not resolves(link, page)] == []
 
 
 def test_every_page_that_the_source_names_exists():

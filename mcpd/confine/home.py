@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from mcpd.base.symlinks import containing, real
 from mcpd.confine import known
-from mcpd_sandbox.broker.rules import MOUNT_POINT
+from mcpd_sandbox.broker.rules import is_marked
 from mcpd_sandbox.mounts import Bind, Blank, Link, Mount
 
 
@@ -100,5 +100,5 @@ def _stays_private(relative: Path, private: Path) -> bool:
         return True
     with contextlib.suppress(OSError):
         mode = (private / relative).lstat().st_mode
-        return stat.S_ISDIR(mode) and not mode & MOUNT_POINT
+        return stat.S_ISDIR(mode) and not is_marked(mode)
     return False

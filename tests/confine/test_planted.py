@@ -285,7 +285,8 @@ def test_no_hint_advises_a_key_store_or_a_protected_path(home, mode, name, is_ad
 
 def test_a_purge_deletes_read_only_and_deep_folders(home):
     home.puppet()
-    code = "for _ in range(1200): os.mkdir('d'); os.chdir('d'); os.chmod('..', 0o500)\n1"
-    attempt(home.client(), code)
+    deep = home.folder("mcpd/state/homes/p/unit")
+    subprocess.run(["mkdir", "-p", "d/" * 1200], cwd=deep, check=True)
+    subprocess.run(["chmod", "-R", "a-w", deep], check=True)
     home.run("remove", "p", "--purge", stdin="y\n")
     assert not (home.mcpd / "state/homes/p").exists()

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from mcpd.base.files import remove_tree
 from mcpd.launcher.disk_rules import DiskAccount, poll_interval
 from mcpd_sandbox.folder_walk import entries
 from tests.support import eventually
@@ -44,6 +45,7 @@ def user_home(tmp_path):
     made = Home(tmp_path, program)
     yield made
     made.close()
+    remove_tree(made.mcpd)  # pytest cannot remove a tree as deep as one of these.
 
 
 @pytest.fixture

@@ -48,6 +48,10 @@ class Guard:
         base = notice.path_of(folder)
         if not base.startswith("/"):
             raise kernel.error(errno.ENOTDIR)
+        # The base holds no link, so going up from it needs no walk.
+        while path.startswith(("./", "../")) and path.partition("/")[2].strip("./"):
+            step, _, path = path.partition("/")
+            base = os.path.dirname(base) if step == ".." else base
         return f"{base.rstrip('/')}/{path}"
 
     def resolve(

@@ -1,10 +1,9 @@
 """The private home, which lies at the real home's path and must never pass for the real one."""
 
 import os
-import stat
 
 from mcpd_sandbox.broker.notices import Notice
-from mcpd_sandbox.broker.rules import MOUNT_POINT, Rules, is_within, prefixes, upwards
+from mcpd_sandbox.broker.rules import Rules, is_marked, is_within, prefixes, upwards
 from mcpd_sandbox.broker.view import Found, View
 
 
@@ -23,7 +22,7 @@ class PrivateHome:
 
     def is_mount_point(self, found: Found) -> bool:
         homes = self._rules.home, self._rules.home_alias
-        return _is_marked(found) and found.path.startswith(prefixes(filter(None, homes)))
+        return is_marked(found.mode) and found.path.startswith(prefixes(filter(None, homes)))
 
     def would_shadow(self, notice: Notice, path: str) -> bool:
         """Whether an ungranted path belongs to something that the user has, and it has not."""
@@ -31,7 +30,7 @@ class PrivateHome:
         if entry is None:
             return False
         own = self._view.find(notice, entry)
-        if own.handle is not None and not _is_marked(own):
+        if own.handle is not None and not is_marked(own.mode):
             return False
         is_visible = not entry.startswith(f"{self._rules.home}/.")
         return (is_visible and self._rules.is_home_granted) or os.path.lexists(entry)
@@ -47,8 +46,3 @@ class PrivateHome:
                 break
             entry = folder
         return entry
-
-
-def _is_marked(found: Found) -> bool:
-    """A server's own folder may have the same bit, as /tmp has, but is then writable."""
-    return found.mode & (MOUNT_POINT | stat.S_IWUSR) == MOUNT_POINT

@@ -66,6 +66,11 @@ class Grant(NamedTuple):
     is_named: bool
 
 
+def is_marked(mode: int) -> bool:
+    """Whether it is a mount point's. A server's own sticky folder is writable, as /tmp is."""
+    return mode & (MOUNT_POINT | stat.S_IWUSR) == MOUNT_POINT
+
+
 def is_within(path: str, folder: str) -> bool:
     return path.startswith(folder) and path[len(folder) : len(folder) + 1] in ("", "/")
 
