@@ -52,7 +52,7 @@ def kind_faults(unit: Unit, keys: Mapping[str, Any]) -> Iterator[Fault]:
     if "oauth" in keys and not unit.signs_in:
         yield Fault(("oauth",), "the Authorization header takes its place", "keep one of the two")
     for name, secret in unit.secrets.items():
-        for key in ("hosts", "header", "query", "as_file"):
+        for key in ("hosts", "header", "query", "self_signed", "as_file"):
             if not getattr(secret, key):
                 continue
             fix = f"remove it; the value goes only to the url, where you write ${{secret:{name}}}"

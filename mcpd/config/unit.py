@@ -37,6 +37,7 @@ class Secret(Section, frozen=True):
     hosts: Annotated[tuple[Text, ...], like('["api.github.com"]')] = ()
     header: Annotated[Text | None, like('"X-Service-Token"')] = None
     query: Annotated[Text | None, like('"key"')] = None
+    self_signed: Annotated[bool, like("true")] = False
     command: Annotated[tuple[Text, ...], like('["gh", "auth", "token"]')] = ()
     file: Annotated[Text | None, like('"~/.config/service/token"')] = None
     lifetime: Annotated[Seconds | None, like('"1h"')] = None

@@ -87,6 +87,7 @@ class InstanceSecrets:
                 lambda host: self._record(
                     "secret", "sent", self._redactor.text(f"{name} to {host}")
                 ),
+                self_signed=secret.self_signed,
             )
 
     def _shown(self, name: str) -> str:

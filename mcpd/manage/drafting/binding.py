@@ -30,9 +30,12 @@ def bind_tokens(draft: Draft) -> None:
         if settings or not _is_http_token(name, value):
             continue
         settings["hosts"] = hosts
+        if all(HostRule.parse(host).host == LOCALHOST for host in hosts):
+            # Programs on this machine often make their own certificate, and take ?token=.
+            settings.update(query="token", self_signed=True)
         draft.notes.append(
             f"{name} is bound to {', '.join(hosts)}, where mcpd puts it into HTTP headers. If the"
-            f" server sends it another way, delete `hosts` under [secrets.{name}] in the unit"
+            f" server sends it another way, delete the lines under [secrets.{name}] in the unit"
         )
 
 

@@ -109,7 +109,7 @@ def limit_network(draft: Draft, chosen: list[str]) -> bool:
         if covered:
             secret["hosts"] = covered
         else:
-            for key in "hosts", "header", "query":
+            for key in "hosts", "header", "query", "self_signed":
                 secret.pop(key, None)
     return True
 

@@ -39,6 +39,7 @@ class Credential:
     query: str | None = None
     on_use: Callable[[str], None] = lambda host: None
     methods: Sequence[bytes] | None = None  # If given, only these methods get it in a header.
+    self_signed: bool = False  # If so, a program on localhost may have any certificate.
 
 
 def placeholder_for(value: str) -> str:

@@ -19,6 +19,7 @@ from mcpd_sandbox.egress.outbound import BlockedError
 from mcpd_sandbox.egress.rules import LOCALHOST, Target, address_of, canonical
 from mcpd_sandbox.egress.sniffing import Protocol
 from mcpd_sandbox.egress.streams import CHUNK, Rewound, pump
+from mcpd_sandbox.egress.trust import unverified_context
 
 if TYPE_CHECKING:
     from mcpd_sandbox.egress.tls import CertificateAuthority
@@ -44,7 +45,10 @@ async def relay_connection(
         if canonical(sniffing.server_name(first) or host) != host:
             raise BlockedError("its TLS ClientHello named another host")
         if credentials and authority:
-            plain_inner, plain_outer = await _terminate(client, outer, host, authority)
+            trust = authority.verifying
+            if host == LOCALHOST and all(each.self_signed for each in credentials):
+                trust = unverified_context()
+            plain_inner, plain_outer = await _terminate(client, outer, host, authority, trust)
             await _relay_http(plain_inner, plain_outer, host, credentials)
             return
     elif protocol is Protocol.HTTP and (is_named or not first.startswith(b"PRI * HTTP/2")):
@@ -87,9 +91,13 @@ async def _read_opening(
 
 
 async def _terminate(
-    inner: trio.abc.Stream, outer: trio.SocketStream, host: str, authority: CertificateAuthority
+    inner: trio.abc.Stream,
+    outer: trio.SocketStream,
+    host: str,
+    authority: CertificateAuthority,
+    trust: ssl.SSLContext,
 ) -> tuple[trio.abc.Stream, trio.abc.Stream]:
-    real = trio.SSLStream(outer, authority.verifying, server_hostname=host, https_compatible=True)
+    real = trio.SSLStream(outer, trust, server_hostname=host, https_compatible=True)
     try:
         await real.do_handshake()
     except trio.BrokenResourceError as error:

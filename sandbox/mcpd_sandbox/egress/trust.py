@@ -31,6 +31,18 @@ def verifying_context(added: str) -> "ssl.SSLContext":
     return context
 
 
+@functools.cache
+def unverified_context() -> "ssl.SSLContext":
+    """Return a context only for localhost, where a secret may also go without TLS."""
+    import ssl
+
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = False
+    context.verify_mode = ssl.CERT_NONE
+    context.set_alpn_protocols(["http/1.1"])
+    return context
+
+
 def system_authorities() -> str:
     import ssl
 

@@ -74,6 +74,15 @@ def test_a_request_for_another_host_inside_the_tunnel_is_refused(client, web):
     assert web.requests == []
 
 
+@pytest.mark.parametrize(("host", "is_sent"), [("localhost", True), ("api.example.org", False)])
+def test_a_self_signed_certificate_is_accepted_only_from_localhost(home, web, host, is_sent):
+    home.settings()
+    secret = {"command": ["echo", TOKEN], "hosts": [f"{host}:443"], "self_signed": True}
+    home.puppet(secrets={"TOKEN": secret})
+    curl(home.client(), *BEARER, f"https://{host}")
+    assert (TOKEN in str(web.requests)) == is_sent
+
+
 def test_the_real_certificate_is_verified(home, web):
     home.settings()
     home.puppet(secrets={"TOKEN": {"command": ["echo", TOKEN], "hosts": ["api.example.org"]}})

@@ -12,6 +12,8 @@ from tests.support.client_files import TIME, TOKEN, client_file, puppet, servers
 
 UNRELATED = "unrelated-setting-of-the-client"
 
+LOCAL = {"hosts": ["localhost:9"], "query": "token", "self_signed": True}
+
 
 def holders(home, text):
     files = (file for file in home.mcpd.rglob("*") if file.is_file())
@@ -31,9 +33,12 @@ def test_only_http_tokens_are_bound_to_the_chosen_hosts(home, is_chosen_later):
 
     said = home.run("import", "--yes", "--network", "p=localhost:9,localhost:5432")
 
-    bound = {"API_KEY": {"hosts": ["localhost:9"]}, "DB_PASSWORD": {}, "SIGNING_KEY": {}}
+    bound = {"API_KEY": LOCAL, "DB_PASSWORD": {}, "SIGNING_KEY": {}}
     assert secrets_of(home, "p") == bound
-    assert "API_KEY is bound to localhost:9" in said and "delete `hosts`" in said
+    assert (
+        "API_KEY is bound to localhost:9" in said
+        and "delete the lines under [secrets.API_KEY]" in said
+    )
     held = home.client("p").value("evaluate", code="os.environ['API_KEY'][::-1]")
     assert held["value"][::-1] != env["API_KEY"]
 
@@ -43,7 +48,7 @@ def test_add_binds_a_token_unless_it_may_go_anywhere(home):
     home.run("add", "near", "--host", "localhost:9", *server)
     home.run("add", "far", "--host", "localhost:9", "--host", "public", *server)
 
-    assert secrets_of(home, "near") == {"X_TOKEN": {"hosts": ["localhost:9"]}}
+    assert secrets_of(home, "near") == {"X_TOKEN": LOCAL}
     assert secrets_of(home, "far") == {"X_TOKEN": {}}
 
 
