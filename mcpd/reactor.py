@@ -3,7 +3,8 @@
 A trip through trio's scheduler costs more than handling a message does. So one task, the reactor,
 watches all these descriptors with its own epoll set and calls their handlers directly. It goes on
 for as long as messages keep coming and no other task wants to run. What the handlers send is
-collected, so that one write carries several messages.
+collected, so that one write carries several messages. A *round* handles every descriptor that is
+ready once, and a *turn* is all the rounds between two returns to trio.
 
 1. The caller owns the descriptor. It makes the descriptor non-blocking, and closes it only after
    leaving the `with` block. Otherwise the reactor could read another file with the same number.

@@ -60,7 +60,7 @@ def _code(
     for folder in map(real, _import_folders(unit, runtime, expanded)):
         # No grant can add a file to the home folder itself.
         is_shown = containing(folder, granted) and not containing(system.user, [folder])
-        if is_shown and _holds_more(unit, granted, folder):
+        if is_shown and _has_rights_beyond(unit, granted, folder):
             code.add(folder)
     return code
 
@@ -93,7 +93,7 @@ def _text_of(file: Path) -> str:
     return os.fsdecode(beginning_of(file)).replace("\0", "")
 
 
-def _holds_more(unit: Unit, granted: list[Path], folder: Path) -> bool:
+def _has_rights_beyond(unit: Unit, granted: list[Path], folder: Path) -> bool:
     """Whether the unit has anything that a writer of `folder` lacks."""
     has_other_grants = any(not containing(folder, [path]) for path in granted)
     return bool(unit.secrets or any(unit.hosts()) or has_other_grants)

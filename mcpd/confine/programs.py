@@ -113,6 +113,6 @@ def _check_manager(manager: str, shim: Path, system: SystemPaths) -> None:
         raise ConfinementError(Fault(FIRST_WORD, cause, "name the real program"))
     program = shutil.which(manager, path=f"{root}/bin:{unconfined.search_path(system)}")
     for path in real(root), real(program or root):
-        for folder in system.writers.chosen_folders(path):
+        for folder in system.writers.grants_and_projects_over(path):
             cause = f"{path} is in {folder}, where others can write, so mcpd does not run {manager}"
             raise ConfinementError(Fault(FIRST_WORD, cause, "name the real program"))

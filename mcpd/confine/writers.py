@@ -49,14 +49,16 @@ class Writers:
         """The write grant, present or past, through which a server could change `path`."""
         return next(iter(self._grants_over(path)), None)
 
-    def chosen_folders(self, path: Path) -> list[Path]:
+    def grants_and_projects_over(self, path: Path) -> list[Path]:
         """The write grants and the projects that hold `path`, leaving other checkouts aside."""
         projects = [folder for folder in (path, *path.parents) if folder in self.projects]
         return self._grants_over(path) + projects
 
     def folders(self, path: Path) -> list[Path]:
         """Every untrusted folder that holds `path`."""
-        return self.chosen_folders(path) + list(filter(self._is_checkout, (path, *path.parents)))
+        return self.grants_and_projects_over(path) + list(
+            filter(self._is_checkout, (path, *path.parents))
+        )
 
     def planted_link(self, resolved: Resolved) -> PlantedLink | None:
         """The first link on the way that lies in an untrusted folder."""

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 _STDIN, _STDOUT = 0, 1
 _READ_SIZE = 1 << 16
-_MAX_COPIED = 1 << 20  # A shorter line is copied, because a view of it would keep a huge page.
+_MAX_COPIED = 1 << 20  # A shorter line is copied, since a view would keep the whole buffer.
 _FIRST_PARSE_AT = 256 << 10  # This many bytes of traffic are worth importing the ledger for.
 _PARSE_AT = 6000  # Parsing this many bytes delays no call noticeably.
 _REJOIN_INTERVAL = 1000  # milliseconds

@@ -1,4 +1,4 @@
-"""The second step of a call, and the one policy point: `admit` applies every rule.
+"""The second step of a call, and the one policy point: this module applies every rule.
 
 1. `admit` is the only code that sends a call to a server for the first time, or for a new round.
 2. Each check in `admit` lets the call pass, refuses it, or makes it wait.

@@ -14,7 +14,7 @@ The broker's safety rests on five rules.
 3. It reads through the sandbox's own read-only mounts. It uses the writable file system outside
    only for a change that it has allowed, and never hands out a folder from there.
 4. No rename or link may change what a name allows: both names must be writable, and so must
-   every name below a folder that moves. Sandboxes that share a folder take turns at this.
+   every name below a folder that moves. Sandboxes that share a folder do so one at a time.
 5. If it dies, the kernel fails each of these calls, and a sandbox cannot take its place.
 
 Landlock is not used. It checks running a file as reading it, so a sandbox that could not read
