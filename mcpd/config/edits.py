@@ -1,7 +1,7 @@
 """This module decides what an edit of a unit means for its running servers. It does no I/O."""
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import PurePath
 
 import msgspec
@@ -29,6 +29,25 @@ def effect(old: Unit, new: Unit | None) -> Effect:
     return Effect.AMEND if essence(old) == essence(new) else Effect.DRAIN
 
 
+def without_new_paths(old: Unit, new: Unit, paths: Collection[str]) -> Unit:
+    """Return `new` as it would be if the edit had not added grants of these paths."""
+
+    def without(before: Sequence[str], after: Sequence[str]) -> tuple[str, ...]:
+        return tuple(path for path in after if path in before or path not in paths)
+
+    read = without(old.files.read, new.files.read)
+    write = without(old.files.write, new.files.write)
+    files = msgspec.structs.replace(new.files, read=read, write=write)
+    return msgspec.structs.replace(new, files=files)
+
+
+def voids_answers(old: Unit, new: Unit | None) -> bool:
+    """Say whether what the user allowed for a session must be asked again after this edit."""
+    if new is None or _removes_rights(old, new) or not set(old.reach()) <= set(new.reach()):
+        return True
+    return (old.command, old.url, old.share) != (new.command, new.url, new.share)
+
+
 def _removes_rights(old: Unit, new: Unit) -> bool:
     before = old.files
     after = new.files
@@ -43,10 +62,10 @@ def _removes_rights(old: Unit, new: Unit) -> bool:
 
 def _covers(grants: Sequence[str], earlier: Sequence[str]) -> bool:
     """Say whether `grants` give all that `earlier` gave."""
-    return all(any(_holds(PurePath(wide), PurePath(path)) for wide in grants) for path in earlier)
+    return all(any(holds(PurePath(wide), PurePath(path)) for wide in grants) for path in earlier)
 
 
-def _holds(wide: PurePath, path: PurePath) -> bool:
+def holds(wide: PurePath, path: PurePath) -> bool:
     """A wider grant leaves out or protects hidden names, such as ~/.ssh and .git."""
     if not path.is_relative_to(wide):
         return False

@@ -7,13 +7,11 @@ from typing import NamedTuple
 
 from mcpd.base.errors import McpdError
 from mcpd.base.paths import Paths
-from mcpd.config.references import WORKSPACE, literal
-from mcpd.confine import grants
+from mcpd.config.references import WORKSPACE
 from mcpd.confine.exposure import Fact, exposure
 from mcpd.loader.snapshot import load_snapshot
+from mcpd.loader.unit_edits import grant_of, write_grants
 from mcpd.manage import daemon_client
-from mcpd.manage.clients.config_file import ConfigFile
-from mcpd.manage.preview import parse_unit
 from mcpd.manage.unit_lookup import unit_named
 
 
@@ -30,14 +28,14 @@ def add_grants(
     if before.url and (read or write):
         raise McpdError(f"{name} has a url, so no grant can show it a file of this machine")
 
-    file = ConfigFile(paths.unit_file(name))
-    _extend(file, "network", "allow", hosts)
-    _extend(file, "files", "read", [_as_grant(path, paths.user) for path in read])
-    _extend(file, "files", "write", [_as_grant(path, paths.user) for path in write])
-    after = parse_unit(name, file.text)
     system = load_snapshot(paths).system
-    grants.resolve(after, system, None)  # This raises if a sandbox would refuse a grant.
-    file.save()
+    after = write_grants(
+        paths.unit_file(name),
+        system,
+        hosts=hosts,
+        read=[_as_grant(path, paths.user) for path in read],
+        write=[_as_grant(path, paths.user) for path in write],
+    )
     daemon_client.reload_if_running(paths)
 
     known = set(exposure(before, system))
@@ -45,17 +43,7 @@ def add_grants(
     return AddedGrants(before != after, new_facts)
 
 
-def _extend(file: ConfigFile, table: str, key: str, wanted: Sequence[str]) -> None:
-    present = file.table((table,)).get(key, [])
-    missing = [entry for entry in dict.fromkeys(wanted) if entry not in present]
-    if missing:
-        file.assign((table, key), present + missing)
-
-
 def _as_grant(path: str, user: Path) -> str:
     if path.startswith(WORKSPACE):
         return path
-    absolute = Path(os.path.abspath(os.path.expanduser(path)))
-    if absolute.is_relative_to(user):
-        return literal(str("~" / absolute.relative_to(user)))
-    return literal(str(absolute))
+    return grant_of(Path(os.path.abspath(os.path.expanduser(path))), user)

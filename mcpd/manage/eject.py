@@ -6,8 +6,8 @@ from pathlib import Path
 
 from mcpd.base.errors import McpdError
 from mcpd.base.paths import Paths
+from mcpd.config.editing.config_file import ConfigFileError
 from mcpd.manage.clients import profiles, record, restoring
-from mcpd.manage.clients.config_file import ConfigFileError
 from mcpd.manage.clients.record import ImportRecord, Move
 from mcpd.manage.clients.restoring import RestoredEntry
 from mcpd.manage.interaction import Reporter

@@ -24,10 +24,10 @@ from mcpd.base.address import NoDaemonError
 from mcpd.base.errors import McpdError
 from mcpd.base.paths import Paths
 from mcpd.base.text import one_line
+from mcpd.config.editing.config_file import ConfigFile, ConfigFileError
 from mcpd.confine.workspace import guessed
 from mcpd.manage import import_report
 from mcpd.manage.clients import entries, record, replacing, scopes
-from mcpd.manage.clients.config_file import ConfigFile, ConfigFileError
 from mcpd.manage.clients.expansion import UserContext
 from mcpd.manage.clients.planning import ImportPlan, PlannedEntry, PlannedServer, Planner, identity
 from mcpd.manage.clients.record import ImportedUnit, ImportRecord

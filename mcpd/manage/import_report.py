@@ -8,7 +8,7 @@ from pathlib import Path
 from mcpd.base.errors import McpdError
 from mcpd.base.paths import Paths
 from mcpd.base.text import one_line
-from mcpd.manage.clients.config_file import read_regular_file
+from mcpd.config.editing.config_file import read_regular_file
 from mcpd.manage.clients.placeholders import DISTINCTIVE_LENGTH
 from mcpd.manage.clients.planning import ImportPlan, PlannedEntry, PlannedServer, SkippedEntry
 from mcpd.manage.drafting import heuristics

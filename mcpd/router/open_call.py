@@ -11,9 +11,15 @@ INTERACTIVE_METHODS = ("tools/call", "prompts/get", "resources/read")
 class OpenCall(PendingRequest):
     """A pending request that is a client's, and not one of mcpd's own."""
 
-    __slots__ = ("request",)
+    __slots__ = ("refusal_note", "request")
     request: Request
+    refusal_note: str  # If the server was refused something meanwhile, the answer says this.
     may_ask = True
+
+    @property
+    def name(self) -> str:
+        """The server's own name for the tool, the prompt or the resource."""
+        raise NotImplementedError
 
     @property
     def is_suspended(self) -> bool:

@@ -19,6 +19,7 @@ import collections
 import contextlib
 import enum
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -31,6 +32,7 @@ from mcpd.base.text import may_hold_tags, one_line, spell_tags, spell_tags_in_js
 from mcpd.config.unit import Limits
 from mcpd.confine.plan import SandboxPlan
 from mcpd.launcher.hints import Hint
+from mcpd.policy.needs import AskForGrant
 from mcpd.protocol import parsing
 from mcpd.protocol.framing import Oversized
 from mcpd.protocol.messages import Fields, Json, Message, RpcError, encode_lines, get, pack, raw
@@ -99,11 +101,15 @@ class Instance:
         # This is set when a request is given up, and cleared when the server next sends a line.
         self.silent_since: float | None = None
         self._silence_watchers = trio.lowlevel.ParkingLot()
+        self.open_questions = 0  # No timeout runs while mcpd asks the user about this server.
+        self._timeouts: dict[trio.CancelScope, float] = {}  # Each has its seconds left.
+        self._stopped_at = 0.0
         self._unprompted = abuse_limits.unprompted_lines()
         self._strays = abuse_limits.stray_replies()
         self._refusals = collections.deque[tuple[float, Hint]](maxlen=_MAX_REFUSALS)
         # This costs half as much as trio.current_time.
         self._now = trio.lowlevel.current_clock().current_time
+        self.ask_for_grant: AskForGrant  # The router sets this before the transport runs.
         # The transport sets the rest.
         self.outbox: Outbox
         self.usage: Usage | None = None
@@ -180,7 +186,7 @@ class Instance:
         now = self._now()
         next_due = now + timeout
         for upstream_id, pending in list(self._pending.items()):
-            if pending.holds:
+            if pending.holds or self.open_questions:
                 continue
             due = pending.last_sign + timeout
             if due > now:
@@ -229,6 +235,40 @@ class Instance:
             for pending in held:
                 pending.holds -= 1
                 pending.last_sign = trio.current_time()
+
+    @contextlib.contextmanager
+    def timed(self, scope: trio.CancelScope) -> Iterator[None]:
+        """Let `timeouts_stopped` stop the deadline of a scope that has just been entered."""
+        self._timeouts[scope] = scope.deadline - trio.current_time()
+        if self.open_questions:
+            scope.deadline = math.inf
+        try:
+            yield
+        finally:
+            del self._timeouts[scope]
+
+    @contextlib.contextmanager
+    def timeouts_stopped(self) -> Iterator[None]:
+        """Stop every timeout of this server while the user is asked. They then go on."""
+        if not self.open_questions:
+            self._stopped_at = trio.current_time()
+            for scope in self._timeouts:
+                self._timeouts[scope] = scope.deadline - self._stopped_at
+                scope.deadline = math.inf
+        self.open_questions += 1
+        try:
+            yield
+        finally:
+            self.open_questions -= 1
+            if not self.open_questions:
+                self._resume_timeouts()
+
+    def _resume_timeouts(self) -> None:
+        now = trio.current_time()
+        for scope, time_left in self._timeouts.items():
+            scope.deadline = now + time_left
+        for pending in self._pending.values():
+            pending.last_sign = min(now, pending.last_sign + now - self._stopped_at)
 
     def receive(self, lines: Iterable[bytes]) -> None:
         """Handle lines from the server. Every reply takes this path, so it must stay fast."""

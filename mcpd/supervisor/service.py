@@ -328,7 +328,7 @@ class Service(Generic[User, HandlerT]):
         await instance.connected.wait()
         timeout = self.unit.limits.start_timeout
         try:
-            with trio.fail_after(timeout):
+            with trio.fail_after(timeout) as scope, instance.timed(scope):
                 await self._perform_handshake(run, wanted)
                 await run.handler.prepare()
         except NoReplyError as error:

@@ -2,7 +2,7 @@
 
 import json
 
-from mcpd.manage.clients.config_file import ConfigFile
+from mcpd.config.editing.config_file import ConfigFile
 from tests.support import CACHE, PYTHON
 
 TOKEN = "ghp_0123456789abcdefghijklmnopqrstuvwxyz"

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from mcpd.base.symlinks import containing, real
-from mcpd.manage.clients.config_file import MAX_SIZE, ConfigFile, ConfigFileError
+from mcpd.config.editing.config_file import MAX_SIZE, ConfigFile, ConfigFileError
 from mcpd.manage.clients.formats import CLAUDE_CODE, CODEX
 from mcpd.manage.clients.scopes import MAX_PROJECT_FILE, Scope, at_home
 

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import dotenv
 
+from mcpd.config.editing.config_file import ConfigFile, Table
 from mcpd.config.references import literal
 from mcpd.confine.workspace import guessed
 from mcpd.connect.shim import parse_arguments, workspace_hints
-from mcpd.manage.clients.config_file import ConfigFile, Table
 from mcpd.manage.clients.expansion import Expander, UserContext
 from mcpd.manage.clients.scopes import Discovered, Scope, discover
 from mcpd.manage.drafting.errors import DraftError

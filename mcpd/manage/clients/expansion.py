@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from mcpd.config.editing.config_file import ConfigFileError, read_regular_file
 from mcpd.config.references import WORKSPACE, literal
-from mcpd.manage.clients.config_file import ConfigFileError, read_regular_file
 from mcpd.manage.clients.scopes import MAX_PROJECT_FILE, Scope, check_within
 from mcpd.manage.drafting.errors import DraftError
 

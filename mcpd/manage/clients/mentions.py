@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from mcpd.base.symlinks import real
-from mcpd.manage.clients.config_file import (
+from mcpd.config.editing.config_file import (
     MAX_SIZE,
     ConfigFile,
     ConfigFileError,

@@ -18,7 +18,7 @@ from urllib.parse import quote, unquote
 
 import msgspec
 
-from mcpd.manage.clients.config_file import Table
+from mcpd.config.editing.config_file import Table
 from mcpd.manage.drafting import heuristics
 from mcpd.secrets.store import SIGN_IN, SecretError, SecretStore
 

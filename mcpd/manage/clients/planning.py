@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mcpd.base.paths import Paths
+from mcpd.config.editing.config_file import ConfigFile, ConfigFileError, Table
 from mcpd.config.load import unit_files
 from mcpd.config.references import literal
 from mcpd.config.urls import is_loopback
 from mcpd.loader.snapshot import load_snapshot
 from mcpd.manage.clients import entries, remote_entries
-from mcpd.manage.clients.config_file import ConfigFile, ConfigFileError, Table
 from mcpd.manage.clients.disabled import DisabledServers
 from mcpd.manage.clients.entries import ToolFilter
 from mcpd.manage.clients.expansion import UserContext

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from mcpd.base import files
 from mcpd.base.paths import Paths
-from mcpd.manage.clients.config_file import ConfigFile
+from mcpd.config.editing.config_file import ConfigFile
 from mcpd.manage.clients.entries import ToolFilter
 
 _ALL_TOOLS = ToolFilter(None, ())

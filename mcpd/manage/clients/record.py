@@ -16,9 +16,9 @@ import msgspec
 from mcpd.base import files
 from mcpd.base.json_store import JsonStore
 from mcpd.base.paths import Paths
-from mcpd.manage.clients.config_file import ConfigFile, ConfigFileError
+from mcpd.config.editing.config_file import ConfigFile, ConfigFileError
+from mcpd.config.editing.reversals import Reversal, map_reversals, reversal_between
 from mcpd.manage.clients.placeholders import SecretMasker, SecretReferences
-from mcpd.manage.clients.reversals import Reversal, map_reversals, reversal_between
 from mcpd.secrets.store import SecretStore
 
 _FORMAT = 2

@@ -7,9 +7,9 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from mcpd.config.editing.config_file import Table
 from mcpd.config.references import expand, references
 from mcpd.manage.clients import entries
-from mcpd.manage.clients.config_file import Table
 from mcpd.manage.clients.expansion import Expander, UserContext
 from mcpd.manage.clients.scopes import Scope
 from mcpd.manage.drafting import heuristics

@@ -13,14 +13,14 @@ from pathlib import Path
 import msgspec
 
 from mcpd.base.paths import Paths
+from mcpd.config.editing.config_file import ConfigFile, ConfigFileError
+from mcpd.config.editing.reversals import map_reversals
 from mcpd.config.load import load_unit
 from mcpd.config.references import needs_workspace
 from mcpd.manage.clients import entries, profiles, record, scopes
-from mcpd.manage.clients.config_file import ConfigFile, ConfigFileError
 from mcpd.manage.clients.placeholders import SecretMasker
 from mcpd.manage.clients.planning import PlannedEntry
 from mcpd.manage.clients.record import ImportRecord, Move, SavedLayout
-from mcpd.manage.clients.reversals import map_reversals
 from mcpd.manage.clients.scopes import Scope
 from mcpd.manage.drafting.naming import free_name
 from mcpd.secrets.store import SecretStore

@@ -12,10 +12,10 @@ from typing import NamedTuple
 import msgspec
 
 from mcpd.base.paths import Paths
+from mcpd.config.editing.config_file import ConfigFile, Table
+from mcpd.config.editing.reversals import apply_reversals, map_reversals
 from mcpd.manage.clients import entries, placeholders, profiles, record, scopes
-from mcpd.manage.clients.config_file import ConfigFile, Table
 from mcpd.manage.clients.record import ImportRecord, Move, SavedLayout
-from mcpd.manage.clients.reversals import apply_reversals, map_reversals
 from mcpd.secrets.store import SecretStore
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mcpd.base.symlinks import containing, real
+from mcpd.config.editing.config_file import ConfigFile, ConfigFileError, Table
 from mcpd.confine import workspace
 from mcpd.manage.clients import formats
-from mcpd.manage.clients.config_file import ConfigFile, ConfigFileError, Table
 from mcpd.manage.clients.formats import CLAUDE_CODE, CLIENTS, UNKNOWN, ClientFormat
 from mcpd.manage.drafting.path_checks import repository_of
 

@@ -152,13 +152,13 @@ async def _ask_user(call: Call, reasons: dict[Consent, str]) -> None:
 
 def _wait_for_server(call: Call) -> None:
     call.conversation.use(call.backend)
-    call.backend.after_start(call.conversation.caller, partial(_after_start, call))
+    call.backend.after_start(call.conversation.caller, partial(_after_start, call), call)
 
 
 def _after_start(call: Call, failure: UnavailableError | None) -> None:
     was_replaced = call.backend not in call.conversation.index.listings
     if failure and not was_replaced:
-        call.request.fail_unsent(call.backend.name, str(failure))
+        call.request.fail_unsent(call.backend.name, f"{failure} {call.refusal_note}".rstrip())
     else:
         readmit(call)
 

@@ -76,6 +76,7 @@ class Call(OpenCall):
         self.route = route
         self.backend = route.backend
         self.params = params
+        self.refusal_note = ""
         self.consents = _NO_CONSENTS
         self.is_counted = False  # It is counted against the unit's rate only once.
         self._readmit = readmit
@@ -85,6 +86,10 @@ class Call(OpenCall):
         self._suspension: SuspendedCall | None = None
         self._task: trio.CancelScope | None = None
         request.on_cancel = self._cancel
+
+    @property
+    def name(self) -> str:
+        return self.route.name
 
     # The ordinary way
 
@@ -129,6 +134,8 @@ class Call(OpenCall):
             is_error = result.get("isError") == _TRUE
             if is_error:
                 self._add_hint(upstream, result)
+            elif self.refusal_note and self.request.method == "tools/call":
+                _append_text(result, self.refusal_note)
             self._translate_result(upstream, result)
             self.request.answer(result, "error" if is_error else "ok")
 
@@ -152,7 +159,7 @@ class Call(OpenCall):
         upstream.instance.diagnose("\n".join(get(block, "text", str) or "" for block in blocks))
         hint = upstream.hint_for(self)
         if hint:
-            result["content"] = raw([*blocks, text_block(f"mcpd: {hint}")])
+            _append_text(result, hint)
 
     def _on_error(self, upstream: Upstream, error: Fields) -> None:
         request = self.request
@@ -318,3 +325,8 @@ class Call(OpenCall):
         if result:
             self._translate_result(upstream, result)
             state["result"] = raw(result)
+
+
+def _append_text(result: Fields, text: str) -> None:
+    blocks = get(result, "content", list[Fields]) or []
+    result["content"] = raw([*blocks, text_block(f"mcpd: {text}")])

@@ -4,6 +4,8 @@ A legacy client takes a question as a request. A modern client takes one only as
 own call, which it then repeats with the answer. Servers differ in the same way.
 
     consent          mcpd's own question before a call
+    needs            mcpd's own question when a server lacks a right
+    elicitation      the form of mcpd's own questions
     continuations    recognises a modern client's retry of a call that was already admitted
     input_required   the questions of a server that ends the call in order to ask
     relay            the questions of one server, on their way to a client

@@ -12,6 +12,7 @@ from mcpd.router.background import Background
 from mcpd.router.caller import Caller
 from mcpd.router.open_call import INTERACTIVE_METHODS, OpenCall
 from mcpd.router.questions import delivery, roots
+from mcpd.router.questions.elicitation import looks_like_ours
 from mcpd.router.tasks import TaskTable
 from mcpd.supervisor.instance import Instance
 
@@ -116,7 +117,8 @@ class QuestionRelay:
         if self._tasks.by_own_id:
             self._tasks.publish_ids(params)
         is_merged = caller.view.merged
-        if method == ELICIT and (is_merged or caller.is_asked_by_mcpd):
+        is_ambiguous = is_merged or caller.is_asked_by_mcpd or looks_like_ours(params)
+        if method == ELICIT and is_ambiguous:
             params["message"] = raw(f"[{self._unit}] {get(params, 'message', str) or ''}")
         if not is_merged or method == ROOTS:
             return

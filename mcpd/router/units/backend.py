@@ -32,6 +32,8 @@ from mcpd.protocol.messages import Json
 from mcpd.protocol.revisions import ClientInfo, Era
 from mcpd.router.background import Background
 from mcpd.router.caller import Caller, ClientView
+from mcpd.router.open_call import OpenCall
+from mcpd.router.questions.needs import UnitRequests
 from mcpd.router.units.obstacle import Obstacle
 from mcpd.router.units.upstream import Upstream
 from mcpd.supervisor import machine, sharing
@@ -61,6 +63,7 @@ class Backend:
         *,
         cache: CatalogCache,
         pins: Pins,
+        requests: UnitRequests,
         unit_log: UnitLog,
         rate_limiter: RateLimiter,
         transport: ServerTransport,
@@ -76,6 +79,7 @@ class Backend:
         self.role = trifecta.Role(name, trifecta.parts(unit))
         self.audit_log = unit_log.audit_log
         self.rate_limiter = rate_limiter
+        self.requests = requests
         self.transport = transport
         self.catalog = Catalog(cache, pins, workspace, unit.is_pinned, self._on_pins_unsaved)
         self.service = Service[Caller, Upstream](
@@ -98,12 +102,14 @@ class Backend:
         self._catalog_attempt: trio.Event | None = None
         self._is_retrying_save = False
         self._waiting: dict[Caller, list[AfterStart]] = {}
+        self._waiting_calls: dict[Caller, list[OpenCall]] = {}
 
     def amend(self, unit: Unit) -> None:
         """Apply an edit that needs no restart."""
         self.unit = unit
         self.service.unit = unit
         self.role = trifecta.Role(self.name, trifecta.parts(unit))
+        self.transport.unit = unit
         self.transport.allow(unit.reach())
         self.service.signal(machine.Signal.RELEASE)
         self.catalog.is_pinned = unit.is_pinned
@@ -207,9 +213,17 @@ class Backend:
             run,
             self.catalog,
             self._background,
+            requests=self.requests,
+            workspace=self.workspace,
+            current_unit=lambda: self.unit,
+            waiting_calls=lambda: self._calls_waiting_for(run.users),
             known_eras=lambda: self.service.speaks,
             on_change=lambda announced, callers: self._on_listing_change(self, announced, callers),
         )
+
+    def _calls_waiting_for(self, callers: list[Caller]) -> list[OpenCall]:
+        calls = [call for caller in callers for call in self._waiting_calls.get(caller, ())]
+        return [call for call in calls if call.request.is_open]
 
     async def _run_transport(self, instance: Instance) -> None:
         await self.cache_loaded.wait()
@@ -257,12 +271,16 @@ class Backend:
             raise UnavailableError("its client has gone.")
         return await self.service.acquire(caller, self._handshake_for(caller), is_urgent=True)
 
-    def after_start(self, caller: Caller, callback: AfterStart) -> None:
+    def after_start(
+        self, caller: Caller, callback: AfterStart, call: OpenCall | None = None
+    ) -> None:
         """Acquire an instance in the background. A client's callbacks run in the order given."""
         if caller not in self._waiting:
             self._waiting[caller] = []
             self._background.spawn(self._start_for, caller)
         self._waiting[caller].append(callback)
+        if call:
+            self._waiting_calls.setdefault(caller, []).append(call)
 
     async def _start_for(self, caller: Caller) -> None:
         failure = None
@@ -270,6 +288,7 @@ class Backend:
             await self.acquire(caller)
         except UnavailableError as error:
             failure = error
+        self._waiting_calls.pop(caller, None)
         for callback in self._waiting.pop(caller):
             callback(failure)
 

@@ -9,6 +9,7 @@ from mcpd.config.references import needs_workspace
 from mcpd.confine.workspace import HOW_TO_GIVE
 from mcpd.loader.snapshot import LoadedUnit
 from mcpd.policy.rate import RateLimiter
+from mcpd.router.questions.needs import UnitRequests
 from mcpd.router.units.backend import Backend
 from mcpd.router.units.obstacle import Obstacle
 from mcpd.supervisor.quarantine import Quarantines
@@ -24,6 +25,7 @@ class UnitEntry:
     unit_log: UnitLog
     quarantines: Quarantines
     pins: Pins
+    requests: UnitRequests
     rate_limiter: RateLimiter = field(default_factory=RateLimiter)
     stopped: bool = False
     backends: dict[Path | None, Backend] = field(default_factory=dict)  # The key is a workspace.

@@ -3,7 +3,8 @@
 The registry reads no configuration. It is given each new snapshot, and compares it with the last:
 
 1. A unit that has not changed keeps its backends and its running servers.
-2. An edit that needs no restart is applied to the backends in place.
+2. An edit that needs no restart is applied to the backends in place. So is a grant that the user
+   gave with `always`, since running servers get that as they need it.
 3. After any other edit, the backends retire, and new ones are made when a client needs them.
 4. A retiring backend finishes its open calls, unless the edit took a right or a secret away.
 """
@@ -15,10 +16,12 @@ from pathlib import Path
 import structlog
 import trio
 
+from mcpd.approvals.question import Answer, Question
+from mcpd.approvals.queue import RequestQueue
 from mcpd.audit.writer import AuditLog
 from mcpd.catalog.cache import CatalogCache
 from mcpd.catalog.pins import Pins
-from mcpd.config.edits import Effect, effect, essence
+from mcpd.config.edits import Effect, effect, essence, voids_answers, without_new_paths
 from mcpd.config.references import needs_workspace
 from mcpd.config.settings import Profile
 from mcpd.config.unit import Unit
@@ -31,6 +34,7 @@ from mcpd.loader.code_versions import read_version, sources_changed
 from mcpd.loader.snapshot import LoadedUnit, Snapshot
 from mcpd.router.background import Background
 from mcpd.router.caller import ClientView
+from mcpd.router.questions.needs import UnitRequests
 from mcpd.router.units.backend import Backend, OnListingChange
 from mcpd.router.units.entry import UnitEntry
 from mcpd.router.units.transports import TransportFactory
@@ -58,6 +62,7 @@ class UnitRegistry:
         self.paths = snapshot.system.paths
         self.cgroups = cgroups
         self.entries: dict[str, UnitEntry] = {}
+        self.queue = RequestQueue(self._record_answer)
         self.own_ports: set[int] = set()  # No sandbox may reach these.
         self.workspace_links = WorkspaceLinks()
         self._launch_context = LaunchContext(self._read_system, cgroups, lambda: self.own_ports)
@@ -120,6 +125,12 @@ class UnitRegistry:
             self.snapshot.read_system_again(), workspace_links=self.workspace_links.all()
         )
 
+    def _record_answer(self, question: Question, answer: Answer) -> None:
+        entry = self.entries.get(question.unit)
+        if entry:
+            detail = f"{answer}: {question.kind} {question.subject}"
+            entry.unit_log.record("state", "answered", detail)
+
     def _learn_secrets(self) -> None:
         for unit, name, value in self.snapshot.secret_values:
             self._launch_context.secrets.learn(unit, name, value)
@@ -129,6 +140,7 @@ class UnitRegistry:
             log.error("invalid settings", problem=str(problem))
         for name in self.entries.keys() - self.snapshot.units.keys():
             self._retire(self.entries[name], Effect.STOP)
+            self.entries[name].requests.forget()
         earlier = self.entries
         self.entries = {}
         for name, declared in self.snapshot.units.items():
@@ -149,7 +161,9 @@ class UnitRegistry:
         audit_log = AuditLog(self.paths.unit_audit(name), name, self._background.spawn)
         unit_log = UnitLog(self.paths.log(name), audit_log)
         pins = Pins(self.paths, name, unit_log)
-        return UnitEntry(name, declared, unit_log, self._quarantines(name, declared), pins)
+        quarantines = self._quarantines(name, declared)
+        requests = UnitRequests(name, declared.file, self.queue, lambda: self.snapshot.system)
+        return UnitEntry(name, declared, unit_log, quarantines, pins, requests)
 
     def _quarantines(self, name: str, declared: LoadedUnit) -> Quarantines:
         keys = declared.document.keys() if declared.unit and declared.document else None
@@ -166,7 +180,12 @@ class UnitRegistry:
             entry.quarantines = self._quarantines(entry.name, declared)
         if old is None or (old == new and has_same_secrets):
             return
-        needed = effect(old, new)
+        if voids_answers(old, new):
+            entry.requests.forget()
+        kept_paths = entry.requests.kept_paths
+        needed = effect(old, new and without_new_paths(old, new, kept_paths))
+        if new:
+            kept_paths -= {*new.files.read, *new.files.write} - {*old.files.read, *old.files.write}
         if new and needed is Effect.AMEND and has_same_secrets:
             for backend in entry.backends.values():
                 backend.amend(new)
@@ -228,6 +247,7 @@ class UnitRegistry:
             workspace,
             cache=cache,
             pins=entry.pins,
+            requests=entry.requests,
             unit_log=entry.unit_log,
             rate_limiter=entry.rate_limiter,
             transport=self._make_transport(entry.name, unit, workspace, self._launch_context),

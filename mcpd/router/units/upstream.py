@@ -11,15 +11,19 @@ on any call that it has ever had. So such a message goes to a client only in the
 
 import math
 from collections.abc import Callable, Container
+from pathlib import Path
 
 from mcpd.catalog.catalog import Catalog, ScreenedListing
 from mcpd.catalog.live import LiveLists
+from mcpd.config.unit import Unit
+from mcpd.policy.needs import Need
 from mcpd.protocol.capabilities import ROOTS
 from mcpd.protocol.messages import Fields, Id, Message, get, pack, raw
 from mcpd.protocol.revisions import LAST_LEGACY, LOG_LEVELS, MODERN, Era
 from mcpd.router.background import Background
 from mcpd.router.caller import Caller
 from mcpd.router.open_call import OpenCall
+from mcpd.router.questions.needs import NeedHandler, UnitRequests
 from mcpd.router.questions.relay import QuestionRelay
 from mcpd.router.session import Request
 from mcpd.router.tasks import TaskTable
@@ -39,6 +43,10 @@ class Upstream:
         catalog: Catalog,
         background: Background,
         *,
+        requests: UnitRequests,
+        workspace: Path | None,
+        current_unit: Callable[[], Unit],
+        waiting_calls: Callable[[], list[OpenCall]],
         known_eras: Callable[[], dict[Era, bool]],
         on_change: Callable[[str | None, list[Caller] | None], None],
     ) -> None:
@@ -56,6 +64,16 @@ class Upstream:
         self.subscriptions = Subscriptions(
             unit, instance, self.tasks, background, lambda: run.users, self._note_heard_from
         )
+        self.needs = NeedHandler(
+            requests,
+            instance,
+            workspace,
+            is_shared=not run.private,
+            unit=current_unit,
+            users=lambda: run.users,
+            calls=lambda: [*waiting_calls(), *self.open_calls()],
+        )
+        instance.ask_for_grant = self._ask_for_grant
         self._unit = unit
         self._run = run
         self._catalog = catalog
@@ -151,8 +169,16 @@ class Upstream:
         task = self.tasks.related_to(params)
         return task.caller if task else self._sole_caller
 
+    async def _ask_for_grant(self, need: Need) -> bool:
+        caller = self._recipient({})
+        if not self._has_heard_from_client and len(self._run.users) == 1:
+            caller = self._run.users[0]  # The server knows no client's secret yet.
+        return await self.needs.ask(need, caller)
+
     def hint_for(self, call: OpenCall) -> str:
         """Say what the sandbox refused while a failed call was open."""
+        if call.refusal_note:
+            return call.refusal_note
         refused = self.instance.refused_since(call.since)
         # The connection may be for an earlier call, and its host may be that client's secret.
         if refused and call.request.caller is not self._sole_caller:

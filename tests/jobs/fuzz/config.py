@@ -8,9 +8,9 @@ from mcpd.base.paths import Paths
 from mcpd.config import load, urls
 from mcpd.config import references as templates
 from mcpd.config.document import ConfigError
+from mcpd.config.editing.config_file import ConfigFile, ConfigFileError
 from mcpd.connect import shim
 from mcpd.manage.clients import entries, formats, scopes
-from mcpd.manage.clients.config_file import ConfigFile, ConfigFileError
 from mcpd.manage.clients.expansion import UserContext
 from mcpd.manage.drafting import heuristics, launch, serverjson
 from mcpd.manage.drafting.errors import DraftError

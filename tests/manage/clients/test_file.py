@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcpd.manage.clients import jsonc
-from mcpd.manage.clients.config_file import ConfigFile, ConfigFileError
+from mcpd.config.editing import jsonc
+from mcpd.config.editing.config_file import ConfigFile, ConfigFileError
 
 COMMENTED = """\
 // Settings

@@ -5,7 +5,7 @@ import os
 import subprocess
 import tomllib
 
-from mcpd.manage.clients.config_file import ConfigFile
+from mcpd.config.editing.config_file import ConfigFile
 from tests.support import PYTHON, text_of
 from tests.support.client_files import (
     TIME,

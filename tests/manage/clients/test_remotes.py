@@ -6,8 +6,8 @@ import tomllib
 import pytest
 
 from mcpd.base.paths import Paths
+from mcpd.config.editing.config_file import ConfigFile
 from mcpd.manage.clients import record, replacing, restoring, scopes
-from mcpd.manage.clients.config_file import ConfigFile
 from mcpd.manage.clients.expansion import UserContext
 from mcpd.manage.clients.planning import Planner
 from mcpd.manage.interaction import Questions

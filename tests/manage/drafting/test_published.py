@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mcpd.config.references import expand
+from mcpd.loader.unit_edits import parse_unit
 from mcpd.manage.drafting import published, serverjson
 from mcpd.manage.drafting.adding import AddOptions
 from mcpd.manage.drafting.errors import DraftError
 from mcpd.manage.interaction import Questions
-from mcpd.manage.preview import parse_unit
 from tests.manage.drafting.mocks import OFFICIAL, origin_at, package, remote, server
 from tests.support import ROOT
 

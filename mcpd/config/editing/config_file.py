@@ -20,8 +20,8 @@ from tomlkit.exceptions import TOMLKitError
 
 from mcpd.base.errors import McpdError
 from mcpd.config import toml
-from mcpd.manage.clients import jsonc
-from mcpd.manage.clients.reversals import Reversal, reversal_between
+from mcpd.config.editing import jsonc
+from mcpd.config.editing.reversals import Reversal, reversal_between
 
 Table = dict[str, Any]
 

@@ -1,0 +1,1 @@
+"""Edits a JSON or TOML file that a person also edits, and keeps its layout."""
