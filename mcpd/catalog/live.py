@@ -116,7 +116,7 @@ class LiveLists:
 
     async def _fetch_or_keep(self, kind: ListKind) -> None:
         try:
-            with trio.fail_after(_LIST_TIMEOUT):
+            with trio.fail_after(_LIST_TIMEOUT) as scope, self._instance.timed(scope):
                 self._store(kind, await fetch(self._instance, kind))
         except (NoReplyError, trio.TooSlowError) as error:
             self._store(kind, FetchedList(self.listing.items(kind), 0))

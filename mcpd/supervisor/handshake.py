@@ -61,7 +61,7 @@ async def _probe(instance: Instance) -> ServerInfo:
     ping = instance.begin("ping", {})
     timeout = min(_PROBE_TIMEOUT, instance.limits.start_timeout / 2)
     try:
-        with trio.move_on_after(timeout) as waiting:
+        with trio.move_on_after(timeout) as waiting, instance.timed(waiting):
             async with trio.open_nursery() as nursery:
 
                 async def shorten_after_ping() -> None:

@@ -25,10 +25,8 @@ async def watch_for_hangs(instance: Instance) -> None:
             check = instance.begin("ping", {})
         check.holds = 1  # This function times the check itself.
         earliest = trio.current_time() + min(limits.call_timeout, limits.start_timeout)
-        with (
-            trio.move_on_at(max(earliest, silent_since + limits.call_timeout)) as scope,
-            instance.timed(scope),
-        ):
+        deadline = max(earliest, silent_since + limits.call_timeout)
+        with trio.move_on_at(deadline) as scope, instance.timed(scope):
             await check.done.wait()
         instance.forget(check.upstream_id)
 

@@ -39,7 +39,7 @@ class RemoteTransport:
         secrets: AllSecrets | None = None,
     ) -> None:
         self._name = name
-        self._unit = unit
+        self.unit = unit
         self._workspace = workspace
         self._read_system = read_system
         self._secrets = secrets
@@ -55,7 +55,7 @@ class RemoteTransport:
 
     async def _run(self, instance: Instance) -> None:
         name = self._name
-        unit = self._unit
+        unit = self.unit
         redactor = Redactor(self._secrets)
         instance.redact = redactor
 
