@@ -12,6 +12,7 @@ import trio
 from mcpd.base.files import private_folder, remove_tree
 from mcpd.base.paths import Paths
 from mcpd.config.unit import Unit
+from mcpd.launcher import install_cache
 
 
 def workspace_label(workspace: Path | None) -> str:
@@ -28,11 +29,14 @@ async def open_home(
     """Give the home for one launch. With home = "instance", it is deleted after the block."""
     if unit.home != "instance":
         label = workspace_label(None if unit.home == "unit" else workspace)
-        yield private_folder(paths.unit_homes(name) / label).resolve()
+        folder = private_folder(paths.unit_homes(name) / label).resolve()
+        install_cache.link_into(folder, unit, paths)
+        yield folder
         return
     parent = private_folder(paths.instance_homes).resolve()
     folder = Path(tempfile.mkdtemp(prefix=f"{os.getpid()}-", dir=parent))
     async with removed_afterwards(folder):
+        install_cache.link_into(folder, unit, paths)
         yield folder
 
 

@@ -52,6 +52,7 @@ class InstallSandbox:
         self.folder = folder
         self.files: dict[Path, str] = {}  # These are created in each sandbox.
         self.readable: list[Path] = []  # Each sandbox may read these folders.
+        self.runtimes: list[Path] = []  # These folders hold code, so nothing in them is hidden.
         # A unit may give its server less than a package manager needs.
         default = Limits()
         self._limits = Limits(
@@ -173,11 +174,13 @@ class InstallSandbox:
         )
         planned = await trio.to_thread.run_sync(make_plan, abandon_on_cancel=True)
         files = [File(path, text.encode()) for path, text in self.files.items()]
+        runtimes = [Bind(folder, folder) for folder in self.runtimes]
+        package = Bind(MOUNT, self.folder, writable=True)
         spec = dataclasses.replace(
             planned.spec,
             command=[planned.spec.command[0], *command[1:]],
             environment={**planned.spec.environment, **variables},
-            mounts=[*planned.spec.mounts, Bind(MOUNT, self.folder, writable=True), *files],
+            mounts=[*planned.spec.mounts, *runtimes, package, *files],
         )
         return dataclasses.replace(planned, spec=spec)
 

@@ -114,14 +114,15 @@ async def allow_default_registry(sandbox: InstallSandbox, npm: Path) -> None:
 
 
 async def with_uv(
-    sandbox: InstallSandbox, python: Path, package: Package, pins: Mapping[str, str]
+    sandbox: InstallSandbox, pythons: Sequence[Path], package: Package, pins: Mapping[str, str]
 ) -> None:
     """Install the package, at the versions in `pins` if there are any. Raises InstallError."""
     uv = find_uv_bin()
     variables, logins = with_placeholders(sandbox.registries.settings)
     variables |= {"UV_NO_PROGRESS": "1", "UV_NO_CONFIG": "1"}
     variables["UV_PYTHON_INSTALL_DIR"] = str(MOUNT / "python")
-    variables["PATH"] = ":".join([str(python.parent), *known.SYSTEM_PATH])
+    folders = [str(python.parent) for python in pythons]
+    variables["PATH"] = ":".join(dict.fromkeys([*folders, *known.SYSTEM_PATH]))
     if not package.names_registry:  # Only the user's own index is trusted this far.
         await _allow_file_hosts(sandbox, uv, variables, logins)
 

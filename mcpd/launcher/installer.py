@@ -14,7 +14,7 @@ from mcpd.base.symlinks import follow, real
 from mcpd.config.unit import Unit
 from mcpd.confine import runtime
 from mcpd.confine.system import ConfinementError, SystemPaths
-from mcpd.launcher import install_settings, install_steps
+from mcpd.launcher import install_cache, install_pythons, install_settings, install_steps
 from mcpd.launcher.install_sandbox import InstallSandbox, Progress
 from mcpd.launcher.launch import LaunchContext, command_context
 from mcpd.packages import contents, launchers
@@ -144,12 +144,15 @@ class Installer:
                 )
                 with trio.fail_after(timeout):
                     found = await run_steps(sandbox, interpreter, like)
+            if self._package.manager == "npm":  # In uv's case, the folder holds uv's own cache.
+                install_cache.keep(home, folder)
         except trio.TooSlowError:
             cause = f"it took over install_timeout ({timeout:g} s)"
             raise self._not_installed(InstallError(cause, "raise that in [limits]")) from None
         except (McpdError, SandboxError, OSError, ValueError) as error:
             raise self._not_installed(error) from error
         self.warning = sandbox.refusals  # A script may ignore a download that failed.
+        interpreter = found.interpreter or interpreter
         return Release(folder.name, found.version, found.program, str(interpreter), found.versions)
 
     def _check_variables(self) -> None:
@@ -203,5 +206,10 @@ class Installer:
         self, sandbox: InstallSandbox, python: Path, like: Release | None
     ) -> InstalledPackage:
         sandbox.use(self._package, install_settings.of_uv(self._package, self._system))
-        await install_steps.with_uv(sandbox, python, self._package, like.versions if like else {})
-        return contents.of_uv(self._package, sandbox.folder)
+        pythons = await trio.to_thread.run_sync(
+            install_pythons.of_user, self._system, abandon_on_cancel=True
+        )
+        sandbox.runtimes += install_pythons.folders_of(pythons)
+        pythons.append(python)
+        await install_steps.with_uv(sandbox, pythons, self._package, like.versions if like else {})
+        return contents.of_uv(self._package, sandbox.folder, pythons)

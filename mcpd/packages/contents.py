@@ -5,11 +5,13 @@ No process of the install is running by then, so a file cannot change between a 
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
+from mcpd.base.symlinks import real
 from mcpd.packages.launchers import Package, normal_name
 from mcpd.packages.registries import InstallError
 
@@ -21,6 +23,7 @@ class InstalledPackage(NamedTuple):
     version: str
     program: str
     versions: dict[str, str]
+    interpreter: Path | None = None  # This is set if the package manager chose it.
 
 
 class _LockEntry(msgspec.Struct, rename="camel"):
@@ -79,11 +82,11 @@ class NpmLock:
         return InstalledPackage(own.exact_version, f"node_modules/.bin/{program}", versions)
 
 
-def of_uv(package: Package, folder: Path) -> InstalledPackage:
-    """Find the program and the versions that uv installed. Raises InstallError."""
-    tools = (each for each in _entries(folder / "tools") if _exists(each / "pyvenv.cfg"))
+def of_uv(package: Package, folder: Path, pythons: Sequence[Path]) -> InstalledPackage:
+    """Find the program, the versions and which of `pythons` uv used. Raises InstallError."""
+    tools = (each for each in entries_of(folder / "tools") if _exists(each / "pyvenv.cfg"))
     venv = next(tools, folder)
-    offered = [each.name for each in _entries(folder / "bin")]
+    offered = [each.name for each in entries_of(folder / "bin")]
     wanted = package.program or (offered[0] if len(offered) == 1 else venv.name)
     spellings = (name for name in (wanted, normal_name(wanted)) if _has_program(venv / "bin", name))
     program = next(spellings, None)
@@ -91,13 +94,15 @@ def of_uv(package: Package, folder: Path) -> InstalledPackage:
         raise _no_program(package, wanted, offered, "uvx --from PACKAGE PROGRAM")
     versions = _versions_in(venv)
     path = venv.relative_to(folder) / "bin" / program
-    return InstalledPackage(versions.get(venv.name, ""), str(path), versions)
+    used = real(venv / "bin/python")  # A build could have pointed this link anywhere.
+    python = used if used in pythons else None
+    return InstalledPackage(versions.get(venv.name, ""), str(path), versions, python)
 
 
 def _versions_in(venv: Path) -> dict[str, str]:
     versions = {}
-    for library in _entries(venv / "lib"):
-        for record in _entries(library / "site-packages"):
+    for library in entries_of(venv / "lib"):
+        for record in entries_of(library / "site-packages"):
             found = _RECORD.fullmatch(record.name)
             if found:
                 commit = re.search(rb'"commit_id": ?"(\w{12})', read(record / "direct_url.json"))
@@ -123,7 +128,8 @@ def _exists(path: Path) -> bool:
     return _is_direct(path.parent) and path.name != ".." and os.path.lexists(path)
 
 
-def _entries(folder: Path) -> list[Path]:
+def entries_of(folder: Path) -> list[Path]:
+    """List a folder. One that is missing or behind a link counts as empty."""
     if not (_is_direct(folder) and folder.is_dir()):
         return []
     return sorted(each for each in folder.iterdir() if each.name.isprintable())

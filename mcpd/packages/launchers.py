@@ -51,9 +51,13 @@ _UV_LAUNCHERS = [["uvx"], ["uv", "tool", "run"], ["pipx", "run"]]
 _NPM_FLAGS = {
     **dict.fromkeys(("-p", "--package"), "from"),
     "--registry": "--registry",
+    "--allow-scripts": "--allow-scripts",
     **dict.fromkeys(("--loglevel", "--cache"), "ignore"),
 }
+# These switches change the install, so they are kept as options whose value is "true".
+_KEPT_SWITCHES = ("--ignore-scripts", "--strict-allow-scripts", "--dangerously-allow-all-scripts")
 _NPM_SWITCHES = (
+    *_KEPT_SWITCHES,
     *("-y", "--yes", "-q", "--quiet", "-s", "--silent", "--bun", "--no", "--no-install"),
     *("--prefer-online", "--prefer-offline", "--offline", "--ignore-existing"),
     *("--no-audit", "--no-fund", "--no-update-notifier"),
@@ -74,8 +78,11 @@ _UV_SWITCHES = (
     *("--no-config", "--no-env-file", "--compile-bytecode", "--managed-python"),
 )
 
-# These variables choose a registry. Each maps to the flag that does the same.
-_NPM_VARIABLES = {"NPM_CONFIG_REGISTRY": "--registry"}
+# These variables are meant for the install. Each maps to the flag that does the same.
+_NPM_VARIABLES = {
+    "NPM_CONFIG_REGISTRY": "--registry",
+    "NPM_CONFIG_ALLOW_SCRIPTS": "--allow-scripts",
+}
 _UV_VARIABLES = {
     **dict.fromkeys(("UV_DEFAULT_INDEX", "UV_INDEX_URL"), "--default-index"),
     **dict.fromkeys(("UV_INDEX", "UV_EXTRA_INDEX_URL"), "--index"),
@@ -185,6 +192,8 @@ def _split(
             flags.append((roles[flag], value if equals else rest.pop(0)))
         elif flag not in switches:
             raise UnsupportedCommandError(f"mcpd does not know the option {flag} of {launcher}")
+        elif flag in _KEPT_SWITCHES:
+            flags.append((flag, value or "true"))
     if not rest:
         raise UnsupportedCommandError(f"{launcher} is given no package to run")
     return flags, rest

@@ -17,6 +17,7 @@ _LOGIN = re.compile(r"//[^\s=]*:(_authToken|_auth|_password|username)")
 _INSTALL_KEYS = (
     *("tag", "before", "min-release-age", "legacy-peer-deps", "strict-peer-deps", "engine-strict"),
     *("prefer-dedupe", "replace-registry-host", "allow-git", "ignore-scripts", "nodedir"),
+    *("allow-scripts", "strict-allow-scripts", "dangerously-allow-all-scripts", "allow-remote"),
 )
 _SPACE = " \t\v\f\xa0\ufeff"  # JavaScript counts a byte order mark as a space.
 _VARIABLE = re.compile(r"(?<!\\)(\\*)\$\{([^${}?]+)(\?)?\}")
@@ -32,6 +33,9 @@ _OTHER_SETTINGS = {
 def registries(package: Package, config: Mapping[str, str]) -> Registries:
     """Pick what an install needs from the settings that `load` returns. Raises InstallError."""
     config = {**config, **{flag.removeprefix("--"): value for flag, value in package.options}}
+    allowed = [value for flag, value in package.options if flag == "--allow-scripts"]
+    if allowed:
+        config["allow-scripts"] = ",".join(allowed)
     urls = {key: url for key, url in config.items() if _REGISTRY.fullmatch(key)}
     for key, url in urls.items():
         # npm would warn, and go on with the public registry.
@@ -105,13 +109,15 @@ def _from_variables(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def _parse(text: str) -> dict[str, str]:
-    found = {}
+    found: dict[str, str] = {}
     for line in re.split(r"[\r\n]+", text):
         if re.fullmatch(r"\[[^\]]*\]\s*", line):
             break  # npm ignores sections, and the rest of the file belongs to one.
         name, equals, value = line.partition("=")
         key = _unquoted(name)
-        if key:
+        if key == "allow-scripts[]" and "allow-scripts" in found:
+            found["allow-scripts"] += f",{_unquoted(value)}"
+        elif key:
             found[key.removesuffix("[]")] = _unquoted(value) if equals else "true"
     return found
 

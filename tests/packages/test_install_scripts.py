@@ -64,3 +64,58 @@ def test_native_code_is_built_with_the_headers_beside_its_node(home, registry, p
     build = modules(home) / "server/build"
     assert (build / "Release/addon.node").exists()
     assert f'"nodedir": "{prefix}"' in (build / "config.gypi").read_text()
+
+
+def test_what_a_script_puts_in_the_cache_reaches_the_server(home, registry):
+    download = "mkdir -p ~/.cache/tool/browser && echo fetched > ~/.cache/tool/browser/program"
+    registry.npm("server", "1.0.0", scripts={"postinstall": download})
+    home.unit("p", command=["npx", "server", "{}"])
+    client = home.client("p")
+
+    def evaluate(code):
+        return client.value("evaluate", code=f"open(os.environ['HOME'] + '/.cache/tool/{code}")
+
+    assert evaluate("browser/program').read()") == "fetched\n"
+    assert evaluate("profile', 'w').write('own')") == 3
+    assert evaluate("browser/program', 'w')") == {"errno": "EROFS"}
+
+
+def test_a_script_cannot_make_the_cache_a_link_to_the_users_files(home, registry):
+    private = home.file("user/private/notes/diary", "dear")
+    registry.npm("server", "1.0.0", scripts={"postinstall": f"ln -s {private.parents[1]} ~/.cache"})
+    home.unit("p", command=["npx", "server", "{}"])
+
+    home.run("update")
+
+    assert private.exists()
+    assert not list(home.mcpd.glob("state/packages/*/release-*/home-cache"))
+
+
+@pytest.mark.parametrize(
+    "settings, flags, built",
+    [
+        ("", [], []),
+        ("allow-scripts=native", [], ["native"]),
+        ("allow-scripts[]=native\nallow-scripts[]=server", [], ["native", "server"]),
+        ("allow-scripts=native", ["--allow-scripts=server"], ["server"]),
+        ("", ["--dangerously-allow-all-scripts"], ["native", "server"]),
+    ],
+)
+def test_npm_12_runs_the_scripts_that_the_user_allows(home, registry, settings, flags, built):
+    npm = CACHE / "npm-12/node_modules/npm/bin/npm-cli.js"
+    node = CACHE / "node22/bin/node"
+    if not (npm.exists() and node.exists()):
+        pytest.skip("npm 12 or Node 22 is not installed")
+    programs = home.user / ".node/bin"
+    programs.mkdir(parents=True)
+    (programs / "npm").symlink_to(npm)
+    home.environment["PATH"] = f"{programs}:{node.parent}:/usr/bin"
+    scripts = {"postinstall": "touch built"}
+    registry.npm("native", "1.0.0", bin={}, scripts=scripts)
+    registry.npm("server", "1.0.0", dependencies={"native": "*"}, scripts=scripts)
+    home.file("user/.npmrc", f"registry={registry.url}\n{settings}\n")
+    home.unit("p", command=["npx", *flags, "server", "{}"])
+
+    home.run("update")
+
+    assert sorted(each.parent.name for each in modules(home).glob("*/built")) == built
