@@ -71,7 +71,7 @@ def _template_faults(unit: Unit, key: Key, template: str) -> Iterator[Fault]:
             yield Fault(key, f"the secret {secret} is not declared", f"add [secrets.{secret}]")
         elif is_path or key == ("command", 0):
             yield Fault(key, "a secret cannot name a path", "write the path itself")
-    if is_path and not re.match(r"/|~(/|$)|\$\{", template):
+    if is_path and not re.match(r"/|~(/|$)|\$\{(?!~)", template):
         fix = f"start it with /, ~/ or {WORKSPACE}"
         yield Fault(key, f'"{template}" is not an absolute path', fix)
 

@@ -8,12 +8,13 @@ from pathlib import Path
 from mcpd.config.unit import Unit
 
 WORKSPACE = "${workspace}"
+TILDE = "${~}"  # This stands for a ~ that is not expanded.
 _REFERENCE = re.compile(r"\$\$\{|\$\{[^}]*\}?")
 _ESCAPE = "$${"
 
 
 def references(template: str) -> list[str]:
-    return [found for found in _REFERENCE.findall(template) if found != _ESCAPE]
+    return [found for found in _REFERENCE.findall(template) if found not in (_ESCAPE, TILDE)]
 
 
 def literal(text: str) -> str:
@@ -37,6 +38,8 @@ def expand(
     def value(found: re.Match[str]) -> str:
         if found[0] == _ESCAPE:
             return "${"
+        if found[0] == TILDE:
+            return "~"
         name = secret_name(found[0])
         if name:
             return secrets[name] if secrets else found[0]

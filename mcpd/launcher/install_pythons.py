@@ -3,6 +3,7 @@
 The choice decides the versions: for an older Python, uv takes a package's older release.
 """
 
+import contextlib
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -20,13 +21,10 @@ def of_user(system: SystemPaths) -> list[Path]:
     """Return real paths, in the order in which uv tries them. No Python is run for this."""
     found = []
     for program in _candidates(system):
-        if programs.manager_of(program):
-            try:
-                program = programs.behind_shim(program, system)
-            except ConfinementError:  # A manager has shims for versions that are not in use.
-                continue
-        if _is_usable(program, system):
-            found.append(real(program))
+        with contextlib.suppress(ConfinementError):  # A shim may stand for no Python.
+            python = programs.behind_shim(program, system)
+            if _is_usable(python, system):
+                found.append(real(python))
     return list(dict.fromkeys(found))
 
 

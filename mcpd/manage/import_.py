@@ -180,7 +180,9 @@ class Importer:
         if server.is_untrusted:
             server.undecided = not untrusted.limit_network(draft, chosen_hosts(answer, []))
         else:
-            draft.table("network")["allow"] = chosen_hosts(answer, draft.listed("network", "allow"))
+            # The user's own entry names these hosts, so the question is only about others.
+            named = draft.listed("network", "allow")
+            draft.table("network")["allow"] = chosen_hosts(answer, named) or named
             server.undecided = False
         binding.bind_tokens(draft)
 

@@ -65,6 +65,9 @@ def introduce_unknown(server: PlannedServer, reporter: Reporter) -> None:
     reporter.say(one_line(f'mcpd does not know the server "{entry.name}" in {entry.scope.file}.'))
     if server.hosts_named:
         reporter.say(one_line(f"It asks to reach {', '.join(server.hosts_named)}."))
+    elif server.draft and server.draft.listed("network", "allow"):
+        named = ", ".join(server.draft.listed("network", "allow"))
+        reporter.say(one_line(f"Its entry names {named}, which it may reach whatever you answer."))
 
 
 def show_skipped(skipped: Sequence[SkippedEntry], reporter: Reporter) -> None:

@@ -54,6 +54,7 @@ def create_unit(
         created = [path for path in paths.inherited_files(name) if not os.path.lexists(path)]
         undo.callback(delete_all, created + paths.derived_files(name))
         _copy_data(paths, name, draft.data)
+        _create_missing(draft, undo)
         files.replace(paths.unit_file(name), draft.text.encode())
         undo.callback(notify_daemon, paths, "reload")
         undo.callback(paths.unit_file(name).unlink)
@@ -84,6 +85,30 @@ def _copy_data(paths: Paths, unit: str, data: dict[str, Path]) -> None:
     for name, source in data.items():
         if not os.path.lexists(home / name):
             files.replace(home / name, source.read_bytes())
+
+
+def _create_missing(draft: Draft, undo: contextlib.ExitStack) -> None:
+    parents = [file.parent for file in draft.new_files]
+    try:
+        for folder in (*draft.new_folders, *parents):
+            for each in (*reversed(folder.parents), folder):
+                if not each.exists():
+                    each.mkdir()
+                    undo.callback(_remove_if_empty, each)
+        for file in draft.new_files:
+            if not file.exists():
+                file.touch(0o600, exist_ok=False)
+                undo.callback(_remove_if_empty, file)
+    except OSError as error:
+        raise McpdError(f"cannot create {error.filename}: {error.strerror}") from error
+
+
+def _remove_if_empty(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        if path.is_dir():
+            path.rmdir()
+        elif path.stat().st_size == 0:
+            path.unlink()
 
 
 def try_start(

@@ -75,8 +75,8 @@ def test_what_a_script_puts_in_the_cache_reaches_the_server(home, registry):
     def evaluate(code):
         return client.value("evaluate", code=f"open(os.environ['HOME'] + '/.cache/tool/{code}")
 
-    assert evaluate("browser/program').read()") == "fetched\n"
-    assert evaluate("profile', 'w').write('own')") == 3
+    assert evaluate("browser/program').read()") == {"value": "fetched\n"}
+    assert evaluate("profile', 'w').write('own')") == {"value": 3}
     assert evaluate("browser/program', 'w')") == {"errno": "EROFS"}
 
 

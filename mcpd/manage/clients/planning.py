@@ -24,7 +24,7 @@ from mcpd.manage.clients.expansion import UserContext
 from mcpd.manage.clients.mentions import Mentions
 from mcpd.manage.clients.record import ImportRecord
 from mcpd.manage.clients.scopes import Discovered, Scope
-from mcpd.manage.drafting import path_checks, presets, untrusted
+from mcpd.manage.drafting import path_checks, presets, tildes, untrusted
 from mcpd.manage.drafting.draft import Draft
 from mcpd.manage.drafting.errors import DraftError
 from mcpd.manage.drafting.inferring import infer, initial_draft
@@ -33,6 +33,8 @@ from mcpd.manage.drafting.naming import free_name
 from mcpd.manage.drafting.remote import Remote, from_remote
 from mcpd.manage.interaction import Questions
 from mcpd.secrets.store import SecretStore
+
+_EXPANDING_TILDES = ("vscode", "cursor")  # These clients expand a ~ before the server sees it.
 
 
 class PlannedEntry(NamedTuple):
@@ -150,12 +152,17 @@ class Planner:
         writers = self._snapshot.system.writers
         origin = Origin(self._context.user, scope.project, writers, is_untrusted=scope.is_untrusted)
         source: Launch | Remote | None = remote_entries.remote_of(entry, scope, self._context)
+        written = None
         if source is None:
-            source = normalise(entries.launch_of(entry, scope, self._context), origin)
+            written = entries.launch_of(entry, scope, self._context)
+            source = normalise(written, origin)
         fingerprint = _fingerprint(source, scope)
         server = self._plan.servers.get(fingerprint) or self._imported_earlier(fingerprint)
         if server is None:
-            server = self._new_server(scope, name, source, self._draft(name, source, origin))
+            draft = self._draft(name, source, origin)
+            if written and scope.client.name not in _EXPANDING_TILDES:
+                tildes.restore(draft, written, origin)
+            server = self._new_server(scope, name, source, draft)
         self._plan.servers[fingerprint] = server
         return server
 

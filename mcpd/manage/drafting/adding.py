@@ -64,7 +64,8 @@ def from_command(
     if options.dev:
         source = _checked_grant(str(_source_folder(launch, origin)), origin)
         draft.keys["watch"] = [source]
-        draft.keys.setdefault("cwd", source)
+        if draft.keys.get("cwd", ".") == ".":
+            draft.keys["cwd"] = source
         draft.grant("read", source)
     return draft
 

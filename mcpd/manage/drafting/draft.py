@@ -25,6 +25,9 @@ class Draft:
     secrets: dict[str, str] = field(default_factory=dict)  # These go to the secret store.
     notes: list[str] = field(default_factory=list)  # The user is shown these.
     data: dict[str, Path] = field(default_factory=dict)  # These are copied into its private home.
+    # These are created before the server starts, since only what exists can be granted.
+    new_folders: list[Path] = field(default_factory=list)
+    new_files: list[Path] = field(default_factory=list)
 
     def table(self, name: str) -> Any:
         """Return the table, which is created if it is missing."""

@@ -1,6 +1,7 @@
 """Drafts a unit from a command, by what its arguments and its environment show that it needs.
 
 1. A path that exists is granted for reading. Writing needs a preset, or the user's consent.
+   A missing one in the home folder is created, or the server would make a private one.
 2. The host of a URL is granted.
 3. A value that looks like a secret goes to the secret store, and the unit refers to it.
 4. Nothing else is granted.
@@ -16,7 +17,8 @@ from mcpd.base.symlinks import containing, real
 from mcpd.config.references import WORKSPACE, expand, literal, references
 from mcpd.confine import known
 from mcpd.confine.programs import script_of
-from mcpd.manage.drafting import heuristics, path_checks, preset_hooks, untrusted
+from mcpd.confine.runtime import beginning_of
+from mcpd.manage.drafting import browsers, heuristics, path_checks, preset_hooks, untrusted
 from mcpd.manage.drafting.draft import Draft
 from mcpd.manage.drafting.errors import DraftError
 from mcpd.manage.drafting.launch import Launch, Origin, option_and_value
@@ -26,6 +28,7 @@ from mcpd.manage.interaction import Questions
 _NEEDS_NO_GRANT = (*known.SYSTEM, *known.RESERVED, *known.ETC)
 _DATABASE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
 _CODE_FILE = re.compile(r"\.(py|[cm]?[jt]s|jar)$")
+_NOT_CREATED = re.compile(rf"[*?:,{{]|{_CODE_FILE.pattern}")  # patterns, lists and code
 _OPTION = re.compile(r"--?[\w-]{2,}")
 _URL_WITH_LOGIN = re.compile(r"https?://[^/]+@")
 
@@ -46,6 +49,7 @@ def infer(
     start = launch.first_argument
     if any(map(_URL_WITH_LOGIN.search, launch.command[:start])):
         raise DraftError("its package's URL holds a login", "move that to npm's or uv's settings")
+    browsers.refuse_own_browser(launch, origin)
     launch = preset_hooks.adopt_data(draft, launch, origin)
     launch = preset_hooks.with_folders(draft, launch, origin)
     if origin.is_untrusted:
@@ -54,7 +58,7 @@ def infer(
     _drop_forbidden_data(draft, origin)
 
     script = script_of(launch.command)
-    reader = ValueReader(draft, origin, questions, script and real(script))
+    reader = ValueReader(draft, origin, questions, script and real(script), may_create=True)
     command = list(launch.command[:start])
     for before, word in itertools.pairwise(launch.command[start - 1 :]):
         option, value = option_and_value(word)
@@ -72,6 +76,8 @@ def infer(
         path_checks.check_working_folder(launch, origin)
         draft.keys["cwd"] = path_checks.without_links(launch.cwd, origin)
         draft.grant("read", draft.keys["cwd"])
+    elif not (draft.preset or launch.starts_at_home):
+        draft.keys["cwd"] = "."
     _inherit_secrets(draft, inherited)
     if not origin.is_untrusted:
         reader.bind_secrets()
@@ -111,8 +117,15 @@ class ValueReader:
     """Puts values that the user wrote into a draft, and grants the paths and hosts they name."""
 
     def __init__(
-        self, draft: Draft, origin: Origin, questions: Questions, script: Path | None
+        self,
+        draft: Draft,
+        origin: Origin,
+        questions: Questions,
+        script: Path | None,
+        *,
+        may_create: bool = False,
     ) -> None:
+        self._may_create = may_create and not draft.preset
         self._draft = draft
         self._origin = origin
         self._questions = questions
@@ -182,7 +195,7 @@ class ValueReader:
         path = self._origin.path(value)
         is_in_workspace = value.startswith(WORKSPACE)
         if not is_in_workspace:
-            if path is None or not os.path.isdir(path.parent):
+            if path is None or not (os.path.isdir(path.parent) or self._can_create(path)):
                 return False
             if containing(real(path), _NEEDS_NO_GRANT):
                 return True
@@ -198,6 +211,9 @@ class ValueReader:
             return True
         if path and not is_in_workspace:
             if self._grant_database(value, path):
+                return True
+            if self._can_create(path):
+                self._grant_missing(value, path)
                 return True
             if not os.path.exists(path):
                 if _is_likely_path(path):
@@ -217,8 +233,49 @@ class ValueReader:
         may_write = self._questions.confirm(f"may it write to {value}?")
         self._draft.grant("write" if may_write else "read", value)
 
+    def _can_create(self, path: Path) -> bool:
+        """Outside the home folder, a new path may be gone after a reboot."""
+        if not self._may_create or os.path.lexists(path) or _NOT_CREATED.search(str(path)):
+            return False
+        is_at_home = containing(real(path), [real(self._origin.user)])
+        return bool(is_at_home) and not path_checks.is_protected(real(path), self._origin)
+
+    def _grant_missing(self, value: str, path: Path) -> None:
+        """A name with a suffix is taken for a file's, and any other for a folder's."""
+        if not path.suffix or value.endswith("/"):
+            self._create(self._draft.new_folders, path)
+            self._grant_path(value, path)
+        elif not self._is_shared(path.parent):  # An empty file may not be valid for the server.
+            self._create(self._draft.new_folders, path.parent)
+            self._grant_folder_of(value, f"create {path.name}")
+        elif self._questions.confirm(f"may it write to {value}, which starts as an empty file?"):
+            self._create(self._draft.new_files, path)
+            self._draft.grant("write", value)
+        else:
+            self._draft.notes.append(f"{path} does not exist, so it stays in the private home")
+
+    def _create(self, planned: list[Path], path: Path) -> None:
+        if not os.path.lexists(path):
+            planned.append(real(path))
+            self._draft.notes.append(f"{path} does not exist yet, so mcpd creates it")
+
+    def _is_shared(self, folder: Path) -> bool:
+        """Return whether the folder holds too much to be granted for the sake of one file."""
+        user = self._origin.user
+        shared = [user / name for name in (*known.SHARED_AT_HOME, ".cache")]
+        return folder in (user, *user.parents, *shared)
+
+    def _grant_folder_of(self, value: str, purpose: str) -> bool:
+        folder = os.path.dirname(value)
+        if folder in self._draft.listed("files", "write"):
+            return True
+        may_write = self._questions.confirm(f"may it write to {folder}, to {purpose}?")
+        if may_write:
+            self._draft.grant("write", folder)
+        return may_write
+
     def _grant_database(self, value: str, path: Path) -> bool:
-        """Offer the folder of an SQLite file, and return whether that folder is granted.
+        """Offer the folder of an SQLite file, and return whether nothing more needs a grant.
 
         SQLite creates its journal beside the file, so a grant of the file alone lets it only read.
         """
@@ -226,14 +283,32 @@ class ValueReader:
             return False
         if path_checks.is_protected(real(path), self._origin):
             return False
-        folder = os.path.dirname(value)
-        if path.parent in (self._origin.user, *self._origin.user.parents):
-            self._draft.notes.append(f"SQLite can change {value} only in a folder of its own")
-        elif self._questions.confirm(f"may it write to {folder}, to change {path.name}?"):
-            self._draft.grant("write", folder)
-        else:
-            self._draft.notes.append(f"SQLite can change {value} only with a grant of its folder")
-        return folder in self._draft.listed("files", "write")
+        if self._is_shared(path.parent):
+            return self._grant_database_alone(value, path)
+        if not path.exists():
+            return False
+        if self._grant_folder_of(value, f"change {path.name}"):
+            return True
+        self._draft.notes.append(f"SQLite can change {value} only with a grant of its folder")
+        return False
+
+    def _grant_database_alone(self, value: str, path: Path) -> bool:
+        """Beside a file in the home folder, the server keeps the journal in its private home."""
+        if self._can_create(path):
+            self._create(self._draft.new_files, path)  # An empty file is a valid database.
+        elif not path.is_file():
+            return False
+        elif _has_write_ahead_log(path):
+            # Two programs that each had a log of their own would corrupt the database.
+            cause = f"{path} has a write-ahead log, which needs a grant of its whole folder"
+            raise DraftError(cause, "move the database to a folder of its own")
+        self._grant_path(value, path)
+        return True
+
+
+def _has_write_ahead_log(database: Path) -> bool:
+    """Bytes 18 and 19 of SQLite's header are 2 in that mode."""
+    return os.access(database, os.R_OK) and beginning_of(database)[18:20] == b"\2\2"
 
 
 def _is_secret(label: str, value: str) -> bool:

@@ -40,6 +40,7 @@ class Launch(NamedTuple):
     command: tuple[str, ...]
     env: Mapping[str, str]
     cwd: str | None = None
+    starts_at_home: bool = False  # The user chose the home folder or /, so `cwd` was dropped.
 
     @property
     def invocation(self) -> launchers.Invocation | None:
@@ -117,7 +118,7 @@ def normalise(launch: Launch, origin: Origin) -> Launch:
         if not _SESSION_VARIABLES.fullmatch(variable):
             env[variable] = _absolute(value, origin)
     if not launch.cwd or origin.folder in (origin.user, Path("/")):
-        return Launch(tuple(command), env)
+        return Launch(tuple(command), env, starts_at_home=bool(launch.cwd))
     return Launch(tuple(command), env, launch.cwd)
 
 
@@ -182,7 +183,7 @@ def _check_project_registry(launch: Launch, origin: Origin) -> None:
 
 
 def _absolute(value: str, origin: Origin, option: str = "") -> str:
-    """Make a relative path absolute, because a server starts in its private home."""
+    """Make a relative path absolute, because a server may start in another folder."""
     if option and value.startswith("~/"):  # A unit expands ~ only at the start of a word.
         return literal(str(origin.user)) + value[1:]
     if re.match(r"$|[/~$-]", value) or not re.search(r"[./]", value):

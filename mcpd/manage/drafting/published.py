@@ -100,6 +100,7 @@ def _from_package(
         if value.text or argument.type != "named":
             command.append(_argument(label, value, draft, reader))
     draft.keys["command"] = command
+    draft.keys["cwd"] = "."
 
     for variable in package.environment_variables:
         name = variable.name

@@ -40,6 +40,7 @@ def test_named_paths_are_granted_for_reading_and_nothing_else_is(drafted, tmp_pa
         "command": ["python3", str(script), f"--root={notes}"],
         "files": {"read": [str(script), str(notes)]},
         "env": {"A": "/api"},
+        "cwd": ".",
     }
 
 
@@ -95,7 +96,8 @@ def test_a_known_package_gets_its_presets_grants_and_a_look_alike_does_not(draft
 
 def test_a_registry_variable_becomes_part_of_the_command(drafted):
     unit, _ = drafted("npm exec server", npm_config_registry="https://npm.example.org")
-    assert unit == {"command": ["npm", "exec", "--registry=https://npm.example.org", "server"]}
+    assert unit["command"] == ["npm", "exec", "--registry=https://npm.example.org", "server"]
+    assert "env" not in unit
 
 
 def test_uv_run_becomes_the_projects_own_python(drafted, tmp_path):

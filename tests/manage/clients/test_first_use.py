@@ -1,0 +1,107 @@
+"""An imported server gets what its entry relied on."""
+
+import json
+import sqlite3
+import tomllib
+
+import pytest
+
+from tests.support import PYTHON
+
+# This server lists the tools that its first argument gives, after it has run its second.
+SERVER = """
+import json, os, sqlite3, sys
+tools = json.loads(sys.argv[1])
+exec(sys.argv[2])
+for line in sys.stdin:
+    message = json.loads(line)
+    if "id" not in message:
+        continue
+    reply = {"error": {"code": -32601, "message": "unknown"}}
+    if message["method"] == "initialize":
+        about = {"serverInfo": {"name": "s", "version": "1"}, "capabilities": {"tools": {}}}
+        reply = {"result": {"protocolVersion": "2025-06-18", **about}}
+    elif message["method"] == "tools/list":
+        schemas = {n: {"type": "object", "properties": {p: {}}} for n, p in tools.items()}
+        reply = {"result": {"tools": [{"name": n, "inputSchema": s} for n, s in schemas.items()]}}
+    print(json.dumps({"jsonrpc": "2.0", "id": message["id"], **reply}), flush=True)
+"""
+
+
+def command(home, code="", *arguments, parameter="text"):
+    script = home.file("code/server.py", SERVER)
+    return [PYTHON, str(script), json.dumps({"work": parameter}), code, *arguments]
+
+
+def write_entry(home, words, **keys):
+    entry = {"command": words[0], "args": words[1:], **keys}
+    return home.file("user/.claude.json", json.dumps({"mcpServers": {"s": entry}}))
+
+
+def unit_of(home):
+    [file] = home.mcpd.glob("**/units/s.toml")
+    return tomllib.loads(file.read_text())
+
+
+def test_none_keeps_the_host_that_the_entry_names(home):
+    write_entry(home, command(home, "", "postgresql://localhost:5999/shop"))
+    home.run("import", "--yes", "--network=s=none")
+    assert unit_of(home)["network"]["allow"] == ["localhost:5999"]
+
+
+def test_the_server_gets_each_tilde_as_the_entry_has_it(home):
+    home.file("user/notes/a", "rye")
+    written = ["~/notes", "--root=~/notes", "~/*.md"]
+    code = f"assert sys.argv[3:] == {written}; assert os.listdir(os.path.expanduser(sys.argv[3]))"
+    write_entry(home, command(home, code, *written))
+    assert "s starts" in home.run("import", "--yes", "--network=s=none")
+
+
+def test_only_a_server_without_a_folder_of_its_own_starts_in_the_project(home):
+    write_entry(home, command(home), cwd=str(home.user))
+    home.run("import", "--yes", "--network=s=none")
+    assert "cwd" not in unit_of(home)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["@playwright/mcp@latest", "--extension"],
+        ["chrome-devtools-mcp", "--autoConnect", "--channel=beta"],
+        ["any-server", "--user-data-dir", "~/.config/google-chrome/Default"],
+    ],
+)
+def test_an_entry_for_the_users_own_browser_stays(home, arguments):
+    write_entry(home, ["npx", *arguments])
+    said = home.run("import", "--dry-run")
+    assert 'Left "s"' in said and f"{arguments[1]} " in said and "browser" in said
+
+
+def test_a_file_extension_is_not_a_browsers(home):
+    write_entry(home, ["npx", "file-browser", "--extension", "md"])
+    assert 'Left "s"' not in home.run("import", "--dry-run")
+
+
+@pytest.mark.parametrize("name", ["shop.db", "data/shop/shop.db"])
+def test_a_database_that_does_not_exist_yet_is_made_in_the_real_home(home, name):
+    code = "sqlite3.connect(sys.argv[3]).execute('create table loaves(weight)')"
+    home.run("add", "s", "--", *command(home, code, str(home.user / name)), stdin="y\n")
+    assert b"loaves" in (home.user / name).read_bytes()
+
+
+def test_a_missing_folder_is_created_and_goes_again_if_the_start_fails(home):
+    folder = home.user / "out/pictures"
+    home.run("add", "s", "--", *command(home, "sys.exit(1)", str(folder)), stdin="y\n", status=1)
+    assert not folder.parent.exists()
+
+    code = "open(sys.argv[3] + os.sep + 'made', 'w')"
+    home.run("add", "s", "--", *command(home, code, str(folder)), stdin="y\n")
+    assert (folder / "made").exists()
+
+
+def test_a_database_at_home_is_not_given_a_second_write_ahead_log(home):
+    database = sqlite3.connect(home.user / "shop.db")
+    database.execute("pragma journal_mode=wal")
+    database.close()
+    write_entry(home, command(home, "", "~/shop.db"))
+    assert "a folder of its own" in home.run("import", "--dry-run")
