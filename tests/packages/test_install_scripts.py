@@ -109,7 +109,8 @@ def test_npm_12_runs_the_scripts_that_the_user_allows(home, registry, settings, 
     programs = home.user / ".node/bin"
     programs.mkdir(parents=True)
     (programs / "npm").symlink_to(npm)
-    home.environment["PATH"] = f"{programs}:{node.parent}:/usr/bin"
+    (programs / "node").symlink_to(node)
+    home.environment["PATH"] = f"{programs}:/usr/bin"
     scripts = {"postinstall": "touch built"}
     registry.npm("native", "1.0.0", bin={}, scripts=scripts)
     registry.npm("server", "1.0.0", dependencies={"native": "*"}, scripts=scripts)
