@@ -62,6 +62,6 @@ def _is_usable(program: Path, system: SystemPaths) -> bool:
         return False
     if containing(python, [*system.sealed, *system.key_stores]):
         return False
-    if any(system.writers.chosen_folders(program)) or any(system.writers.chosen_folders(python)):
+    if any(map(system.writers.grants_and_projects_over, (program, python))):
         return False
     return any(prefix.glob("lib*/python3*/os.py"))

@@ -3,6 +3,9 @@
 import json
 import os
 import shutil
+import sys
+import sysconfig
+from pathlib import Path
 
 import pytest
 
@@ -48,6 +51,21 @@ def test_latest_means_the_tag_as_it_does_for_npx(home, registry):
     home.unit("p", command=["npx", "server@latest"])
 
     assert "server 2.0.0" in home.run("update")
+
+
+def test_uv_takes_the_python_that_uvx_would(home, registry):
+    prefix = home.folder("user/.local/share/uv/python/cpython-3.99.0-linux-x86_64-gnu")
+    library = Path(sysconfig.get_path("stdlib"))
+    for name in "bin", "lib":
+        (prefix / name).mkdir()
+    (prefix / "lib" / library.name).symlink_to(library)
+    python = shutil.copy(sys.executable, prefix / "bin/python3")
+    publish(registry, "uvx", "1.0.0")
+    home.unit("p", command=["uvx", f"--default-index={registry.url}/simple", "server", "{}"])
+
+    start(home)
+
+    assert lock(home)["current"]["interpreter"] == str(python)
 
 
 @pytest.mark.parametrize("launcher", ["npx", "uvx"])
@@ -116,10 +134,10 @@ def test_no_link_or_pipe_in_an_install_is_followed(home):
     )
     (release / "tools").symlink_to(home.root / "outside")
     with pytest.raises(InstallError, match="has no program"):
-        contents.of_uv(package, release)
+        contents.of_uv(package, release, [])
 
     (release / "tools").unlink()
     (home.root / "outside").rename(release / "tools")
     home.folder("private/secret-2.dist-info")
     (home.folder("release/tools/server/lib/4") / "site-packages").symlink_to(home.root / "private")
-    assert contents.of_uv(package, release).versions == {"server": "1"}
+    assert contents.of_uv(package, release, []).versions == {"server": "1"}

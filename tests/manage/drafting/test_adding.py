@@ -62,6 +62,7 @@ def test_a_saved_server_json_is_added_under_a_name_of_the_users(home, registry, 
 
     assert tomllib.loads((home.mcpd / "units/sky.toml").read_text()) == {
         "command": ["uvx", "weather==1.0.0", "{}"],
+        "cwd": ".",
         "description": "Tells the weather",
         "network": {"allow": ["api.example"]},
     }

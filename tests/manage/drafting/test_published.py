@@ -32,6 +32,8 @@ def keys_of(draft):
     parse_unit("weather", draft.text)
     keys = tomllib.loads(draft.text)
     del keys["description"]
+    if "command" in keys:
+        assert keys.pop("cwd") == "."
     return keys
 
 
