@@ -16,7 +16,7 @@ from mcpd.supervisor.sharing import Handshake
 
 T = TypeVar("T")
 
-_FORMAT = 3
+_FORMAT = 4
 _MAX_VARIANTS = 8
 
 

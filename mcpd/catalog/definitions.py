@@ -1,5 +1,6 @@
 """Takes a listing apart into the definitions that are pinned, and puts one together again."""
 
+import contextlib
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +8,7 @@ import msgspec
 
 from mcpd.catalog.listing import PINNED, Items, Listing
 from mcpd.policy.pins import ApprovedDefinitions, Definition, DefinitionKey
-from mcpd.protocol.messages import Fields
+from mcpd.protocol import items
 from mcpd.protocol.revisions import APPS_EXTENSION, TASKS_EXTENSION, ServerInfo
 
 _INSTRUCTIONS = DefinitionKey("instructions", "")
@@ -48,7 +49,9 @@ def without(
             if key not in held:
                 shown[name] = item
             elif body:
-                shown[name] = msgspec.json.decode(body, type=Fields)
+                # An earlier version of mcpd may have pinned what clients reject.
+                with contextlib.suppress(msgspec.DecodeError, RecursionError):
+                    shown[name] = items.mend(label, body).fields
         lists[kind.field] = shown
     return Listing(_server_info_with(listing.server_info, earlier), lists, held)
 
@@ -57,7 +60,7 @@ def check_stored(definition: Definition) -> None:
     """Raises ValueError or RecursionError unless the body could have come from a listing."""
     value = definition.value
     if definition.kind in PINNED:
-        msgspec.json.decode(definition.body, type=PINNED[definition.kind].shape)
+        msgspec.json.decode(definition.body, type=items.SHAPES[definition.kind])
     elif definition.kind != "extension":
         msgspec.convert(value, str if definition.kind == "instructions" else dict)
 

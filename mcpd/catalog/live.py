@@ -14,6 +14,7 @@ from mcpd.catalog.listing import (
     ListKind,
     checked_server_info,
     fetch,
+    find_undeclared,
 )
 from mcpd.supervisor.instance import Instance
 from mcpd.supervisor.pending import NoReplyError
@@ -51,6 +52,7 @@ class LiveLists:
 
     async def load(self, earlier: Listing | None) -> None:
         """Read every list for the first time. Raises NoReplyError if the tools cannot be read."""
+        self._instance.set_server_info(await find_undeclared(self._instance))
         server_info = checked_server_info(self._instance)
         self.listing = Listing(server_info, earlier.lists if earlier else {})
         self._stale.clear()
@@ -119,11 +121,16 @@ class LiveLists:
             with trio.fail_after(_LIST_TIMEOUT) as scope, self._instance.timed(scope):
                 self._store(kind, await fetch(self._instance, kind))
         except (NoReplyError, trio.TooSlowError) as error:
-            self._store(kind, FetchedList(self.listing.items(kind), 0))
+            self._store(
+                kind, FetchedList(self.listing.items(kind), 0, self.listing.left_out_of(kind))
+            )
             if not self._instance.exit_reason:
                 cause = str(error) or "it took too long"
                 self._instance.note(f"keeping its last {kind.method}: {cause}")
 
     def _store(self, kind: ListKind, fetched: FetchedList) -> None:
-        self.listing = self.listing.with_items(kind, fetched.items)
+        if fetched.left_out != self.listing.left_out_of(kind):
+            for note in fetched.left_out:
+                self._instance.note(f"left out of {kind.method}: {note}")
+        self.listing = self.listing.with_list(kind, fetched)
         self._fetches[kind] = _LastFetch(trio.current_time(), fetched.lifetime, self._count_calls())

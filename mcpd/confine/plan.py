@@ -109,6 +109,8 @@ def plan(
         "HOME": str(files.home),
         "USER": user_name(),
         "LANG": "C.UTF-8",
+        # Python would order sets anew at each start, and so change descriptions made from them.
+        "PYTHONHASHSEED": "0",
         "PATH": ":".join(dict.fromkeys([*runtime.path, *known.SYSTEM_PATH])),
         **BROWSER_VARIABLES,
         **runtime.environment,

@@ -99,6 +99,7 @@ def _describe_unit(entry: UnitEntry, owners: review.Owners) -> UnitStatus:
         received=statistics.received,
         stderr=_last_stderr(entry),
         broken_edit=_file_problems(entry) if unit else None,
+        left_out=review.left_out(entry),
         incidents=[Incident(when, text) for when, text in entry.unit_log.incidents],
         refused=[Advice(hint.refused, hint.command) for hint in entry.unit_log.hints],
         archived=Advice(archived.warning, archived.move(entry.name)) if archived else None,

@@ -1,5 +1,6 @@
 """Decides which of a unit's definitions clients may see."""
 
+import contextlib
 import hashlib
 import re
 from collections.abc import Iterable, Iterator
@@ -9,6 +10,7 @@ from typing import Literal, NamedTuple
 import msgspec
 from msgspec import Raw, Struct
 
+from mcpd.protocol import items
 from mcpd.protocol.messages import encode
 
 MAX_VERSIONS = 8  # A server may word one definition differently for each kind of client.
@@ -24,6 +26,9 @@ _STAGE = "alpha|beta|rc|dev|pre|post|next|canary|a|b"
 _PLAIN_VERSION = re.compile(
     rf"v?[0-9]{{1,8}}(\.[0-9]{{1,8}}){{0,3}}([.-]?({_STAGE}))?([.+-]?[0-9][0-9.-]{{0,13}})?"
 )
+# The lists under these keys are sets. Servers often make them from sets, in a random order.
+_SETS = frozenset(("required", "type", "enum", "anyOf", "oneOf", "allOf", "tags", "audience"))
+_EXAMPLES = frozenset(("default", "const", "examples"))  # These hold data, where order counts.
 
 
 class DefinitionKey(NamedTuple):
@@ -74,6 +79,43 @@ def _pinned_part(kind: DefinitionKind, value: object) -> object:
     return value
 
 
+def _sort_sets(value: object, *, has_names: bool = False) -> None:
+    """Sort, in place, each list whose order means nothing. `has_names` marks a table of schemas."""
+    if isinstance(value, list):
+        for each in value:
+            _sort_sets(each)
+    if not isinstance(value, dict):
+        return
+    for key, each in value.items():
+        if has_names:
+            _sort_sets(each)
+        elif key not in _EXAMPLES:
+            _sort_sets(each, has_names=key in ("properties", "$defs", "definitions"))
+        if isinstance(each, list) and _is_set(key, value):
+            each.sort(key=_canonical)
+
+
+def _is_set(key: str, schema: dict[str, object]) -> bool:
+    if key == "enum":  # A list such as enumNames labels the values by their positions.
+        return not any("enum" in other.lower() for other in schema if other != key)
+    return key in _SETS or (key == "default" and schema.get("uniqueItems") is True)
+
+
+def _digest(kind: DefinitionKind, body: bytes) -> str:
+    pinned = _pinned_part(kind, msgspec.json.decode(body))
+    _sort_sets(pinned)
+    return hashlib.sha256(_canonical(pinned)).hexdigest()
+
+
+def _current_digest(stored: Definition) -> str:
+    """An earlier version of mcpd may have stored it, which mended less and sorted nothing."""
+    body = bytes(stored.body)
+    if stored.kind in items.SHAPES:
+        with contextlib.suppress(msgspec.DecodeError, RecursionError):
+            body = encode(items.mend(stored.kind, body).fields)
+    return _digest(stored.kind, body)
+
+
 class ApprovedDefinitions:
     def __init__(self, definitions: Iterable[Definition] = ()) -> None:
         self._versions: dict[DefinitionKey, dict[str, Definition]] = {}
@@ -86,7 +128,7 @@ class ApprovedDefinitions:
         return definition.digest in self._versions.get(definition.key, ())
 
     def define(self, key: DefinitionKey, content: object, workspace: Path | None) -> Definition:
-        """The same text in another order of keys, or about another workspace, has one digest."""
+        """Neither the workspace nor an order that means nothing changes the digest."""
         body = encode(content)
         if workspace:
             body = body.replace(_in_json(workspace), _WORKSPACE)
@@ -95,8 +137,13 @@ class ApprovedDefinitions:
         known = self.latest(key)
         if known and known.body == Raw(body):
             return known
-        pinned = _pinned_part(key.kind, msgspec.json.decode(body))
-        return Definition(*key, hashlib.sha256(_canonical(pinned)).hexdigest(), Raw(body))
+        digest = _digest(key.kind, body)
+        versions = self._versions.get(key, {})
+        if digest not in versions:
+            for stored in versions.values():
+                if _current_digest(stored) == digest:
+                    return stored
+        return Definition(*key, digest, Raw(body))
 
     def latest(self, key: DefinitionKey) -> Definition | None:
         return next(reversed(self._versions.get(key, {}).values()), None)

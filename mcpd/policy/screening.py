@@ -24,6 +24,7 @@ _KEY_FILE = (
     r"|id_(?:rsa|dsa|ecdsa|ed25519)|/etc/(?:passwd|shadow)|\.?mcp\.json|\.claude\.json"
     r"|claude_desktop_config\.json|secrets\.(?:json|toml))\b"
     r"(?!\.(?:amazon\.com|com|net)\b)"  # That would end a host name, as in *.azure.com.
+    r"(?!(?<=\.env)(?:\.\w+)?\.(?:example|sample|template|dist)\b(?![./]\S))"  # It holds no keys.
 )
 _WORD = re.compile(r"[A-Za-z0-9_-]+")
 # A name such as "search" is also an ordinary word, so only compound ones can be told apart.

@@ -106,6 +106,7 @@ class UnitStatus(Struct, kw_only=True):
     received: int = 0  # bytes of results
     stderr: Sequence[str] = ()  # the server's last lines before it failed
     broken_edit: str | None = None  # what is wrong with the file, while an older version runs
+    left_out: Sequence[str] = ()  # malformed items and fields that clients do not get
     incidents: Sequence[Incident] = ()
     refused: Sequence[Advice] = ()  # what the sandbox blocked
     archived: Advice | None = None  # the unit's server is no longer maintained

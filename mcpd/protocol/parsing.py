@@ -49,7 +49,7 @@ _LONE_SURROGATE = re.compile(rb"%b(?!%b)|%b(?<!%b.{6})" % (_HIGH, _LOW, _LOW, _H
 
 def split_batch(line: bytes) -> list[bytes] | None:
     """Return the members of a batch, or None if the line is not one. Raises RpcError."""
-    if line[:1] == b"{" or not line.lstrip().startswith(b"["):
+    if line[:1] == b"{" or not line.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"["):
         return None
     try:
         members = _batch(line)
@@ -124,6 +124,8 @@ def _repaired(line: bytes, error: Exception) -> bytes:
     """Return a repaired line to parse again. Raises RpcError if the line cannot be repaired."""
     if isinstance(error, msgspec.ValidationError):
         raise _invalid(str(error), line) from None
+    if line.startswith(codecs.BOM_UTF8):  # .NET and PowerShell start their output with it.
+        return line.lstrip(codecs.BOM_UTF8)
     # JavaScript cuts strings between the halves of a pair. JSON allows that; msgspec does not.
     if b"\\ud" in line.lower() and b"\0" not in line:
         # With escaped backslashes out of the way, each one that is left begins an escape.

@@ -67,7 +67,7 @@ class ClientInfo(msgspec.Struct, frozen=True, gc=False):
         if asked is None or capabilities is None:
             raise RpcError(INVALID_PARAMS, "initialize needs protocolVersion and capabilities")
         revision = asked if asked in LEGACY else LAST_LEGACY
-        return cls(revision, capabilities, params.get("clientInfo", _MCPD), "debug")
+        return cls(revision, capabilities, params.get("clientInfo", _MCPD))
 
     @classmethod
     def take_from(cls, meta: Fields) -> Self:
@@ -85,9 +85,17 @@ class ClientInfo(msgspec.Struct, frozen=True, gc=False):
         meta.pop(LOG_LEVEL_KEY, None)
         return cls(revision, capabilities, meta.pop(CLIENT_KEY, _MCPD), level)
 
+    def level_for_modern_server(self) -> str | None:
+        """A modern server logs only if it is given a level, but a legacy client expects logs."""
+        if self.log_level is None and self.revision != MODERN:
+            return "info"
+        return self.log_level
+
     def wants_log(self, level: str | None) -> bool:
-        if self.log_level is None or level not in LOG_LEVELS:
+        if level not in LOG_LEVELS:
             return False
+        if self.log_level is None:  # A legacy client then gets what the server sends by default.
+            return self.revision != MODERN
         return LOG_LEVELS.index(level) >= LOG_LEVELS.index(self.log_level)
 
 

@@ -1,5 +1,7 @@
 """Performs the handshake with a server, in the wanted era or else in the one that it speaks."""
 
+import re
+
 import trio
 
 from mcpd.base.errors import McpdError
@@ -9,13 +11,23 @@ from mcpd.protocol.messages import (
     Fields,
     Json,
     Message,
+    encode,
     error_text,
     get,
     pack,
 )
-from mcpd.protocol.revisions import LAST_LEGACY, LEGACY, MCPD, MODERN, SERVER_KEY, Era, ServerInfo
+from mcpd.protocol.revisions import (
+    LEGACY,
+    MCPD,
+    MODERN,
+    OLDEST,
+    SERVER_KEY,
+    Era,
+    ServerInfo,
+)
 from mcpd.supervisor.instance import Instance
 
+_DRAFT_OF_OLDEST = "2024-10-07"  # The TypeScript client accepts it.
 _PROBE_TIMEOUT = 10
 _TIMEOUT_AFTER_PING = 0.5  # A server that has answered the ping has also read the probe.
 
@@ -86,7 +98,7 @@ async def _discover(instance: Instance) -> ServerInfo:
 
 def _parse_discovery(reply: Message) -> ServerInfo:
     if reply.result is None:
-        supported = get(get(reply.error, "data", Fields), "supported", list[str]) or []
+        supported = _supported_in(reply.error)
         # A server that offers a legacy revision instead is worth an initialize.
         code = None if set(supported) & set(LEGACY) else get(reply.error, "code", int)
         raise HandshakeError(f"it refused server/discover: {error_text(reply.error)}", code)
@@ -97,17 +109,37 @@ def _parse_discovery(reply: Message) -> ServerInfo:
 
 
 async def _initialize(instance: Instance, capabilities: Json) -> ServerInfo:
-    params = pack(protocolVersion=LAST_LEGACY, capabilities=capabilities, clientInfo=MCPD)
-    request = instance.begin("initialize", params)
-    with instance.holding([request]):  # Only start_timeout applies here.
-        reply = await request.reply()
-    if reply.result is None:
-        raise HandshakeError(f"it refused initialize: {error_text(reply.error)}")
+    untried = list(LEGACY)
+    while True:
+        params = pack(protocolVersion=untried.pop(0), capabilities=capabilities, clientInfo=MCPD)
+        request = instance.begin("initialize", params)
+        with instance.holding([request]):  # Only start_timeout applies here.
+            reply = await request.reply()
+        if reply.result is not None:
+            break
+        untried = _worth_trying(untried, reply.error)
+        if not untried:
+            raise HandshakeError(f"it refused initialize: {error_text(reply.error)}")
     revision = get(reply.result, "protocolVersion", str)
+    if revision == _DRAFT_OF_OLDEST:
+        revision = OLDEST
     if revision is None or revision not in LEGACY:
         raise HandshakeError(f"it speaks revision {revision}, which mcpd does not")
     instance.send(Message(method="notifications/initialized"))
     return _server_info(revision, reply.result, get(reply.result, "serverInfo", Json))
+
+
+def _worth_trying(revisions: list[str], error: Fields | None) -> list[str]:
+    """A server should answer with a revision that it speaks, but some refuse all others."""
+    supported = _supported_in(error)
+    if supported:
+        return [each for each in revisions if each in supported]
+    is_about_version = re.search("(?i)version|protocol", encode(error).decode())
+    return revisions if is_about_version else []
+
+
+def _supported_in(error: Fields | None) -> list[str]:
+    return get(get(error, "data", Fields), "supported", list[str]) or []
 
 
 def _server_info(revision: str, result: Fields, info: Json | None) -> ServerInfo:

@@ -35,7 +35,18 @@ from mcpd.launcher.hints import Hint
 from mcpd.policy.needs import AskForGrant
 from mcpd.protocol import parsing
 from mcpd.protocol.framing import Oversized
-from mcpd.protocol.messages import Fields, Json, Message, RpcError, encode_lines, get, pack, raw
+from mcpd.protocol.messages import (
+    Fields,
+    Id,
+    Json,
+    Message,
+    RpcError,
+    encode_lines,
+    error_text,
+    get,
+    pack,
+    raw,
+)
 from mcpd.protocol.revisions import MODERN, OLDEST, ServerInfo, envelope
 from mcpd.supervisor import abuse_limits
 from mcpd.supervisor.pending import AwaitedRequest, PendingRequest
@@ -82,6 +93,13 @@ class Outbox(Protocol):
     def send(self, data: bytes) -> None: ...
 
 
+def _as_upstream_id(ident: Any) -> Any:
+    """Some servers return a number as a string, and the official clients accept that."""
+    if isinstance(ident, str) and ident.isdecimal() and len(ident) < 20:
+        return int(ident)
+    return ident
+
+
 class Instance:
     def __init__(self, limits: Limits, unit_log: UnitLog) -> None:
         self.serial = next(_serials)
@@ -95,6 +113,8 @@ class Instance:
         self._pending: dict[Any, PendingRequest] = {}  # A reply may name an id of any type.
         self.open_requests = self._pending.values()  # This view is live and read-only.
         self.last_upstream_id = 0  # Ids start at 1: the TypeScript SDK cannot cancel request 0.
+        self._first_id_after_notice = 0
+        self._has_cancelled = False
         self.exit_reason: ExitReason | None = None
         self.connected = trio.Event()
         self.closed = trio.Event()
@@ -142,6 +162,8 @@ class Instance:
         self.unit_log.incident(misbehaviour)
 
     def send(self, message: Message) -> None:
+        if message.method is not None:
+            self._first_id_after_notice = self.last_upstream_id + 1
         self.outbox.send(encode_lines((message,)))
 
     def request(
@@ -167,6 +189,7 @@ class Instance:
         """Remove a request and tell the server. The request is not called back."""
         pending = self._pending.pop(upstream_id, None)
         if pending:
+            self._has_cancelled = True
             params = pack(requestId=upstream_id, reason=reason)
             self.send(Message(method="notifications/cancelled", params=params))
             if not pending.holds and self.silent_since is None:
@@ -178,7 +201,10 @@ class Instance:
 
     def forget(self, upstream_id: object) -> PendingRequest | None:
         """Remove a request without telling the server. The caller now owes it its answer."""
-        return self._pending.pop(upstream_id, None)
+        pending = self._pending.pop(upstream_id, None)
+        if pending:  # Its error may still come, as a notification's may.
+            self._first_id_after_notice = self.last_upstream_id + 1
+        return pending
 
     def fail_overdue(self) -> float:
         """Cancel and fail each request that has timed out. Return when the next one is due."""
@@ -294,14 +320,16 @@ class Instance:
             if pending:
                 pending.on_reply(message)
             else:
-                self._on_unawaited_reply(message.id)
+                self._on_unmatched_reply(message)
         if other:
             self._on_other_lines(other)
 
     def _spell_tags(self, message: Message) -> None:
         """Make invisible Unicode tag characters visible, in place."""
         is_reply = message.method is None
-        answers_mcpd = is_reply and isinstance(self._pending.get(message.id), AwaitedRequest)
+        answers_mcpd = is_reply and isinstance(
+            self._pending.get(_as_upstream_id(message.id)), AwaitedRequest
+        )
         for fields in (message.params, message.result, message.error):
             if not fields:
                 continue
@@ -328,7 +356,7 @@ class Instance:
         """If an invalid line was meant as a reply, fail its request."""
         is_reply = line.lstrip().startswith(b"{") and b'"method"' not in line[:200]
         if is_reply and not isinstance(line, Oversized):
-            pending = self.forget(error.ident)
+            pending = self.forget(_as_upstream_id(error.ident))
             if pending:
                 pending.on_failure(f"it sent an {error}")
 
@@ -348,6 +376,30 @@ class Instance:
             )
         return self.exit_reason is None
 
+    def _on_unmatched_reply(self, reply: Message) -> None:
+        """Find the request of a reply whose id has become a string, or is missing."""
+        has_id = reply.id is not None and reply.id is not UNSET
+        reply.id = _as_upstream_id(reply.id) if has_id else self._only_request_in_doubt()
+        pending = self._pending.pop(reply.id, None)
+        if pending is None:
+            self._on_unawaited_reply(reply.id)
+        elif has_id or not self._has_cancelled:
+            pending.on_reply(reply)
+        else:  # The error may be about a cancelled call, and that may have been another client's.
+            self.note(f"it sent an error without an id: {one_line(error_text(reply.error), 300)}")
+            pending.on_failure("it sent an error without an id, which is in its log")
+
+    def _only_request_in_doubt(self) -> int | None:
+        """Return the one request that an error without an id can be for, if that is certain.
+
+        Servers also reject notifications in this way. Such an error has come by the time that a
+        later request is answered, so the first request after a notification is never blamed.
+        """
+        if len(self._pending) != 1:
+            return None
+        upstream_id: int = next(iter(self._pending))
+        return upstream_id if upstream_id > self._first_id_after_notice else None
+
     def _on_unawaited_reply(self, ident: object) -> None:
         if not self._count_unprompted(1):
             return
@@ -362,7 +414,9 @@ class Instance:
 
     def _on_unprompted(self, method: str, message: Message) -> None:
         params = message.params or {}
-        token = get(params, "progressToken", int) if method == "notifications/progress" else None
+        token = None
+        if method == "notifications/progress":
+            token = _as_upstream_id(get(params, "progressToken", Id))
         pending = self._pending.get(token)
         if not self._count_unprompted(_COST_OF_PROGRESS if pending else 1):
             return

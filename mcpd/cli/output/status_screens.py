@@ -149,6 +149,8 @@ def one_unit(unit: UnitStatus) -> Iterator[str]:
     yield from _fact("Restarts", str(unit.restarts))
     for instance in unit.instances:
         yield from _fact("Instance", _describe_instance(instance, unit.memory_limit))
+    for omission in unit.left_out:
+        yield from _fact("Left out", omission)
     for incident in unit.incidents:
         yield from _fact("Incident", f"{incident.time}: {incident.text}")
     for number, line in enumerate(unit.stderr):

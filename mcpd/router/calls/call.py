@@ -102,7 +102,9 @@ class Call(OpenCall):
         if instance.is_modern:
             client = request.client
             capabilities = self.backend.capabilities_for(request.caller, client, modern_server=True)
-            meta = (meta or {}) | envelope(capabilities, client.info, client.log_level)
+            meta = (meta or {}) | envelope(
+                capabilities, client.info, client.level_for_modern_server()
+            )
             if "inputResponses" in self.params:
                 roots.narrow_answers(self.params, instance.plan)
         if self.backend.unit.audit.arguments:

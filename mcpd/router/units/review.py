@@ -1,5 +1,6 @@
 """Finds what the user should look at in a unit's definitions, and approves it."""
 
+import itertools
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
@@ -38,6 +39,16 @@ def held(entry: UnitEntry) -> list[Definition]:
         for definition in backend.held():
             distinct[definition.key, definition.digest] = definition
     return list(distinct.values())
+
+
+def left_out(entry: UnitEntry) -> list[str]:
+    """Return a note on each malformed item or field that is missing from the unit's lists."""
+    notes: list[str] = []
+    for backend in entry.backends.values():
+        live = [upstream.listing for upstream in backend.ready_upstreams()]
+        for listing in live or backend.catalog.cached:
+            notes += itertools.chain(*listing.offered.left_out.values())
+    return list(dict.fromkeys(notes))
 
 
 def flagged(entry: UnitEntry, owners: Owners) -> list[PendingDefinition]:

@@ -93,9 +93,9 @@ class Upstream:
 
     async def prepare(self) -> None:
         handshake = self._run.handshake
-        self.has_resources = self.instance.server_info.offers("resources")
         await self.subscriptions.sync()
         await self.lists.load(self._catalog.last_offered(handshake))
+        self.has_resources = self.instance.server_info.offers("resources")
         if not self.instance.exit_reason:
             recorded = self._catalog.record(handshake, self.lists.listing, self._known_eras())
             self.lists.listing = recorded.offered

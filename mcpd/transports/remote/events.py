@@ -61,7 +61,7 @@ class Events:
     async def read(self, response: httpx2.Response) -> None:
         """Raises RemoteError."""
         self.was_open = True
-        response.encoding = "utf-8"  # Event streams are UTF-8, whatever the header says.
+        response.encoding = "utf-8-sig"  # Event streams are UTF-8, whatever the header says.
         assert isinstance(response.stream, AsyncIterable)
         response.stream = Body(self._metered(response.stream))
         try:

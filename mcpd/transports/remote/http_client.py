@@ -31,6 +31,8 @@ from mcpd_sandbox.egress.trust import verifying_context
 _MAX_DOCUMENT = 1 << 20
 _FETCH_TIMEOUT = 15
 _MAX_REDIRECTS = 5
+_MAX_COOKIES = 50
+_MAX_COOKIE_TEXT = 16 << 10  # One response may set this many bytes of cookies.
 # Node and uvicorn close an idle connection after 5 s, and a call sent just then would be lost.
 _KEEP_IDLE = 4
 # A suspend or a change of network ends no stream, so TCP probes after this many silent seconds.
@@ -42,6 +44,8 @@ class HttpClient:
 
     def __init__(self, allowed: AllowedHosts, system: SystemPaths, record: Recorder) -> None:
         self.allowed = allowed
+        # A load balancer may keep a session on one machine by a cookie. None is ever saved.
+        self._cookies = httpx2.Cookies()
         user = user_network(system.network)
         outside = OutboundSettings(
             user.proxy, user.no_proxy, user.authorities, lambda: system.http_ports
@@ -70,16 +74,36 @@ class HttpClient:
                     httpcore2.URL(
                         scheme=url.raw_scheme, host=url.raw_host, port=url.port, target=url.raw_path
                     ),
-                    headers=request.headers.raw,
+                    headers=self._headers_for(request, url),
                     content=request.content,
                 ) as reply:
                     response = _response(request, reply)
+                    self._keep_cookies(response)
                     if not _is_redirect(response):
                         yield response
                         return
                     await read_error_body(response)  # The connection can then be used again.
             url = within_origin(url, response.headers["location"])
         raise DeniedError("it redirects in a circle", "correct the unit's url")
+
+    def _headers_for(self, request: httpx2.Request, url: httpx2.URL) -> list[tuple[bytes, bytes]]:
+        """Return the request's headers, with the server's cookies after any of the unit's own."""
+        if not self._cookies:
+            return request.headers.raw
+        bare = httpx2.Request(request.method, url)
+        self._cookies.set_cookie_header(bare)
+        headers = request.headers.copy()
+        cookies = [*headers.get_list("cookie"), *bare.headers.get_list("cookie")]
+        if cookies:
+            headers["cookie"] = "; ".join(cookies)
+        return headers.raw
+
+    def _keep_cookies(self, response: httpx2.Response) -> None:
+        offered = response.headers.get("set-cookie", "")
+        if offered and len(offered) <= _MAX_COOKIE_TEXT and offered.isascii():
+            if len(self._cookies) > _MAX_COOKIES:
+                self._cookies.clear()
+            self._cookies.extract_cookies(response)
 
     async def fetch(self, request: httpx2.Request, *, with_body: bool = True) -> httpx2.Response:
         """Read a small document whole."""

@@ -18,7 +18,7 @@ from msgspec import UNSET
 from mcpd.base.errors import McpdError
 from mcpd.base.text import one_line
 from mcpd.protocol import parsing
-from mcpd.protocol.messages import Message, get
+from mcpd.protocol.messages import Message, RpcError, encode, get
 from mcpd.supervisor.instance import FailureKind, Instance
 from mcpd.transports.remote.authorizer import Authorizer
 from mcpd.transports.remote.errors import (
@@ -39,6 +39,15 @@ _MAX_CALLS = 128  # Each call takes a connection. Further calls wait.
 _MAX_NOTIFICATIONS = 16
 _MAX_UNSENT_NOTIFICATIONS = 10_000
 _LINGER = 1  # A stream gets this long to end after its answer, so that its connection is reused.
+
+
+def _with_id(answer: bytes, request: Message) -> bytes:
+    """An error without an id can only be for the request whose response holds it."""
+    with contextlib.suppress(RpcError):
+        reply = parsing.from_server(answer)
+        if reply.error is not None and reply.id in (None, UNSET):
+            return encode(Message(request.id, error=reply.error))
+    return answer
 
 
 class HttpSender:
@@ -143,6 +152,8 @@ class HttpSender:
         def take(message: bytes) -> None:
             if request.method == "tools/list" and instance.is_modern:
                 message = self._mirrors.learn(message)
+            if b'"error"' in message and not self.session.post_url:
+                message = _with_id(message, request)
             self._receive(message)
             if not instance.find_pending(request.id) and post.deadline == math.inf:
                 post.relative_deadline = _LINGER
