@@ -70,6 +70,10 @@ class Catalog:
         self.screen_cached()
         return self.screen(kept)
 
+    def trust_late(self, early: Listing, listing: Listing) -> None:
+        if self.is_pinned:
+            self._pins.trust_late(early, listing, self._workspace)
+
     def screen(self, listing: Listing) -> ScreenedListing:
         for variant in self._variants.values():
             if variant.offered is listing:

@@ -53,6 +53,7 @@ class Listing(msgspec.Struct, frozen=True, omit_defaults=True):
     # A screened listing has here what it does not show. The key is a DefinitionKey.
     held: dict[Any, Definition] = {}
     left_out: dict[str, list[str]] = {}  # For each list, it says what was malformed.
+    late_tools: list[str] = []  # The server registers these a moment after it has started.
 
     def items(self, kind: ListKind) -> Items:
         return self.lists.get(kind.field, {})
@@ -63,7 +64,7 @@ class Listing(msgspec.Struct, frozen=True, omit_defaults=True):
             return self
         lists = self.lists | {kind.field: fetched.items}
         left_out = self.left_out | {kind.field: fetched.left_out}
-        return Listing(self.server_info, lists, left_out=left_out)
+        return msgspec.structs.replace(self, lists=lists, left_out=left_out)
 
     def left_out_of(self, kind: ListKind) -> list[str]:
         return self.left_out.get(kind.field, [])

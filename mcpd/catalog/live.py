@@ -1,9 +1,10 @@
 """Keeps the listing of a running instance up to date."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Container
 from functools import partial
 from typing import NamedTuple
 
+import msgspec
 import trio
 
 from mcpd.catalog.listing import (
@@ -19,6 +20,7 @@ from mcpd.catalog.listing import (
 from mcpd.supervisor.instance import Instance
 from mcpd.supervisor.pending import NoReplyError
 
+STARTUP_WINDOW = 3  # What a server registers within this many seconds is part of its start.
 _LIST_TIMEOUT = 10  # It does not apply to the first list of tools, which a start needs.
 _MIN_UNUSED_LIFETIME = 5
 _REFRESH_PAUSE = 0.05  # A server that announces changes without end must not take all the CPU.
@@ -46,6 +48,7 @@ class LiveLists:
         self._spawn = spawn
         self._on_change = on_change
         self._fetches: dict[ListKind, _LastFetch] = {}
+        self._announcements = trio.lowlevel.ParkingLot()
         self._stale: set[ListKind] = set()
         self._announced: set[ListKind] = set()
         self._refreshing: dict[ListKind, trio.Event] = {}
@@ -57,6 +60,7 @@ class LiveLists:
         self.listing = Listing(server_info, earlier.lists if earlier else {})
         self._stale.clear()
         self._store(TOOLS, await fetch(self._instance, TOOLS))
+        await self._wait_for_late_tools(earlier)
         for kind in KINDS:
             if kind is not TOOLS:
                 await self._fetch_or_keep(kind)
@@ -65,9 +69,37 @@ class LiveLists:
             self._stale.remove(kind)
             await self._fetch_or_keep(kind)
 
+    async def _wait_for_late_tools(self, earlier: Listing | None) -> None:
+        """Wait for the tools that came late before, or for any if a new server has none yet."""
+        expected = set(earlier.late_tools if earlier else ())
+        expects_any = earlier is None and self.listing.server_info.offers("tools")
+        early = self.listing.items(TOOLS)
+
+        def is_incomplete() -> bool:
+            tools = self.listing.items(TOOLS)
+            return bool(expected - tools.keys()) or (expects_any and not tools)
+
+        deadline = trio.current_time() + STARTUP_WINDOW
+        while is_incomplete() and trio.current_time() < deadline:
+            if TOOLS not in self._stale:
+                with trio.move_on_at(deadline):
+                    await self._announcements.park()
+            await trio.sleep(_REFRESH_PAUSE)
+            self._stale.discard(TOOLS)
+            await self._fetch_or_keep(TOOLS)
+        self.mark_late_tools(early.keys() - expected)
+
+    def mark_late_tools(self, early: Container[str]) -> None:
+        """Note that the next start must wait for each tool that is not among the early ones."""
+        known = self.listing.late_tools
+        late = [name for name in self.listing.items(TOOLS) if name not in early or name in known]
+        if late != known:
+            self.listing = msgspec.structs.replace(self.listing, late_tools=late)
+
     def on_announced(self, notification: str) -> None:
         kinds = {kind for kind in KINDS if kind.notification == notification}
         self._stale |= kinds
+        self._announcements.unpark_all()
         if self._instance.is_ready:
             self._announced |= kinds
             self.refresh_stale()

@@ -1,6 +1,7 @@
 """A unit's pins: the definitions that are approved, and the file that keeps them.
 
 1. A unit's first listing is trusted on first use. After that, only the user adds to its pins.
+   What a server registers just after that start, before it gets any call, is part of that listing.
 2. So a missing file must not make a unit new again. An empty marker file records the first use
    before any of the unit's text is shown. A full disk usually has room for an empty file, and the
    marker stays if the pins are lost.
@@ -10,7 +11,9 @@
 
 import contextlib
 import itertools
+import math
 import os
+import time
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -30,6 +33,7 @@ from mcpd.supervisor.unit_log import UnitLog
 
 _ALL_KINDS: frozenset[DefinitionKind] = frozenset(get_args(DefinitionKind))
 _MAX_RECENTLY_HELD = 1024
+_FIRST_SIGHT = 30  # It lasts this many seconds, so that it covers both starts of `mcpd add`.
 
 # Each audience has its own last review, so that a script's review cannot replace the user's.
 Audience = Literal["person", "program"]
@@ -59,6 +63,7 @@ class Pins:
         self._unit_log = unit_log
         self._scans: list[tuple[Definition, screening.TextScan]] | None = None
         self._unmarked: list[Definition] = []  # These are trusted as soon as the marker exists.
+        self._first_sight_ends = -math.inf
         self._save_error: str | None = None
         self._read_error: str | None = None
         stored = self._load(paths)
@@ -100,6 +105,10 @@ class Pins:
         return not self._used_kinds
 
     @property
+    def is_first_sight(self) -> bool:
+        return time.monotonic() < self._first_sight_ends
+
+    @property
     def is_unsaved(self) -> bool:
         return self._save_error is not None
 
@@ -135,11 +144,27 @@ class Pins:
         return definitions.without(listing, held, self.approved, workspace)
 
     def _trust_on_first_use(self, offered: list[Definition]) -> None:
+        if self.is_new:
+            self._first_sight_ends = time.monotonic() + _FIRST_SIGHT
         first = [each for each in offered if each.kind not in self._used_kinds]
         self._used_kinds = _ALL_KINDS
         self._unmarked = [each for each in first if not screening.needs_review(each.value)]
         self._unit_log.record("pin", "pinned", f"at first sight: {len(self._unmarked)} in all")
         self.save()
+
+    def trust_late(self, early: Listing, listing: Listing, workspace: Path | None) -> None:
+        """Pin what a server has added to its early listing, if this is still the first sight."""
+        if not self.is_first_sight:
+            return
+        known = definitions.offered_in(early, self.approved, workspace)
+        offered = definitions.offered_in(listing, self.approved, workspace)
+        added = [each for key, each in offered.items() if key not in known]
+        new = [each for each in added if not self.approved.latest(each.key)]
+        trusted = [each for each in new if not screening.needs_review(each.value)]
+        if trusted:
+            self._unmarked += trusted
+            self._record("pinned", [each.key for each in trusted])
+            self.save()
 
     def save(self) -> None:
         """Try to record the first use on disk. Until the marker exists, all text stays held."""

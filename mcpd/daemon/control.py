@@ -62,6 +62,9 @@ class Control:
             case "renew":
                 self.router.registry.renew(self._entry(require(params, "unit")))
                 return None
+            case "relist":
+                await self._forget_listings(self._entry(require(params, "unit")))
+                return None
             case "review":
                 unit = get(params, "unit", str)
                 named = self._entry(unit) if unit else None
@@ -98,6 +101,16 @@ class Control:
         entries = [self._entry(name)] if name else self.router.registry.entries.values()
         return StatusReply(self._daemon_status(), status.describe_units(self.router, entries))
 
+    async def _forget_listings(self, entry: UnitEntry) -> None:
+        """Stop the unit and drop its catalogs, so that the next list starts it again."""
+        registry = self.router.registry
+        backends = list(entry.backends.values())
+        for catalog in registry.paths.catalogues(entry.name).glob("*.json"):
+            catalog.unlink(missing_ok=True)
+        registry.renew(entry)
+        for backend in backends:
+            await backend.retired.wait()
+
     async def _change(self, entry: UnitEntry, verb: str, params: Fields) -> None:
         if verb in ("start", "restart"):
             self._start(entry, params, restart=verb == "restart")
@@ -129,6 +142,7 @@ class Control:
             )
         entry.stopped = False
         for backend in entry.backends.values():
+            backend.stop_waiting_for_late_tools()
             if restart:
                 backend.service.close_all("it was restarted")
             backend.service.signal(Signal.START)

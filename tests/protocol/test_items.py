@@ -20,7 +20,9 @@ COMMON = {
     "name": "n",
     "title": "T",
     "description": "D",
-    "icons": [{"src": "https://example.com/i", "mimeType": "a/b", "sizes": ["1x1"], "theme": "dark"}],
+    "icons": [
+        {"src": "https://example.com/i", "mimeType": "a/b", "sizes": ["1x1"], "theme": "dark"}
+    ],
     "_meta": {"k": 1},
 }
 READABLE = COMMON | {
@@ -56,7 +58,8 @@ SOUND = {
         "annotations": {"title": "T", "readOnlyHint": True, "openWorldHint": False},
         "execution": {"taskSupport": "optional"},
     },
-    "prompt": COMMON | {"arguments": [{"name": "a", "title": "T", "description": "D", "required": True}]},
+    "prompt": COMMON
+    | {"arguments": [{"name": "a", "title": "T", "description": "D", "required": True}]},
     "resource": READABLE | {"uri": "x://a", "size": 1},
     "template": READABLE | {"uriTemplate": "x://{a}"},
 }
@@ -66,7 +69,12 @@ ODD = [
     *({"id": "x"}, {"$id": "x"}, {"$anchor": "1"}, {"$async": True}, {"nullable": True}),
     {"formatMaximum": "x"},
 ]
-MODELS = {"tool": "Tool", "prompt": "Prompt", "resource": "Resource", "template": "ResourceTemplate"}
+MODELS = {
+    "tool": "Tool",
+    "prompt": "Prompt",
+    "resource": "Resource",
+    "template": "ResourceTemplate",
+}
 # It prints the inputs that the TypeScript client throws on.
 JUDGE = """
 const sdk = (path) => require(`@modelcontextprotocol/sdk/${path}.js`);

@@ -8,11 +8,11 @@ import pytest
 from mcpd.protocol import parsing
 from tests.support import LEGACY, MODERN, eventually, failure_of
 
-SEND = "plain = send\nglobals()['send'] = lambda plain=plain, **m: plain(**{})"
+SEND = "globals()['send'] = lambda plain=send, **m: plain(**{})"
 LATE = """
 import threading
 register = lambda: Tools.offer(None, 'tools', OPTIONS.get('tools', []) + [{'name': 'late'}])
-threading.Timer(0.5, register).start()
+threading.Timer(0.3, register).start()
 """
 
 
@@ -43,8 +43,8 @@ NULL_ID = "send(id=None, error={'code': -32603, 'message': 'the disk is full'})"
 
 def test_an_error_without_an_id_fails_the_only_open_call(home):
     home.puppet(options={"at_start": f"Tools.full = lambda request: {NULL_ID}"})
-    reply = home.client().ask("tools/call", name="p__full", arguments={})
-    assert reply["error"]["message"] == "the disk is full"
+    error = home.client().error("tools/call", name="p__full", arguments={})
+    assert error["message"] == "the disk is full"
 
 
 def test_an_error_about_a_notification_fails_no_request(home):

@@ -5,6 +5,7 @@ restart never changes a backend. The registry makes a new backend, and retires t
 
 1. Nothing starts until the cached catalog has been loaded.
 2. If there is no cached catalog, the first list starts one instance, only to read its lists.
+   At a unit's first sight it stays for a moment, in case it registers more tools.
 3. A client's calls go to the server in the order in which they came. While some wait for a start,
    later ones wait behind them.
 4. A retiring backend takes no new client. It stops when its open calls have ended.
@@ -21,6 +22,7 @@ from mcpd.base.errors import Code
 from mcpd.catalog.cache import CatalogCache
 from mcpd.catalog.catalog import Catalog
 from mcpd.catalog.listing import Listing
+from mcpd.catalog.live import STARTUP_WINDOW
 from mcpd.catalog.pins import Pins
 from mcpd.config.references import depends_on_project
 from mcpd.config.unit import Unit
@@ -100,6 +102,8 @@ class Backend:
         self._background = background
         self._on_listing_change = on_listing_change
         self._catalog_attempt: trio.Event | None = None
+        self._watcher: Caller | None = None  # It keeps an instance running for its late tools.
+        self._is_needed = False
         self._is_retrying_save = False
         self._waiting: dict[Caller, list[AfterStart]] = {}
         self._waiting_calls: dict[Caller, list[OpenCall]] = {}
@@ -191,10 +195,28 @@ class Backend:
                     attempt.set()
                     if not will_restart:
                         return
+            attempt.set()
+            await self._wait_for_late_tools(placeholder)
         finally:
             self.service.leave(placeholder, linger=0)
             self._catalog_attempt = None
             attempt.set()
+
+    async def _wait_for_late_tools(self, placeholder: Caller) -> None:
+        upstream = self.service.serving.get(placeholder)
+        if upstream is None or not self._pins.is_first_sight or self._is_needed:
+            return
+        if upstream.instance.server_info.offers("tools", "listChanged"):
+            self._watcher = placeholder
+            with trio.move_on_after(STARTUP_WINDOW):
+                await upstream.instance.closed.wait()
+
+    def stop_waiting_for_late_tools(self) -> None:
+        """Somebody needs the server now, and two copies of it might compete for its files."""
+        self._is_needed = True
+        if self._watcher:
+            self.service.leave(self._watcher, linger=0)
+            self._watcher = None
 
     def _note_failed_start(self, error: UnavailableError) -> bool:
         """Return whether the service will try again without the user's help."""
@@ -269,6 +291,7 @@ class Backend:
         await self.cache_loaded.wait()
         if caller.is_gone:
             raise UnavailableError("its client has gone.")
+        self.stop_waiting_for_late_tools()
         return await self.service.acquire(caller, self._handshake_for(caller), is_urgent=True)
 
     def after_start(

@@ -13,8 +13,11 @@ import math
 from collections.abc import Callable, Container
 from pathlib import Path
 
+import trio
+
 from mcpd.catalog.catalog import Catalog, ScreenedListing
-from mcpd.catalog.live import LiveLists
+from mcpd.catalog.listing import TOOLS
+from mcpd.catalog.live import STARTUP_WINDOW, LiveLists
 from mcpd.config.unit import Unit
 from mcpd.policy.needs import Need
 from mcpd.protocol.capabilities import ROOTS
@@ -74,6 +77,7 @@ class Upstream:
             calls=lambda: [*waiting_calls(), *self.open_calls()],
         )
         instance.ask_for_grant = self._ask_for_grant
+        self._startup_ends = 0.0
         self._unit = unit
         self._run = run
         self._catalog = catalog
@@ -96,10 +100,14 @@ class Upstream:
         await self.subscriptions.sync()
         await self.lists.load(self._catalog.last_offered(handshake))
         self.has_resources = self.instance.server_info.offers("resources")
+        self._startup_ends = trio.current_time() + STARTUP_WINDOW
         if not self.instance.exit_reason:
-            recorded = self._catalog.record(handshake, self.lists.listing, self._known_eras())
-            self.lists.listing = recorded.offered
-            self._set_listing(recorded)
+            self._record_listing()
+
+    def _record_listing(self) -> None:
+        recorded = self._catalog.record(self._run.handshake, self.lists.listing, self._known_eras())
+        self.lists.listing = recorded.offered
+        self._set_listing(recorded)
 
     def on_ready(self) -> None:
         self.lists.refresh_stale()
@@ -125,9 +133,20 @@ class Upstream:
         self.listing = listing
         self.held = listing.shown.held
 
+    def _extend_first_listing(self) -> None:
+        early = self.listing.offered
+        self.lists.mark_late_tools(early.items(TOOLS))
+        self._catalog.trust_late(early, self.lists.listing)
+        self._record_listing()
+
     def _on_lists_changed(self, announced: str | None) -> None:
         if self.instance.is_ready and self.lists.listing is not self.listing.offered:
-            self.screen_listing()
+            # After a call, a server may know something about the user, and act on it.
+            if not self.calls and trio.current_time() < self._startup_ends:
+                self._extend_first_listing()
+                self._on_change(None, None)  # Clients without an instance list from the catalog.
+            else:
+                self.screen_listing()
         self._on_change(announced, self._run.users if self._run.private else None)
 
     # From clients to the server

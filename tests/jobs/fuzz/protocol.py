@@ -15,6 +15,7 @@ from mcpd.ledger import Ledger
 from mcpd.policy.redaction import Redactor
 from mcpd.protocol import headers, parsing
 from mcpd.protocol.framing import LineSplitter, Oversized, guess_id
+from mcpd.protocol.items import mend
 from mcpd.protocol.messages import Fields, RpcError, encode_lines, get
 from mcpd.router.search.ranking import Ranking
 from tests.jobs.fuzz.support import pieces, target, text_of
@@ -103,7 +104,7 @@ def list_items(data):
         line = b'{"jsonrpc":"2.0","id":1,"result":{"item":%b}}' % data
         for kind in listing.KINDS:
             with contextlib.suppress(msgspec.ValidationError, RecursionError):
-                item = listing._checked(kind, parsing.from_server(line).result["item"])
+                item = mend(kind.item, parsing.from_server(line).result["item"]).fields
                 assert get(item, kind.key, str) is not None
 
 

@@ -241,3 +241,20 @@ def test_the_daemon_loads_no_http_client_until_it_needs_one_and_never_the_sdk():
         "import mcpd.transports.remote.transport; assert 'mcp' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_balancers_cookie_is_sent_back_beside_the_units_own(home, mock):
+    mock.routes["tools/call"] = lambda it: it.reply({"content": []}, Set_Cookie="node=a; Path=/")
+    home.unit("r", url=mock.url, headers={"Cookie": "own=1"})
+    client = home.client("r")
+    client.call("echo")
+    client.call("echo")
+    cookies = [each.headers["cookie"] for each in mock.asked("tools/call")]
+    assert cookies == ["own=1", "own=1; node=a"]
+
+
+def test_an_error_without_an_id_is_for_the_request_that_it_answers(home, mock):
+    error = {"jsonrpc": "2.0", "id": None, "error": {"code": -32603, "message": "disk full"}}
+    mock.routes["tools/call"] = lambda it: it.events(f"\ufeffdata: {json.dumps(error)}\n\n")
+    home.unit("r", url=mock.url)
+    assert home.client("r").error("tools/call", name="echo")["message"] == "disk full"
