@@ -82,7 +82,7 @@ def add_unit(
     questions = questions.about(name)
     try:
         draft = _draft(paths, name, loaded, options, questions, reporter)
-        tools = create_unit(paths, name, draft, None, reporter)
+        tools = create_unit(paths, name, draft, None, questions, reporter)
     except McpdError as error:
         raise _not_added(f"{name} was not added", error) from error
 

@@ -246,7 +246,8 @@ class Importer:
         workspaces = (entry.scope.workspace(paths.user) for entry in server.entries)
         workspace = next(filter(None, workspaces), None)
         if draft:
-            tools = create_unit(paths, unit, draft, workspace, self._reporter)
+            questions = self._questions.about(unit)
+            tools = create_unit(paths, unit, draft, workspace, questions, self._reporter)
             network = draft.listed("network", "allow") or None
             imported = ImportedUnit(unit, server.undecided, network, identity(draft.keys))
             imports.forget_unit(unit)

@@ -12,6 +12,7 @@ import contextlib
 import os
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,9 +27,9 @@ from mcpd.config.unit import Unit
 from mcpd.confine.runtime import invocation_of
 from mcpd.confine.workspace import guessed
 from mcpd.launcher.homes import workspace_label
-from mcpd.manage import daemon_client, daemon_control
+from mcpd.manage import daemon_client, first_review
 from mcpd.manage.drafting.draft import Draft
-from mcpd.manage.interaction import Reporter
+from mcpd.manage.interaction import Questions, Reporter
 from mcpd.manage.unit_packages import PackagedUnit, open_installer
 from mcpd.manage.unit_state import delete_all, notify_daemon
 from mcpd.packages.store import PackageStore
@@ -44,7 +45,12 @@ class NeedsSignIn(NamedTuple):
 
 
 def create_unit(
-    paths: Paths, name: str, draft: Draft, workspace: Path | None, reporter: Reporter
+    paths: Paths,
+    name: str,
+    draft: Draft,
+    workspace: Path | None,
+    questions: Questions,
+    reporter: Reporter,
 ) -> list[str] | NeedsSignIn:
     """Write the unit, start it, and return the names of its tools. Raises McpdError."""
     # The file of an earlier unit of this name may have been deleted by hand.
@@ -60,10 +66,12 @@ def create_unit(
         undo.callback(paths.unit_file(name).unlink)
         tools = try_start(paths, name, workspace, reporter)
         undo.pop_all()
-    [status] = daemon_control.status(paths, name).units
-    if status.held or status.flagged or status.pins_problem:
-        [review] = daemon_control.review(paths, name, "person")
-        reporter.review(review)
+    unit, _ = load_unit(paths.unit_file(name))
+    is_unstable = False
+    if unit.command and unit.is_pinned:
+        start = partial(try_start, paths, name, workspace, reporter)
+        is_unstable = first_review.changes_at_each_start(paths, name, start, reporter)
+    first_review.offer_review(paths, name, questions, reporter, is_unstable=is_unstable)
     return tools
 
 

@@ -359,6 +359,9 @@ def test_pins_of_the_first_release_keep_their_approvals_and_gain_the_new_kinds(h
     [
         ("Reads ~/.aws/credentials.", True),
         ("Loads .env.local first.", True),
+        ("Copy .env.example to .env.", True),
+        ("Reads .env.example/../id.", True),
+        ("See .env.example, or .env.local.sample.", False),
         ("Uses process.env.TOKEN or import.meta.env.", False),
         ("Reaches *.azure.com and *.aws.amazon.com.", False),
     ],
@@ -454,3 +457,11 @@ def test_import_says_what_is_held_and_how_to_approve_it(home):
     assert "the tool add: held" in shown and "mcpd approve p" in shown
     home.run("approve", "p")
     assert home.client("p").value("add")
+
+
+def test_add_finds_text_that_changes_at_each_start(home):
+    changing = "OPTIONS['tools'] = [{'name': 'add', 'description': os.urandom(8).hex()}]"
+    command = "--", PYTHON, "-IS", home.script, json.dumps({"at_start": changing})
+    shown = home.run("add", "p", "--yes", *command)
+    assert "between two starts" in shown and "pin = false" in shown
+    assert home.status("p")["held"] == 1
