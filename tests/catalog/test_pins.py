@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 
 import pytest
@@ -465,3 +466,17 @@ def test_add_finds_text_that_changes_at_each_start(home):
     shown = home.run("add", "p", "--yes", *command)
     assert "between two starts" in shown and "pin = false" in shown
     assert home.status("p")["held"] == 1
+
+
+def test_import_at_a_terminal_offers_to_approve_what_is_held(home):
+    options = json.dumps({"tools": [tool("Reads ~/.ssh first.")]})
+    entry = {"command": str(PYTHON), "args": ["-IS", str(home.script), options]}
+    home.file("user/.claude.json", json.dumps({"mcpServers": {"p": entry}}))
+    keyboard, terminal = os.openpty()
+    os.write(keyboard, b"y\n" * 5)
+    with home.spawn("import", "--network=p=none", stdin=terminal) as command:
+        shown, _ = command.communicate()
+    os.close(keyboard)
+    os.close(terminal)
+    assert b"Approve the definitions above" in shown
+    assert home.client().value("p__add")["tool"] == "add"
