@@ -11,7 +11,7 @@ from msgspec import Raw
 from mcpd.base.text import one_line
 from mcpd.policy.pins import Definition, DefinitionKind
 from mcpd.protocol.capabilities import EVERYTHING
-from mcpd.protocol.items import ItemKind, check_depth, mend
+from mcpd.protocol.items import ItemKind, mend
 from mcpd.protocol.messages import METHOD_NOT_FOUND, Fields, encode, error_text, get, pack
 from mcpd.protocol.revisions import ServerInfo
 from mcpd.supervisor.instance import Instance
@@ -19,6 +19,7 @@ from mcpd.supervisor.pending import NoReplyError
 
 MAX_PAGES = 2000
 MAX_ITEMS = 50_000
+_SPARE_DEPTH = 200  # A server's info is parsed again from deeper stacks, which need this room.
 _UNDECLARED_TIMEOUT = 2  # A server may ignore a method that it does not know.
 _MAX_LEFT_OUT = 20  # A list keeps this many notes on what was left out of it.
 
@@ -79,7 +80,8 @@ class FetchedList(NamedTuple):
 def checked_server_info(instance: Instance) -> ServerInfo:
     """Raises NoReplyError if the server's info is nested too deeply to be pinned."""
     try:
-        check_depth(encode(instance.server_info))
+        encoded = encode(instance.server_info)
+        msgspec.json.decode(b"[" * _SPARE_DEPTH + encoded + b"]" * _SPARE_DEPTH)
     except RecursionError:
         raise NoReplyError("its serverInfo or its capabilities are nested too deeply") from None
     return instance.server_info

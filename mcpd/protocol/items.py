@@ -8,6 +8,7 @@ other unit too. So each item gets the mildest of these cures that works:
 3. The item is left out.
 """
 
+import itertools
 from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
@@ -21,7 +22,7 @@ ItemKind = Literal["tool", "prompt", "resource", "template"]
 _NULL = raw(None)
 _EMPTY_LIST = raw([])  # PHP and Lua write an empty object like this.
 _BOOLEANS = {b'"true"': raw(True), b'"false"': raw(False)}
-_SPARE_DEPTH = 200  # An item is parsed again from deeper stacks, so it must leave this much room.
+_MAX_DEPTH = 150  # The Python client refuses a message that is nested 200 deep.
 _parse_exactly = msgspec.json.Decoder(float_hook=Raw).decode
 
 
@@ -102,8 +103,11 @@ class MendedItem(NamedTuple):
 def mend(kind: str, entry: Raw | bytes) -> MendedItem:
     """Raises msgspec.DecodeError or RecursionError if the whole item must be left out."""
     # It is encoded again, so that a repeated key cannot show a client text that the pins missed.
-    encoded = encode(_parse_exactly(entry))
-    check_depth(encoded)
+    parsed = _parse_exactly(entry)
+    if _depth(parsed) > _MAX_DEPTH:
+        raise msgspec.ValidationError("it is nested too deeply")
+    encoded = encode(parsed)
+    msgspec.json.decode(encoded)  # This refuses a number that is out of range.
     left_out: list[str] = []
     item = _pruned(msgspec.json.decode(encoded, type=Fields), _OPTIONAL[kind], "", left_out)
     if kind == "tool":
@@ -119,9 +123,15 @@ def mend(kind: str, entry: Raw | bytes) -> MendedItem:
     return MendedItem(msgspec.json.decode(encoded, type=Fields), left_out)
 
 
-def check_depth(encoded: bytes) -> None:
-    """Raises RecursionError if it is nested too deeply."""
-    msgspec.json.decode(b"[" * _SPARE_DEPTH + encoded + b"]" * _SPARE_DEPTH)
+def _depth(value: object) -> int:
+    depth = 0
+    level = [value]
+    while level:
+        depth += 1
+        objects = [each.values() for each in level if isinstance(each, dict)]
+        arrays = [each for each in level if isinstance(each, list)]
+        level = list(itertools.chain(*objects, *arrays))
+    return depth
 
 
 def _pruned(fields: Fields, types: Json, path: str, left_out: list[str]) -> Fields:

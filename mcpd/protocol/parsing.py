@@ -42,6 +42,7 @@ _format = msgspec.json.format
 _message = msgspec.json.Decoder(Message).decode
 _batch = msgspec.json.Decoder(list[Raw]).decode
 _fields = msgspec.json.Decoder(Fields).decode
+_STRING_OR_NAN = re.compile(rb'("(?:[^"\\]++|\\.)*+"?)|NaN|-?Infinity')
 _HIGH = rb"\\u[dD][89abAB][0-9a-fA-F]{2}"
 _LOW = rb"\\u[dD][c-fC-F][0-9a-fA-F]{2}"
 _LONE_SURROGATE = re.compile(rb"%b(?!%b)|%b(?<!%b.{6})" % (_HIGH, _LOW, _LOW, _HIGH))
@@ -75,6 +76,17 @@ def from_server(line: bytes) -> Message:
     elif message.error is not None or (message.result is not None and message.id is not UNSET):
         return message
     raise _invalid("it is neither a request, a notification nor a response", line)
+
+
+def as_strict_json(line: bytes) -> bytes:
+    """Return a server's line with U+FFFD for bytes that are not UTF-8, and null for NaN.
+
+    The TypeScript client accepts the first, and the Python client accepts NaN and Infinity.
+    """
+    valid = line.decode(errors="replace").encode()
+    if b"NaN" not in valid and b"Infinity" not in valid:
+        return valid
+    return _STRING_OR_NAN.sub(lambda found: found[1] or b"null", valid)
 
 
 def from_client(text: bytes) -> Message:

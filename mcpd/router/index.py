@@ -5,6 +5,7 @@ each of its tables is built when it is first needed.
 """
 
 import bisect
+import re
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
@@ -22,6 +23,11 @@ from mcpd.router import names
 from mcpd.router.units.backend import Backend
 
 _APP_KEYS = ("ui", "ui/resourceUri")
+_AUTHORITY = r"(?:[^/?#@]*@)?(?:[\w.~%!$&'()*+,;=-]*|\[[0-9a-f:.]+\])(?::[0-9]{0,5})?"
+# Version 1 of the Python client rejects a whole list for one URI without a valid scheme and host.
+_URL_START = re.compile(
+    rf"(?i)[a-z][a-z0-9+.-]*:(?!//)|[a-z][a-z0-9+.-]*://{_AUTHORITY}(?:[/?#]|\Z)"
+)
 
 
 class Route(Struct, frozen=True):
@@ -214,9 +220,11 @@ class ViewIndex:
         return {backend for prefix, backend in self._template_prefixes if uri.startswith(prefix)}
 
     def _listed_uri(self, backend: Backend, uri: str, kind: ListKind) -> str:
-        """A URI stays as it is, unless it could be taken for another unit's."""
+        """A URI stays as it is, unless it could be taken for another unit's, or is malformed."""
         if not self.merged:
             return uri
+        if kind is RESOURCES and not _URL_START.match(uri):
+            return names.qualify(backend.name, uri)
         owners = self._template_owners(uri) if kind is TEMPLATES else self.uri_owners(uri)
         is_ambiguous = owners - {backend} or names.unqualify(uri)
         return names.qualify(backend.name, uri) if is_ambiguous else uri

@@ -307,7 +307,7 @@ class Instance:
             try:
                 message = parsing.from_server(line)
             except RpcError as error:
-                if not self._receive_batch(line):
+                if not (self._receive_batch(line) or self._receive_loose_json(line)):
                     self._fail_if_reply(line, error)
                     other.append(line)
                 continue
@@ -351,6 +351,16 @@ class Instance:
                 self.receive(batch)
                 return True
         return False
+
+    def _receive_loose_json(self, line: bytes) -> bool:
+        """Receive a line as strict JSON. Return False if that changes nothing."""
+        if isinstance(line, Oversized):
+            return False
+        strict = parsing.as_strict_json(line)
+        if strict == line:
+            return False
+        self.receive([strict])
+        return True
 
     def _fail_if_reply(self, line: bytes, error: RpcError) -> None:
         """If an invalid line was meant as a reply, fail its request."""

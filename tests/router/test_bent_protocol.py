@@ -110,3 +110,32 @@ def test_a_late_tool_is_held_once_the_first_sight_is_over(home):
     home.run("start", "p")
     eventually(lambda: home.status("p")["held"] == 1)
     assert "mcpd review p" in failure_of(home.client().call("p__late"))
+
+
+def test_a_tool_that_is_not_strict_json_costs_no_other_tool(home):
+    odd = """
+deep = json.loads('[' * 300 + ']' * 300)
+OPTIONS['tools'] = [
+    {'name': 'endless', 'description': 'NaN', 'inputSchema': {'maxProperties': float('inf')}},
+    {'name': 'latin', 'description': 'caf?'},
+    {'name': 'deep', '_meta': {'x': deep}},
+]
+def latin(**message):
+    line = json.dumps({'jsonrpc': '2.0', **message}).encode()
+    os.write(1, line.replace(b'caf?', b'caf\\xe9') + b'\\n')
+globals()['send'] = latin
+"""
+    home.puppet(options={"at_start": odd})
+    tools = {each["name"]: each for each in home.client("p").request("tools/list")["tools"]}
+    assert tools["endless"]["description"] == "NaN" and "deep" not in tools
+    assert tools["latin"]["description"] == "caf\ufffd"
+
+
+def test_a_malformed_uri_is_made_valid_in_a_merged_list(home):
+    uris = ["notes.txt", "db://main:table", "file:///a b", "http://[::1]:80/a", "urn:a"]
+    home.puppet(options={"resources": [{"name": "r", "uri": uri} for uri in uris]})
+    client = home.client()
+    listed = [each["uri"] for each in client.request("resources/list")["resources"]]
+    assert listed == ["mcpd://p/notes.txt", "mcpd://p/db://main:table", *uris[2:]]
+    [content] = client.request("resources/read", uri=listed[0])["contents"]
+    assert content["text"] == "p read notes.txt"
