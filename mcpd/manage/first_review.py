@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from mcpd.base.errors import McpdError
 from mcpd.base.paths import Paths
+from mcpd.config.editing.config_file import ConfigFile
 from mcpd.manage import daemon_client, daemon_control
-from mcpd.manage.clients.config_file import ConfigFile
 from mcpd.manage.interaction import Questions, Reporter
 
 
