@@ -105,7 +105,7 @@ def test_the_system_is_minimal(attempt):
 def test_the_environment_is_built_from_nothing(home, attempt):
     assert home.daemon().environ()["DAEMON_SECRET"] == "hunter2"
     assert set(attempt("[*os.environ]")) - {"PWD", "SHLVL", "_"} == {
-        *("HOME", "USER", "LANG", "PATH", "GIVEN"),
+        *("HOME", "USER", "LANG", "PATH", "PYTHONHASHSEED", "GIVEN"),
         *BROWSER_VARIABLES,
     }
     everything = "[open(f'/proc/{p}/environ').read() for p in os.listdir('/proc') if p.isdigit()]"
