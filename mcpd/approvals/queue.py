@@ -69,7 +69,7 @@ class RequestQueue:
         self.prompts: list[Prompt] = []
         self._on_answer = on_answer
         self._requests: list[QueuedRequest] = []
-        self._terminal_open_until = -math.inf
+        self._terminals: dict[str | None, float] = {}  # Each counts as open until then.
         self._editing = trio.Lock()
 
     def unanswered(self, unit: str | None = None) -> list[QueuedRequest]:
@@ -118,6 +118,7 @@ class RequestQueue:
     async def ask(self, question: Question, asker: Asker | None, client: Prompt | None) -> Outcome:
         """Show a request wherever that is possible, and wait for the first answer."""
         request = self.leave_for_review(question, asker)
+        request.question = question  # It may be about a later call than the one that left it.
         request.was_shown = False
         prompts = [client, *self.prompts] if client and not question.risk else self.prompts
         try:
@@ -138,9 +139,12 @@ class RequestQueue:
             for prompt in prompts:
                 nursery.start_soon(self._show_in, prompt, request)
         with trio.move_on_at(deadline):
-            while trio.current_time() < self._terminal_open_until:
+            while trio.current_time() < self._terminal_open_until(request):
                 request.was_shown = True
-                await trio.sleep_until(self._terminal_open_until)
+                await trio.sleep_until(self._terminal_open_until(request))
+
+    def _terminal_open_until(self, request: QueuedRequest) -> float:
+        return max(self._terminals.get(unit, -math.inf) for unit in (None, request.question.unit))
 
     async def _show_in(self, prompt: Prompt, request: QueuedRequest) -> None:
         try:
@@ -163,9 +167,9 @@ class RequestQueue:
 
     # The answering side
 
-    def note_open_terminal(self) -> None:
-        """A terminal that shows requests calls this every second."""
-        self._terminal_open_until = trio.current_time() + _TERMINAL_LEASE
+    def note_open_terminal(self, unit: str | None) -> None:
+        """A terminal that shows the requests of one unit, or of all, keeps calling this."""
+        self._terminals[unit] = trio.current_time() + _TERMINAL_LEASE
 
     async def answer(self, request: QueuedRequest, answer: Answer) -> Answer | None:
         """Return the answer as it counts, or None if another came first.

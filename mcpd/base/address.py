@@ -44,6 +44,11 @@ def peer_uid(connection: socket.socket) -> int:
     return int.from_bytes(credentials[4:8], sys.byteorder)
 
 
+def peer_pid(connection: socket.socket) -> int:
+    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    return int.from_bytes(credentials[:4], sys.byteorder)
+
+
 def is_served(home: str | None) -> bool:
     """A daemon locks the socket's folder for as long as it accepts new clients."""
     try:

@@ -85,6 +85,10 @@ class Paths:
         return self._beside_socket / "daemon.lock"
 
     @property
+    def histories(self) -> Path:
+        return self._beside_socket / "histories.json"
+
+    @property
     def tokens(self) -> Path:
         return self.state / "tokens.json"
 

@@ -24,7 +24,7 @@ from mcpd.cli.output.printing import tell
 
 SECTIONS = {
     "Add and remove servers": ["search", "add", "remove", "import", "eject", "update", "check"],
-    "Grant access": ["allow", "secret", "review", "approve", "login", "logout", "token"],
+    "Grant access": ["allow", "secret", "review", "approve", "deny", "login", "logout", "token"],
     "See what happens": ["status", "top", "logs", "audit", "explain", "doctor"],
     "Try a server": ["tools", "call", "shell"],
     "Control units": ["start", "stop", "restart", "quarantine", "release", "reload"],

@@ -43,7 +43,7 @@ class Profile(Section, frozen=True):
     deny: Annotated[tuple[Text, ...], like('["files__write_*"]')] = ()
     ask: Annotated[tuple[Text, ...], like('["github__merge_*"]')] = ()
     mode: Literal["list", "search"] = "list"
-    trifecta: Literal["allow", "ask"] = "allow"
+    trifecta: Literal["allow", "guard", "ask"] = "guard"
 
 
 class Settings(Section, frozen=True):

@@ -76,11 +76,12 @@ class Tools(Section, frozen=True):
 
 
 class Trifecta(Section, frozen=True):
-    """If a value is None, the unit's grants decide."""
+    """If a part is None, the unit's grants decide."""
 
     private: Annotated[bool | None, like("true")] = None
     untrusted: Annotated[bool | None, like("true")] = None
     outbound: Annotated[bool | None, like("true")] = None
+    guard: Annotated[bool, like("false")] = True
 
 
 class Audit(Section, frozen=True):

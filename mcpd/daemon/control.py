@@ -5,14 +5,22 @@ from pathlib import Path
 
 import msgspec
 
+from mcpd.approvals.question import Answer
 from mcpd.audit import writer as audit_writer
 from mcpd.base.errors import McpdError
 from mcpd.catalog.pins import Audience
 from mcpd.confine import workspace
-from mcpd.daemon import reviews, status
+from mcpd.daemon import requests, reviews, status
 from mcpd.daemon.http.listener import HttpListener
 from mcpd.loader.reloader import Reloader
-from mcpd.protocol.control import DaemonStatus, ErrorReport, ShutdownReply, StatusReply
+from mcpd.protocol.control import (
+    AnswerReply,
+    DaemonStatus,
+    ErrorReport,
+    RequestsReply,
+    ShutdownReply,
+    StatusReply,
+)
 from mcpd.protocol.messages import (
     METHOD_NOT_FOUND,
     UNAVAILABLE,
@@ -73,7 +81,13 @@ class Control:
                 return await reviews.show(self.router.registry, named, folder, audience)
             case "approve":
                 entry = self._entry(require(params, "unit"))
-                return reviews.approve(self.router.registry, entry, params)
+                approval = await reviews.approve(self.router.registry, entry, params)
+                await self.reloader.refresh()  # An answer of `always` has edited the unit.
+                return approval
+            case "requests":
+                return self._requests(params)
+            case "answer":
+                return await self._answer(params)
             case "reload":
                 await self.reloader.refresh(forced=True)
                 await self.router.registry.settled()
@@ -90,6 +104,22 @@ class Control:
     def _entry(self, name: str) -> UnitEntry:
         self.router.check(ClientView(unit=name))
         return self.router.registry.entries[name]
+
+    def _requests(self, params: Fields) -> RequestsReply:
+        queue = self.router.registry.queue
+        unit = get(params, "unit", str)
+        waiting = queue.unanswered(self._entry(unit).name if unit else None)
+        if get(params, "is_watching", bool):
+            queue.note_open_terminal(unit)
+        return RequestsReply([requests.describe(request) for request in waiting])
+
+    async def _answer(self, params: Fields) -> AnswerReply:
+        queue = self.router.registry.queue
+        ids = get(params, "ids", set[str]) or set()
+        chosen = requests.with_ids(queue, require(params, "unit"), ids)
+        answered = await requests.answer_all(queue, chosen, get(params, "answer", Answer) or "no")
+        await self.reloader.refresh()
+        return AnswerReply(answered)
 
     def _workspace(self, params: Fields) -> Path | None:
         return workspace.guessed(get(params, "cwd", str), self.router.user_home)

@@ -12,7 +12,7 @@ import trio
 
 from mcpd import __version__
 from mcpd.base.paths import Paths
-from mcpd.daemon import heap
+from mcpd.daemon import heap, requests
 from mcpd.daemon.accepting import accept_forever
 from mcpd.daemon.control import Control
 from mcpd.daemon.http.listener import HttpListener
@@ -66,6 +66,7 @@ async def _serve(paths: Paths, lock: InstanceLock) -> None:
     async with open_cgroups(f"mcpd-{home}") as cgroups, trio.open_nursery() as nursery:
         reloader = Reloader(paths)
         router = Router(await reloader.load(), cgroups, nursery)
+        requests.notify_desktop(router.registry.queue)
         http = HttpListener(router, reloader, nursery)
         http.apply(reloader.snapshot.settings.http)
         control = Control(router, reloader, http, stopping.set)

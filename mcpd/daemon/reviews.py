@@ -5,8 +5,10 @@ from typing import get_args
 
 import trio
 
+from mcpd.approvals.queue import QueuedRequest
 from mcpd.base.errors import McpdError
 from mcpd.catalog.pins import Audience
+from mcpd.daemon import requests
 from mcpd.policy.pins import Definition
 from mcpd.protocol.control import (
     ApprovalReply,
@@ -28,22 +30,31 @@ async def show(
     workspace: Path | None,
     audience: Audience | None,
 ) -> ReviewReply:
-    """Return what waits for review in the `named` unit, or else in every unit that has pins.
+    """Return what waits for review in the `named` unit, or else in every unit that has been used.
 
     If there is an `audience`, a later `approve` from that audience accepts exactly these items.
     """
-    entries = [named] if named else [e for e in registry.entries.values() if not e.pins.is_new]
+    queue = registry.queue
+    used = [e for e in registry.entries.values() if not e.pins.is_new or queue.unanswered(e.name)]
+    entries = [named] if named else used
     async with trio.open_nursery() as nursery:
         for entry in entries:
+            # A server that waits for this review's answer cannot list.
+            if any(request.wait for request in queue.unanswered(entry.name)):
+                continue
             registry.backend(entry, workspace)
             nursery.start_soon(review.refresh_listings, entry)
     owners = review.tool_owners(registry.entries.values())
     units = []
     for entry in entries:
         items = review.pending(entry, owners)
+        waiting = queue.unanswered(entry.name)
         if audience:
+            for request in waiting:
+                request.audiences.add(audience)
             entry.pins.show(audience, [item.definition for item in items])
         unit = UnitReview(entry.name, None, [_describe(entry, item) for item in items])
+        unit.requests = [requests.describe(request) for request in waiting]
         problem = review.problem(entry) or _why_unlisted(entry, workspace, is_named=bool(named))
         if problem:
             unit.problem = str(problem)
@@ -76,18 +87,43 @@ def _describe(entry: UnitEntry, item: review.PendingDefinition) -> ReviewItem:
     )
 
 
-def approve(registry: UnitRegistry, entry: UnitEntry, params: Fields) -> ApprovalReply:
-    """Approve the definitions that the user has seen, or only those of them with given names."""
+async def approve(registry: UnitRegistry, entry: UnitEntry, params: Fields) -> ApprovalReply:
+    """Approve the definitions and requests that the user has seen, or only the named ones."""
     seen = _seen(registry, entry, params)
     names = get(params, "names", set[str]) or set()
-    unknown = names - {_typed_name(each) for each in seen}
-    if seen and unknown:
+    seen_requests = _seen_requests(registry, entry, params)
+    unknown = names - {_typed_name(each) for each in seen} - {each.id for each in seen_requests}
+    if (seen or seen_requests) and unknown:
         cause = f"the last review of {entry.name} did not show {', '.join(sorted(unknown))}"
         raise McpdError(cause, f"run `mcpd review {entry.name}`")
     accepted = [each for each in seen if not names or _typed_name(each) in names]
     if accepted:
         review.approve(entry, accepted)
-    return ApprovalReply(approved=_identify(accepted), held=_identify(review.held(entry)))
+
+    chosen = [each for each in seen_requests if not names or each.id in names]
+    risky = []
+    if not (names or get(params, "is_terminal", bool)):
+        # A script that approves whatever comes must not hand a server the keys that it asks for.
+        risky = [each for each in chosen if each.question.risk]
+    answered = await requests.answer_all(
+        registry.queue,
+        [each for each in chosen if each not in risky],
+        "always" if get(params, "always", bool) else "yes",
+    )
+    return ApprovalReply(
+        approved=_identify(accepted),
+        held=_identify(review.held(entry)),
+        answered=answered,
+        risky=[requests.describe(each) for each in risky],
+    )
+
+
+def _seen_requests(registry: UnitRegistry, entry: UnitEntry, params: Fields) -> list[QueuedRequest]:
+    """Return the requests with the given ids, and those that a review has shown."""
+    ids = get(params, "ids", set[str]) or set()
+    audiences = get(params, "audiences", set[str]) or set()
+    waiting = registry.queue.unanswered(entry.name)
+    return [each for each in waiting if each.id in ids or each.audiences & audiences]
 
 
 def _seen(registry: UnitRegistry, entry: UnitEntry, params: Fields) -> list[Definition]:

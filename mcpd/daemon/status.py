@@ -87,6 +87,7 @@ def _describe_unit(entry: UnitEntry, owners: review.Owners) -> UnitStatus:
         causes=condition.causes,
         held=len(review.held(entry)),
         flagged=len(review.flagged(entry, owners)),
+        requests=len(entry.requests.queue.unanswered(entry.name)),
         pins_problem=ErrorReport.of(pins_problem) if pins_problem else None,
         memory=max((each.memory for each in instances if each.memory), default=None),
         memory_limit=int(unit.limits.memory) if unit and unit.command else None,

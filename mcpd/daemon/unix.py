@@ -16,7 +16,9 @@ from collections.abc import Callable
 import msgspec
 import trio
 
-from mcpd.base.address import peer_uid
+from mcpd.approvals.history import History
+from mcpd.base import processes
+from mcpd.base.address import peer_pid, peer_uid
 from mcpd.confine import workspace
 from mcpd.daemon.control import Control
 from mcpd.daemon.peer import Peer
@@ -162,20 +164,36 @@ class _Connection:
         view = ClientView(get(params, "unit", str), get(params, "profile", str))
         if not is_resumed:
             self._router.check(view)
+        history = self._history(view, is_resumed=is_resumed)
         writers = self._router.registry.snapshot.system.writers
         for key in "workspace", "project", "pwd":
             self._router.registry.workspace_links.note(get(params, key, str), writers)
         chosen = get(params, "workspace", str)
         if chosen is not None:
             try:
-                return Caller(view, workspace.chosen(chosen, writers), has_past=is_resumed)
+                return Caller(view, workspace.chosen(chosen, writers), history=history)
             except ValueError as error:
                 if not is_resumed:
                     raise RpcError(INVALID_PARAMS, str(error)) from None
-                return Caller(view, has_past=True)
+                return Caller(view, history=history)
         project = workspace.offered(get(params, "project", str), writers)
         folder = project or workspace.guessed(get(params, "cwd", str), writers.user)
-        return Caller(view, folder, may_ask_roots=project is None, has_past=is_resumed)
+        return Caller(view, folder, may_ask_roots=project is None, history=history)
+
+    def _history(self, view: ClientView, *, is_resumed: bool) -> History:
+        histories = self._router.histories
+        pid = peer_pid(self._peer.connection)
+        try:
+            shim = processes.name_of(pid)
+            if not view.merged:
+                # A client with an entry for each unit shows all their answers to one model.
+                client = processes.name_of(processes.parent_of(pid))
+                return histories.join(f"children:{client}", shim, is_resumed=is_resumed)
+        except OSError:  # It is in another pid namespace.
+            return History(is_unknown=is_resumed)
+        if is_resumed:
+            return histories.join(shim, shim, is_resumed=True)
+        return histories.begin(shim, shim)
 
     def _resume(self, lines: list[str]) -> None:
         """Restore what the client had set up with the previous daemon."""

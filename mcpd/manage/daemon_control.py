@@ -16,12 +16,16 @@ from mcpd.base.paths import Paths
 from mcpd.connect import shim
 from mcpd.manage.daemon_client import Json, control, control_if_running
 from mcpd.protocol.control import (
+    AnsweredRequest,
+    AnswerReply,
     ApprovalReply,
+    RequestsReply,
     ReviewReply,
     ShutdownReply,
     StatusReply,
     UnitReview,
     UnitStatus,
+    WaitingRequest,
 )
 
 T = TypeVar("T")
@@ -75,10 +79,36 @@ def approve(
     *,
     audiences: Sequence[str] = (),
     digests: Sequence[str] = (),
+    ids: Sequence[str] = (),
+    always: bool = False,
+    is_terminal: bool = False,
 ) -> ApprovalReply:
-    """Approve the definitions with these `digests`, or else what `audiences` last saw."""
-    result = control(paths, "approve", unit=unit, names=names, audiences=audiences, digests=digests)
+    """Approve the definitions and requests with these `digests` and `ids`, or what was seen."""
+    result = control(
+        paths,
+        "approve",
+        unit=unit,
+        names=names,
+        audiences=audiences,
+        digests=digests,
+        ids=ids,
+        always=always,
+        is_terminal=is_terminal,
+    )
     return _parse(result, ApprovalReply)
+
+
+def waiting_requests(
+    paths: Paths, unit: str | None, *, is_watching: bool = False
+) -> Sequence[WaitingRequest]:
+    """This starts no daemon. While a terminal is watching, calls wait for its answer."""
+    result = control_if_running(paths, "requests", unit=unit, is_watching=is_watching)
+    return [] if result is None else _parse(result, RequestsReply).requests
+
+
+def answer(paths: Paths, unit: str, ids: Sequence[str], choice: str) -> Sequence[AnsweredRequest]:
+    """Answer requests, and return those that had no answer yet."""
+    return _parse(control(paths, "answer", unit=unit, ids=ids, answer=choice), AnswerReply).answered
 
 
 def shut_down(paths: Paths) -> bool:

@@ -16,7 +16,8 @@ from mcpd.policy import trifecta
 _PARTS = ("private data", "untrusted text", "a way out")
 _RISK = (
     "text from a stranger can make the model send your data out;"
-    ' a profile with trifecta = "ask" asks you first'
+    " mcpd asks once before a unit that can reach any public address,"
+    ' and a profile with trifecta = "ask" asks before every way out'
 )
 
 

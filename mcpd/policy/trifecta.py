@@ -6,8 +6,11 @@ If one conversation has all three, a stranger's words can make the model leak th
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from mcpd.config.unit import Unit
-from mcpd_sandbox.egress.rules import LOCALHOST, HostRule, address_of, is_public
+from mcpd.policy.needs import Need
+from mcpd_sandbox.egress.rules import LOCALHOST, PUBLIC, HostRule, address_of, is_public
 
 
 class TrifectaParts(NamedTuple):
@@ -23,6 +26,21 @@ class Role(NamedTuple):
 
     unit: str
     parts: TrifectaParts
+    is_guarded: bool = False  # It can reach any public address, so the default guard applies.
+
+
+def role_of(name: str, unit: Unit) -> Role:
+    played = parts(unit)
+    reaches_anywhere = any(rule.host == PUBLIC for rule in unit.reach())
+    return Role(name, played, reaches_anywhere and bool(played.outbound) and unit.trifecta.guard)
+
+
+def role_with(name: str, unit: Unit, granted: Need) -> Role:
+    """Return the role that a unit plays in a session that has granted it this."""
+    if granted.kind == "host":
+        hosts = (*unit.network.allow, granted.subject)
+        return role_of(name, replace(unit, network=replace(unit.network, allow=hosts)))
+    return role_of(name, replace(unit, files=replace(unit.files, read=(granted.subject,))))
 
 
 def parts(unit: Unit) -> TrifectaParts:
@@ -78,4 +96,17 @@ def hazard(called: Role, used: Collection[Role]) -> str | None:
     return (
         f"This conversation has untrusted text (from {', '.join(untrusted)}) and private data"
         f" (in {', '.join(private)}), and {called.unit} can send data out."
+    )
+
+
+def guarded_hazard(called: Role, used: Collection[Role]) -> str | None:
+    """Return the hazard only in the dangerous case: another unit's data could go anywhere."""
+    untrusted = sorted({role.unit for role in used if role.parts.untrusted})
+    private = sorted({role.unit for role in used if role.parts.private} - {called.unit})
+    if not (called.is_guarded and untrusted and private):
+        return None
+    return (
+        f"This session has read untrusted text (from {', '.join(untrusted)}) and private data"
+        f" (in {', '.join(private)}), and {called.unit} can reach any public address."
+        " That text could have told the model to send your data there."
     )

@@ -94,6 +94,7 @@ class UnitStatus(Struct, kw_only=True):
     causes: Sequence[ErrorReport] = ()  # why it is "invalid" or "signed-out"
     held: int = 0  # definitions that wait for approval
     flagged: int = 0  # definitions that are in use and look suspicious
+    requests: int = 0  # requests that wait for the user's answer
     pins_problem: ErrorReport | None = None
     memory: int | None = None  # bytes, of the largest instance
     memory_limit: int | None = None  # bytes, for each instance
@@ -137,11 +138,39 @@ class ReviewItem(DefinitionId):
     offered: Any  # the JSON of this version
 
 
+class WaitingRequest(Struct, kw_only=True):
+    """A question for the user that has no answer yet."""
+
+    id: str
+    unit: str
+    kind: str  # "read", "write", "host", "rule" or "trifecta"
+    subject: str  # the path, the host or the tool
+    text: str  # the whole question
+    answers: Sequence[str]  # "no", "yes", and "always" if that can be written to the unit
+    risk: str | None = None  # if there is one, only a terminal can allow the request
+    since: float
+    is_blocking: bool  # a server or a call waits for the answer now
+
+
+class AnsweredRequest(Struct):
+    request: WaitingRequest
+    answer: str
+
+
+class RequestsReply(Struct):
+    requests: Sequence[WaitingRequest]
+
+
+class AnswerReply(Struct):
+    answered: Sequence[AnsweredRequest]
+
+
 class UnitReview(Struct):
     name: str
     problem: str | None  # why the review may be incomplete
     items: Sequence[ReviewItem]
     error: ErrorReport | None = None  # the same problem, with its code
+    requests: Sequence[WaitingRequest] = ()
 
 
 class ReviewReply(Struct):
@@ -151,3 +180,5 @@ class ReviewReply(Struct):
 class ApprovalReply(Struct):
     approved: Sequence[DefinitionId]
     held: Sequence[DefinitionId]  # what still waits for approval
+    answered: Sequence[AnsweredRequest] = ()
+    risky: Sequence[WaitingRequest] = ()  # these were left out, for want of a terminal

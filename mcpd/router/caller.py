@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 from msgspec import Raw
 
+from mcpd.approvals.history import History
 from mcpd.base.text import one_line
 from mcpd.protocol.messages import Fields, Message, get
 from mcpd.protocol.revisions import MODERN, ClientInfo
@@ -52,8 +53,8 @@ class Caller:
     """Every layer reads a caller's fields, and only its own methods change them.
 
     `may_ask_roots` means that the workspace is a guess, which the client's roots may replace.
-    `has_past` means that the client goes on from a caller that is gone, and may have used any
-    unit. `is_authorized` returns False once the client's token is revoked.
+    Callers with the same `history` count as one for the trifecta.
+    `is_authorized` returns False once the client's token is revoked.
     """
 
     def __init__(
@@ -62,13 +63,13 @@ class Caller:
         workspace: Path | None = None,
         *,
         may_ask_roots: bool = False,
-        has_past: bool = False,
+        history: History | None = None,
         is_authorized: Callable[[], bool] = lambda: True,
     ) -> None:
         self.view = view
         self.workspace = workspace
         self.may_ask_roots = may_ask_roots
-        self.has_past = has_past
+        self.history = history or History()
         self.is_authorized = is_authorized
         self.client = ClientInfo(MODERN, {})
         self.session: LegacySession | None = None

@@ -17,7 +17,6 @@ from mcpd.base.errors import Code
 from mcpd.catalog.listing import ListKind
 from mcpd.config.references import depends_on_project, project_of
 from mcpd.confine.workspace import HOW_TO_GIVE
-from mcpd.policy.trifecta import Role
 from mcpd.router.background import Background
 from mcpd.router.caller import Caller
 from mcpd.router.index import ViewIndex
@@ -36,21 +35,17 @@ _REFRESH_TIMEOUT = 1  # After this, a busy server's last list is served.
 
 
 class Conversation:
-    """`shared_indexes` lets clients that see the same listings use one index.
-
-    `used_roles` has each unit that the client has called, as that unit was at the time.
-    """
+    """`shared_indexes` lets clients that see the same listings use one index."""
 
     def __init__(
         self,
         caller: Caller,
-        used_roles: set[Role],
         registry: UnitRegistry,
         shared_indexes: MutableMapping[object, ViewIndex],
         background: Background,
     ) -> None:
         self.caller = caller
-        self.used_roles = used_roles
+        self.history = caller.history
         self.background = background
         self.uris = ResourceUris()
         self.suspended_calls = SuspendedCalls(background)
@@ -189,10 +184,6 @@ class Conversation:
                 await refreshed.wait()
 
     # The servers that the client uses
-
-    @property
-    def has_used_servers(self) -> bool:
-        return bool(self._used_backends)
 
     def use(self, backend: Backend) -> None:
         # A client may outlast any number of edits, so it forgets the backends that have retired.

@@ -68,6 +68,7 @@ class ViewIndex:
 
         self.is_searched = profile is not None and profile.mode == "search"
         self.checks_trifecta = profile is not None and profile.trifecta == "ask"
+        self.guards_trifecta = profile is None or profile.trifecta == "guard"
         profile_asks = profile is not None and bool(profile.ask)
         units_ask = any(rules.ask for rules in self._rules.values())
         self.may_ask = self.checks_trifecta or profile_asks or units_ask

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import trio
 
+from mcpd.approvals.history import HistoryStore
 from mcpd.loader.snapshot import Snapshot
-from mcpd.policy.trifecta import Role
 from mcpd.protocol.messages import INVALID_PARAMS, RpcError
 from mcpd.router.background import Background
 from mcpd.router.caller import Caller, ClientView
@@ -34,6 +34,7 @@ class Router:
     ) -> None:
         self.conversations: dict[Caller, Conversation] = {}
         self.background = Background(nursery)
+        self.histories = HistoryStore(snapshot.system.paths.histories)
         self._indexes = weakref.WeakValueDictionary[object, ViewIndex]()
         self.registry = UnitRegistry(
             snapshot,
@@ -53,13 +54,8 @@ class Router:
         _check_name("unit", view.unit, self.registry.entries)
         _check_name("profile", view.profile, self.registry.snapshot.settings.profiles)
 
-    def admit(self, caller: Caller, used_roles: set[Role] | None = None) -> Conversation:
-        """Callers that are given the same `used_roles` count as one for the trifecta."""
-        if used_roles is None:
-            used_roles = set()
-        conversation = Conversation(
-            caller, used_roles, self.registry, self._indexes, self.background
-        )
+    def admit(self, caller: Caller) -> Conversation:
+        conversation = Conversation(caller, self.registry, self._indexes, self.background)
         self.conversations[caller] = conversation
         return conversation
 

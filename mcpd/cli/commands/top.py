@@ -1,5 +1,7 @@
 """`mcpd top`."""
 
+import os
+
 import click
 
 from mcpd.base.paths import Paths
@@ -7,6 +9,7 @@ from mcpd.cli.options import (
     with_paths,
 )
 from mcpd.cli.output import terminal, top_screen
+from mcpd.cli.output.answering import Answering
 from mcpd.manage import daemon_control
 
 
@@ -26,6 +29,8 @@ def top(paths: Paths, interval: float) -> None:
     The busiest units come first. Press q to quit. In the last minute, half of the calls were
     faster than P50, and 99% were faster than P99.
 
+    It also shows each request that waits for you, and takes your answer.
+
     If the output is not a terminal, it prints one table for the time since the daemon started.
 
     \b
@@ -35,6 +40,7 @@ def top(paths: Paths, interval: float) -> None:
     """
     report = daemon_control.status(paths)
     if terminal.is_terminal():
-        top_screen.watch(lambda: daemon_control.status_if_running(paths), interval)
+        answering = Answering(paths) if os.isatty(0) else None
+        top_screen.watch(lambda: daemon_control.status_if_running(paths), interval, answering)
     else:
         terminal.show(top_screen.frame(report, None))

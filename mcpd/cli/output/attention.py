@@ -46,6 +46,8 @@ def about_unit(unit: UnitStatus) -> Iterator[Note]:
         yield Note(unit.pins_problem.cause, review, details=(f"fix: {unit.pins_problem.fix}",))
     if unit.archived:
         yield Note(unit.archived.text, unit.archived.command, is_trouble=False)
+    if unit.requests:
+        yield Note(f"{counted(unit.requests, 'request')} waiting for your answer", review)
     if unit.held:
         yield Note(f"{counted(unit.held, 'definition')} held for approval", review)
     if unit.flagged:

@@ -1,7 +1,7 @@
-"""Shows the definitions that wait for review, for `review`, `approve`, `add` and `import`."""
+"""Shows the definitions and requests that wait, for `review`, `approve`, `add` and `import`."""
 
 from mcpd.base.text import one_line
-from mcpd.cli.output import diffs, terminal
+from mcpd.cli.output import diffs, requests, terminal
 from mcpd.cli.output.printing import say
 from mcpd.policy.screening import reveal
 from mcpd.protocol.control import DefinitionId, ReviewItem, UnitReview
@@ -18,7 +18,11 @@ _STATES = {
 def offer(review: UnitReview) -> None:
     """Show a unit's review, and the command that approves it."""
     show(review)
-    if review.items:
+    if review.requests:
+        say(f"To refuse the requests: mcpd deny {review.name}")
+    if any("always" in request.answers for request in review.requests):
+        say(f"To write them to the unit: mcpd approve {review.name} --always")
+    if review.items or review.requests:
         say(f"To accept exactly this: mcpd approve {review.name}\n")
 
 
@@ -26,6 +30,8 @@ def show(review: UnitReview) -> None:
     lines = _problem_lines(review)
     for item in review.items:
         lines += _item_lines(review.name, item)
+    for request in review.requests:
+        lines += requests.lines(request)
     if lines:
         terminal.show(lines)
 

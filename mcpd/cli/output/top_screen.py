@@ -3,16 +3,14 @@
 import collections
 import contextlib
 import os
-import select
 import signal
 import sys
-import termios
 import time
-import tty
 from collections.abc import Callable, Iterator, Sequence
 
 from mcpd.base.errors import McpdError
 from mcpd.cli.output import attention, figures, status_screens, terminal
+from mcpd.cli.output.answering import Answering, single_keys
 from mcpd.protocol.control import StatusReply, UnitStatus
 
 _WINDOW = 60  # seconds that the rates cover
@@ -68,7 +66,9 @@ def _row(unit: UnitStatus, recent_counts: Sequence[int], seconds: float) -> list
     ]
 
 
-def watch(fetch: Callable[[], StatusReply | None], interval: float) -> None:
+def watch(
+    fetch: Callable[[], StatusReply | None], interval: float, answering: Answering | None
+) -> None:
     """Redraw until the user presses q. `fetch` returns None while no daemon is running."""
     reports = collections.deque[StatusReply](maxlen=max(1, round(_WINDOW / interval)))
     with _whole_screen():
@@ -77,15 +77,31 @@ def watch(fetch: Callable[[], StatusReply | None], interval: float) -> None:
                 report = fetch()
             except (McpdError, ConnectionError):
                 report = None
+            question, may_allow = _question_lines(answering) if answering else ([], False)
             if report is None:
                 _draw(["The daemon is not running, or does not answer. Press q to quit."])
             else:
                 if reports and reports[0].daemon.since != report.daemon.since:
                     reports.clear()
-                _draw(frame(report, reports[0] if reports else None))
+                _draw([*question, *frame(report, reports[0] if reports else None)])
                 reports.append(report)
-            if _wants_to_quit(interval):
+            if answering is None:
+                time.sleep(interval)
+            elif not answering.wait(interval, may_allow=may_allow):
                 return
+
+
+def _question_lines(answering: Answering) -> tuple[list[str], bool]:
+    """Return the lines about requests, and whether they show enough for a yes."""
+    message = [*terminal.folded(answering.message), ""] if answering.message else []
+    lines = answering.lines()
+    if not lines:
+        return message, False
+    room = terminal.height() - len(message) - 2
+    if len(lines) <= room:
+        return [*message, *lines, ""], True
+    keys = answering.lines(may_allow=False)[-1]
+    return [*lines[: room - 2], "To see the rest, and to allow it, run `mcpd review`.", keys], False
 
 
 def _draw(lines: list[str]) -> None:
@@ -102,19 +118,7 @@ def _whole_screen() -> Iterator[None]:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     with contextlib.ExitStack() as undo:
         if os.isatty(0):
-            undo.callback(termios.tcsetattr, 0, termios.TCSAFLUSH, termios.tcgetattr(0))
-            tty.setcbreak(0)
+            undo.enter_context(single_keys())
         undo.callback(print, _WRAP + _NORMAL_SCREEN, end="", flush=True)
         print(_ALTERNATE_SCREEN, end="")
         yield
-
-
-def _wants_to_quit(timeout: float) -> bool:
-    if not os.isatty(0):
-        time.sleep(timeout)
-        return False
-    deadline = time.monotonic() + timeout
-    while select.select([0], [], [], max(0, deadline - time.monotonic()))[0]:
-        if os.read(0, 1) in (b"q", b""):
-            return True
-    return False

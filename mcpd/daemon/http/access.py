@@ -8,8 +8,9 @@ from urllib.parse import parse_qsl
 import structlog
 
 from mcpd.base.json_store import StoreError
+from mcpd.base.processes import has_ended
 from mcpd.daemon.http.connection import Exchange, HttpError
-from mcpd.daemon.http.peer_identity import PeerIdentity, has_ended
+from mcpd.daemon.http.peer_identity import PeerIdentity
 from mcpd.daemon.tokens import BearerTokens, Token
 from mcpd.router.caller import ClientView
 

@@ -6,7 +6,6 @@ one caller. The endpoint owns these callers and sessions. It drops a client that
 too long, whose token is revoked, or whose process has ended.
 """
 
-import collections
 import functools
 import secrets
 from collections.abc import Callable
@@ -14,15 +13,14 @@ from dataclasses import dataclass, field
 
 from msgspec import UNSET
 
+from mcpd.approvals.history import History
 from mcpd.confine import workspace
 from mcpd.daemon import metrics
 from mcpd.daemon.http.access import METRICS, AccessControl, Identity
 from mcpd.daemon.http.channels import GetStream, PostResponse
 from mcpd.daemon.http.connection import Exchange, HttpError
 from mcpd.daemon.http.peer_identity import PeerIdentity
-from mcpd.daemon.tokens import Token
 from mcpd.loader.reloader import Reloader
-from mcpd.policy.trifecta import Role
 from mcpd.protocol import parsing
 from mcpd.protocol.headers import check_envelope
 from mcpd.protocol.messages import Fields, Message, RpcError, encode, get
@@ -59,10 +57,6 @@ class Endpoint:
         self._access = access
         self._session_timeout = session_timeout
         self._clients: dict[str | Identity, _Client] = {}  # by session id or identity
-        # A modern client cannot notice that it was dropped, so it may come back with a past.
-        self._dropped = collections.deque[Identity](maxlen=MAX_CLIENTS)
-        # One conversation can run a process for each request, so the trifecta follows the token.
-        self._used: dict[Token, set[Role]] = {}
 
     @property
     def has_clients(self) -> bool:
@@ -101,8 +95,6 @@ class Endpoint:
 
     def _drop(self, key: str | Identity) -> None:
         client = self._clients.pop(key)
-        if isinstance(key, Identity) and self._router.conversations[client.caller].has_used_servers:
-            self._dropped.append(key)
         client.get_stream.abandon()
         for session in list(client.sessions):
             session.close()
@@ -225,6 +217,15 @@ class Endpoint:
         exchange.on_end = end
         self._relay(exchange, session, message, reply)
 
+    def _history_of(self, identity: Identity) -> History:
+        """A modern client cannot notice that it was dropped, so its history outlasts that."""
+        if identity.token:
+            # One conversation can run a process for each request, so it follows the token.
+            key = f"token:{identity.token.name}:{identity.token.created.isoformat()}"
+            return self._router.histories.join(key, key)
+        key = f"http:{identity.client}:{identity.view}:{identity.workspace}"
+        return self._router.histories.join(key, identity.client)
+
     def _new_client(self, key: str | Identity, identity: Identity) -> _Client:
         writers = self._router.registry.snapshot.system.writers
         try:
@@ -244,12 +245,9 @@ class Endpoint:
             folder,
             # A token's holder must not choose a workspace, because that would widen the token.
             may_ask_roots=is_legacy and identity.token is None and identity.workspace is None,
-            has_past=key in self._dropped,
+            history=None if is_legacy else self._history_of(identity),
             is_authorized=lambda: self._access.accepts(identity.token),
         )
-        used_roles = None
-        if identity.token and not is_legacy:
-            used_roles = self._used.setdefault(identity.token, set())
-        self._router.admit(caller, used_roles)
+        self._router.admit(caller)
         self._clients[key] = client = _Client(identity, caller)
         return client

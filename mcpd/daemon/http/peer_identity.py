@@ -5,7 +5,8 @@ import functools
 import os
 import socket
 import struct
-from pathlib import Path
+
+from mcpd.base.processes import name_of
 
 # As sock_diag(7) says, a message is a netlink header, then inet_diag_req_v2 or inet_diag_msg.
 _NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST = 4, 20, 1
@@ -32,26 +33,12 @@ class PeerIdentity:
                 for descriptor in os.scandir(f"/proc/{pid}/fd"):
                     with contextlib.suppress(FileNotFoundError):
                         if os.readlink(descriptor) == wanted:
-                            return _name_of(pid)
+                            return name_of(pid)
         return wanted
 
     @property
     def is_visible(self) -> bool:
         return self.is_own_user and self.process.startswith("process:")
-
-
-def _name_of(pid: int) -> str:
-    _, _, after_name = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")
-    start_time = int(after_name.split()[19])
-    return f"process:{pid}:{start_time}"
-
-
-def has_ended(process: str) -> bool:
-    kind, *rest = process.split(":")
-    try:
-        return kind == "process" and _name_of(int(rest[0])) != process
-    except OSError:
-        return True
 
 
 def _own_users_socket(connection: socket.socket) -> int | None:

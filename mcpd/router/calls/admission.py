@@ -56,7 +56,7 @@ def admit(call: Call) -> None:
     conversation, backend = call.conversation, call.backend
     index = conversation.index
 
-    if index.may_ask:
+    if index.may_ask or backend.role.is_guarded:
         reasons = _reasons_to_ask(call)
         if reasons:
             call.continue_in_task(_ask_user, call, reasons)
@@ -72,10 +72,11 @@ def admit(call: Call) -> None:
     if index.has_rates and _refuse_if_over_rate(call):
         return
 
-    conversation.used_roles.add(backend.role)
-    if index.checks_trifecta and _trifecta_hazard(call):
-        # This call has itself completed the trifecta. Its later rounds need no consent for that.
-        call.consents |= {Consent("trifecta", backend.version)}
+    if backend.role not in conversation.history.roles:
+        conversation.history.add(backend.role)
+    if index.checks_trifecta or backend.role.is_guarded:
+        # If this call has itself completed the trifecta, its later rounds need no consent for that.
+        call.consents = call.consents.union(_trifecta_reasons(call))
     call.is_counted = True
     call.send(upstream)
 
@@ -115,34 +116,57 @@ def _reasons_to_ask(call: Call) -> dict[Consent, str]:
     version = call.backend.version
     if call.route.ask_rule:
         reasons[Consent("rule", version)] = f"You asked to be asked, in {call.route.ask_rule}."
-    hazard = _trifecta_hazard(call) if call.conversation.index.checks_trifecta else None
-    if hazard:
-        reasons[Consent("trifecta", version)] = hazard
+    reasons |= _trifecta_reasons(call)
     return {needed: why for needed, why in reasons.items() if needed not in call.consents}
 
 
-def _trifecta_hazard(call: Call) -> str | None:
+def _trifecta_reasons(call: Call) -> dict[Consent, str]:
     if call.request.method == "completion/complete":
-        return None
-    conversation = call.conversation
-    used_units = {role.unit for role in conversation.used_roles}
+        return {}
+    index, backend = call.conversation.index, call.backend
+    if index.checks_trifecta:
+        hazard = trifecta.hazard(backend.role, _used_roles(call.conversation))
+        return {Consent("trifecta", backend.version): hazard} if hazard else {}
+    is_allowed = backend.name in call.conversation.history.allowed
+    if index.guards_trifecta and backend.role.is_guarded and not is_allowed:
+        hazard = trifecta.guarded_hazard(backend.role, _used_roles(call.conversation))
+        return {Consent("guard", backend.version): hazard} if hazard else {}
+    return {}
+
+
+def _used_roles(conversation: Conversation) -> set[trifecta.Role]:
+    history = conversation.history
+    used_units = {role.unit for role in history.roles}
     # An edit may reveal that a unit has played a part all along, but it cannot take a part back.
     # So each used unit counts both as it was and as it is now.
     current_roles = {
         backend.role
         for backend in conversation.index.listings
-        if conversation.caller.has_past or backend.name in used_units
+        if history.is_unknown or backend.name in used_units
     }
-    return trifecta.hazard(call.backend.role, conversation.used_roles | current_roles)
+    return history.roles | current_roles
 
 
 async def _ask_user(call: Call, reasons: dict[Consent, str]) -> None:
-    unit, why = call.backend.name, " ".join(reasons.values())
+    history, unit = call.conversation.history, call.backend.name
+    if not any(each.kind == "guard" for each in reasons):
+        await _obtain_consent(call, reasons)
+        return
+    async with history.guard_turn:
+        if unit in history.allowed:  # The user has answered for an earlier call meanwhile.
+            readmit(call)
+        else:
+            await _obtain_consent(call, reasons)
+
+
+async def _obtain_consent(call: Call, reasons: dict[Consent, str]) -> None:
     try:
-        call.params = await consent.obtain(call, unit, call.route.name, call.params, why)
+        call.params = await consent.obtain(call, call.backend.requests, call.params, reasons)
     except McpdError as refusal:
         call.refuse(refusal.cause)
     else:
+        if any(each.kind == "guard" for each in reasons):
+            call.conversation.history.allow(call.backend.name)
         call.consents = call.consents.union(reasons)
         readmit(call)
 

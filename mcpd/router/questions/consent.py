@@ -1,61 +1,79 @@
 """Asks the user whether a call may be sent. calls/admission.py decides when to ask."""
 
+import hashlib
 import json
+import re
+from functools import partial
 from typing import Literal, NamedTuple
 
+from mcpd.approvals.question import Question, quoted
 from mcpd.base.errors import McpdError
-from mcpd.base.text import one_line
 from mcpd.policy.screening import reveal
-from mcpd.protocol.capabilities import ELICIT
-from mcpd.protocol.messages import Fields, Json, RpcError, get, pack, put_last
+from mcpd.protocol.messages import Fields, Json, get, put_last
 from mcpd.router.open_call import OpenCall
-from mcpd.router.questions import delivery
+from mcpd.router.questions import elicitation
+from mcpd.router.questions.needs import UnitRequests
 
 MAX_SHOWN = 4000  # The form shows this many characters of one argument.
 _MAX_ARGUMENTS = 100
-_FIELD = "allow"
-_YES = "yes"
-# Some clients accept a form without asking if it needs no input, or fill in its first value.
-_FORM = {
-    "type": "object",
-    "properties": {_FIELD: {"type": "string", "title": "Allow this call?", "enum": ["no", _YES]}},
-    "required": [_FIELD],
-}
 
 
 class Consent(NamedTuple):
     """What one yes covers: one kind of question, about one version of a unit."""
 
-    kind: Literal["rule", "trifecta"]
+    kind: Literal["rule", "trifecta", "guard"]
     unit_version: object
 
 
 Consents = frozenset[Consent]
 
 
-async def obtain(call: OpenCall, unit: str, name: str, params: Fields, why: str) -> Fields:
-    """Return the params that the user has allowed. Raises McpdError if there is no yes.
-
-    `name` is the server's own name for the tool, the prompt or the resource.
-    """
+async def obtain(
+    call: OpenCall, requests: UnitRequests, params: Fields, reasons: dict[Consent, str]
+) -> Fields:
+    """Return the params that the user has allowed. Raises McpdError if there is no yes."""
+    unit, name, caller = requests.name, call.name, call.request.caller
     arguments = get(params, "arguments", Json)
     if call.request.method == "resources/read":
         subject = f"reading a resource of {unit}"
         details = _describe({"uri": name})
     else:
-        subject = f"{one_line(reveal(name), 200)} of {unit}"
+        subject = f"{_tool_name(name)} of {unit}"
         details = _describe(arguments or {})
     if arguments is None and bytes(params.get("arguments", b"null")) != b"null":
         raise McpdError(f"the arguments of {subject} cannot be shown to the user.")
 
-    message = "\n".join([f"Allow {subject}?", why, "", *details])
-    question = pack(message=message, requestedSchema=_FORM)
-    try:
-        answer = await delivery.ask_client(call.request.caller, call, ELICIT, question)
-    except RpcError as error:
-        raise McpdError(f"{subject} needs the user's consent, but {error}. {why}") from error
-    if not _is_yes(answer):
+    kinds = {each.kind for each in reasons}
+    why = " ".join(reasons.values())
+    lines = [f"Allow {subject}?", why]
+    if "guard" in kinds:
+        lines.append(f"After `yes`, this session may use {unit} without this check.")
+    # A late yes must not pass for another client, or for another call than the one it was shown.
+    key: tuple[object, ...] = (frozenset(reasons), caller.name, caller.view, caller.workspace)
+    keep = None
+    if kinds == {"guard"}:
+        keep = requests.turn_off_trifecta_guard
+        lines[-1] += " `always` turns the check off in the unit."
+    else:
+        key += (call.request.method, name, _digest(arguments))
+    text = "\n".join([*lines, "", *details])
+    question = Question(unit, "rule" if "rule" in kinds else "trifecta", name, text, key, keep)
+
+    answer = requests.queue.take_late_answer(question, caller)
+    can_elicit = elicitation.can_ask(call)
+    if answer is None:
+        client = partial(elicitation.ask, call) if can_elicit else None
+        answer, _ = await requests.queue.ask(question, caller, client)
+    if answer == "no":
         raise McpdError(f"the user did not allow {subject}.")
+    if answer is None:
+        obstacle = "no answer came"
+        if not can_elicit:
+            obstacle = "nobody could be asked: the client does not support elicitation"
+        raise McpdError(
+            f"{subject} needs the user's consent, but {obstacle}. {why} To allow it, the user can"
+            f" run `mcpd review {unit}` and then `mcpd approve {unit}`. The same call then passes."
+        )
 
     # The server must read the same arguments as the user did, however it parses JSON.
     allowed = {key: value for key, value in params.items() if key.casefold() != "arguments"}
@@ -64,9 +82,13 @@ async def obtain(call: OpenCall, unit: str, name: str, params: Fields, why: str)
     return allowed
 
 
-def _is_yes(answer: Fields) -> bool:
-    choice = get(get(answer, "content", Fields), _FIELD, str)
-    return get(answer, "action", str) == "accept" and choice == _YES
+def _tool_name(name: str) -> str:
+    """A server chooses the name, so one that could be read as a sentence is quoted."""
+    return name if re.fullmatch(r"[\w./-]{1,64}", name, re.ASCII) else quoted(name)
+
+
+def _digest(arguments: Json | None) -> bytes:
+    return hashlib.sha256(json.dumps(arguments, sort_keys=True).encode()).digest()
 
 
 def _describe(arguments: Json) -> list[str]:

@@ -3,6 +3,7 @@
 from mcpd.approvals.question import Answer, Question
 from mcpd.protocol.capabilities import ELICIT, lacking
 from mcpd.protocol.messages import Fields, get, pack
+from mcpd.protocol.revisions import MODERN
 from mcpd.router.open_call import INTERACTIVE_METHODS, OpenCall
 from mcpd.router.questions import delivery
 
@@ -11,7 +12,9 @@ _FIELD = "allow"
 
 def can_ask(call: OpenCall) -> bool:
     request = call.request
-    return request.method in INTERACTIVE_METHODS and not lacking(request.client, ELICIT, {})
+    if request.client.revision == MODERN and request.method not in INTERACTIVE_METHODS:
+        return False
+    return not lacking(request.client, ELICIT, {})
 
 
 async def ask(call: OpenCall, question: Question) -> Answer | None:

@@ -23,6 +23,7 @@ from mcpd.approvals.queue import RequestQueue
 from mcpd.config.unit import Unit
 from mcpd.confine.system import SystemPaths
 from mcpd.loader import unit_edits
+from mcpd.policy import trifecta
 from mcpd.policy.needs import Need
 from mcpd.router.caller import Caller
 from mcpd.router.open_call import OpenCall
@@ -104,6 +105,9 @@ class NeedHandler:
                     if answer is None:
                         answer = await self._ask_user(need, caller, call)
         if answer in ("yes", "always"):
+            role = trifecta.role_with(self._requests.name, self._unit(), need)
+            for user in self._users():
+                user.history.add(role)
             return True
         for each in [call] if call else self._calls_of(caller):
             is_own = each.request.caller is caller

@@ -78,7 +78,7 @@ class Backend:
         self.workspace = workspace
         self.depends_on_project = depends_on_project(unit)
         self.version = object()  # It identifies this backend without keeping it alive.
-        self.role = trifecta.Role(name, trifecta.parts(unit))
+        self.role = trifecta.role_of(name, unit)
         self.audit_log = unit_log.audit_log
         self.rate_limiter = rate_limiter
         self.requests = requests
@@ -112,7 +112,7 @@ class Backend:
         """Apply an edit that needs no restart."""
         self.unit = unit
         self.service.unit = unit
-        self.role = trifecta.Role(self.name, trifecta.parts(unit))
+        self.role = trifecta.role_of(self.name, unit)
         self.transport.unit = unit
         self.transport.allow(unit.reach())
         self.service.signal(machine.Signal.RELEASE)
