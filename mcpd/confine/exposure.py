@@ -1,5 +1,6 @@
 """What a unit can do, in plain words. Each risky grant says what could come of it."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +12,8 @@ from mcpd.confine import known
 from mcpd.confine.rights import is_executed
 from mcpd.confine.system import SystemPaths
 from mcpd_sandbox.egress.rules import LOCALHOST, PUBLIC, HostRule, address_of, is_public
+
+_START_FILE = re.compile(r"\..*(rc|profile|aliases|env|login|logout|session|\.conf)")
 
 
 class Fact(NamedTuple):
@@ -94,7 +97,8 @@ def risk_of(path: Path, system: SystemPaths, *, is_write: bool) -> str | None:
     is_run = is_executed(path, system) or containing(
         path, system.installation | system.configuration
     )
-    if is_write and (is_run or containing(path, known.SYSTEM)):
+    is_start_file = path.parent == system.user and _START_FILE.fullmatch(path.name)
+    if is_write and (is_run or is_start_file or containing(path, known.SYSTEM)):
         return "programs outside the sandbox run what is in there"
     return None
 

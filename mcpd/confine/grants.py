@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mcpd.base.symlinks import containing, follow
-from mcpd.config.references import WORKSPACE, expand, references
+from mcpd.config.references import WORKSPACE, expand, literal, references
 from mcpd.config.schema import Fault
 from mcpd.config.unit import Unit
 from mcpd.config.values import Key
@@ -21,6 +21,14 @@ class FileGrant(NamedTuple):
     links: dict[Path, str]
     writable: bool
     named: bool  # the unit spells this path out, so it lifts the protection of exactly this path
+
+
+class AskedGrant(NamedTuple):
+    """A grant that is not in the unit, which the user gives when a server needs it."""
+
+    written: Path
+    path: Path  # the real path that the user is asked about; a file need not exist yet
+    writable: bool
 
 
 def resolve(unit: Unit, system: SystemPaths, workspace: Path | None) -> list[FileGrant]:
@@ -45,14 +53,7 @@ def resolve(unit: Unit, system: SystemPaths, workspace: Path | None) -> list[Fil
         if planted:
             through_links.append((grant, written, planted))
             continue
-        objection = (
-            _out_of_bounds(resolved.real, system)
-            or _unnamed_key_store(template, written, resolved.real, system)
-            or (_undermines_mcpd(resolved.real, system) if grant.writable else None)
-        )
-        if objection:
-            why, fix = objection
-            raise ConfinementError(Fault(key, f"cannot grant {written}: {why}", fix))
+        _check(grant, template, written, system)
         granted.append(grant)
         if workspace and template == f"{WORKSPACE}/.git":
             for folder in history_folders(workspace):
@@ -68,6 +69,36 @@ def resolve(unit: Unit, system: SystemPaths, workspace: Path | None) -> list[Fil
             fix = "remove the link or, if you made it, grant the real path"
             raise ConfinementError(Fault(grant.key, f"cannot grant {written}: {planted}", fix))
     return granted
+
+
+def resolve_asked(asked: AskedGrant, system: SystemPaths, project: Path | None) -> FileGrant:
+    """Raises ConfinementError, or OSError on a loop of links."""
+    key: Key = ("files", "write" if asked.writable else "read")
+    resolved = follow(asked.written)
+    planted = system.writers.in_workspace(project).planted_link(resolved)
+    why = None
+    if planted:
+        why = str(planted)
+    elif resolved.real != asked.path:
+        why = f"it no longer leads to {asked.path}"
+    elif any(asked.path in file.parents for file in system.secret_files):
+        why = "it holds a secret's file"
+    if why:
+        raise ConfinementError(Fault(key, f"cannot grant {asked.written}: {why}", "leave it out"))
+    grant = FileGrant(key, resolved.real, resolved.links, asked.writable, named=True)
+    _check(grant, literal(str(asked.written)), asked.written, system)
+    return grant
+
+
+def _check(grant: FileGrant, template: str, written: Path, system: SystemPaths) -> None:
+    objection = (
+        _out_of_bounds(grant.path, system)
+        or _unnamed_key_store(template, written, grant.path, system)
+        or (_undermines_mcpd(grant.path, system) if grant.writable else None)
+    )
+    if objection:
+        why, fix = objection
+        raise ConfinementError(Fault(grant.key, f"cannot grant {written}: {why}", fix))
 
 
 Objection = tuple[str, str] | None  # a cause and its fix

@@ -70,6 +70,17 @@ def place_mounts(
     return placed, sorted(entries.values(), key=lambda entry: entry.path)
 
 
+def is_servers_own(path: Path, user: Path, private: Path) -> bool:
+    """Whether the path lies in something of the private home that a grant would cover up."""
+    if user not in path.parents:
+        return False
+    relative = path.relative_to(user)
+    for entry in (*reversed(relative.parents[:-1]), relative):
+        if str(entry) not in known.SHARED_AT_HOME:
+            return _stays_private(entry, private)
+    return False
+
+
 def _entry_for(mount: Mount, relative: Path) -> HomeEntry:
     if isinstance(mount, Link):
         return HomeEntry(relative, EntryKind.LINK, mount.to)

@@ -18,6 +18,7 @@ ETC = tuple(
 # Every sandbox has its own of these, so they cannot be granted.
 PRIVATE_HOME = Path("/mcpd/home")
 SECRET_FILES = Path("/mcpd/secrets")
+OWN_PROGRAMS = Path("/mcpd/bin")
 TRUST_BUNDLE = Path("/mcpd/trusted.pem")
 RESERVED = tuple(map(Path, ("/proc", "/sys", "/dev", "/mcpd")))
 

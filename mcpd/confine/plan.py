@@ -8,17 +8,17 @@ from mcpd.base.symlinks import containing, follow, real
 from mcpd.config.references import expand
 from mcpd.config.schema import Fault
 from mcpd.config.unit import Unit
-from mcpd.confine import code, grants, known, protection
+from mcpd.confine import code, grants, known, protection, user_tools
 from mcpd.confine.browsers import BROWSER_VARIABLES, installed_browsers
 from mcpd.confine.display import share_display
-from mcpd.confine.grants import FileGrant
+from mcpd.confine.grants import AskedGrant, FileGrant
 from mcpd.confine.home import HomeEntry, can_hold_private_home, place_mounts
 from mcpd.confine.layout import FileAccess, Layout, access_at
 from mcpd.confine.mounts import mounts_for, user_name
 from mcpd.confine.rights import FileRights, rights_of
 from mcpd.confine.runtime import Runtime
 from mcpd.confine.system import ConfinementError, SystemPaths
-from mcpd_sandbox.broker.rules import Rules
+from mcpd_sandbox.broker.rules import Rules, is_within
 from mcpd_sandbox.mounts import Bind, File, Mount, Scratch
 from mcpd_sandbox.spec import Spec
 
@@ -36,9 +36,13 @@ class SandboxPlan:
     own_code: frozenset[Path]
     others_code: Mapping[Path, str]  # kept read-only, each with the unit that runs it
     project: Path | None  # the client's project, if that is known
+    home: Path  # the private home, as it is called outside
+    asked: tuple[Path, ...]  # the grants that the user has given for this run
 
     def shows(self, path: Path) -> bool:
-        return path in self.folders or access_at(self.layout, path) is not FileAccess.HIDDEN
+        if path in self.folders or path in self.asked:
+            return True
+        return access_at(self.layout, path) is not FileAccess.HIDDEN
 
 
 @dataclass
@@ -61,6 +65,7 @@ def plan(
     trust_bundle: str | None = None,
     *,
     project: Path | None = None,
+    asked: Sequence[AskedGrant] = (),
     is_install: bool = False,
 ) -> SandboxPlan:
     """`home` is the unit's private home. This reads the disk and changes nothing.
@@ -75,6 +80,7 @@ def plan(
     project = workspace or project
     start = project if unit.starts_in_project and project and project.is_dir() else None
     granted = grants.resolve(unit, system, workspace)
+    granted += [grants.resolve_asked(each, system, project) for each in asked]
     command = list(map(expanded, unit.command))
     runtime = Runtime(command, system, workspace, [grant.path for grant in granted])
     writable = tuple(grant.path for grant in granted if grant.writable)
@@ -105,13 +111,14 @@ def plan(
     _refuse_secret_files(files.layout, rights, system)
 
     mounts, variables = _extras(unit, trust_bundle)
+    tools = [] if is_install else map(str, user_tools.path_folders(system))
     environment = {
         "HOME": str(files.home),
         "USER": user_name(),
         "LANG": "C.UTF-8",
         # Python would order sets anew at each start, and so change descriptions made from them.
         "PYTHONHASHSEED": "0",
-        "PATH": ":".join(dict.fromkeys([*runtime.path, *known.SYSTEM_PATH])),
+        "PATH": ":".join(dict.fromkeys([*runtime.path, *known.SYSTEM_PATH, *tools])),
         **BROWSER_VARIABLES,
         **runtime.environment,
         **variables,
@@ -140,6 +147,8 @@ def plan(
         own_code,
         others_code,
         project,
+        home,
+        tuple(each.path for each in asked),
     )
 
 
@@ -151,6 +160,15 @@ def is_outdated(running: SandboxPlan, unit: Unit, system: SystemPaths) -> bool:
         if containing(path, rights.write) or any(path in each.parents for each in rights.write):
             return True
     return any(map(running.shows, system.secret_files))
+
+
+def widened_rules(running: Rules, wider: SandboxPlan) -> Rules:
+    """The rules that give a running sandbox the grants of `wider`. It keeps the mounts it has."""
+    rules = wider.spec.file_rules
+    assert rules
+    at_home = [path for path in (*rules.read, *rules.write) if is_within(path, rules.home)]
+    mounts = {*running.home_mounts, *rules.home_mounts, *at_home}
+    return rules._replace(home_mounts=tuple(sorted(mounts)), asks=True)
 
 
 def _with_broker(
@@ -167,6 +185,7 @@ def _with_broker(
     rules = protection.rules_for_broker(unit, rights, runtime, system)
     if start and access_at(layout, start) is FileAccess.HIDDEN:
         layout = {**layout, start: FileAccess.HIDDEN}  # which mounts an empty folder there
+        rules = rules._replace(empty_folders=(str(start),))
     if not can_hold_private_home(user):
         mounts = [*mounts_for(layout, links, known.PRIVATE_HOME, scratch_size)]
         return _Files(layout, mounts, rules=rules)

@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+from mcpd.confine import known
+
 _SYSTEM = re.compile(
     r"/(sys|run|snap|nix|var/(run|cache|lib/(dbus|snapd|flatpak)))(/.*)?"
     r"|/etc/([\w.-]*(release|version)|ld\.so.*|python.*|java.*|perl|php|git(config|attributes)"
@@ -11,6 +13,7 @@ _SYSTEM = re.compile(
     r"|environment|locale.*|default|sysconfig|terminfo|mtab|fstab|mailcap|apache2?|httpd|papersize"
     r"|npmrc|pip\.conf|uv|xdg|opt|chromium.*|drirc|vulkan|OpenCL|gtk.*|pulse|cups|dconf|udev)(/.*)?"
 )
+_TEMPORARY = re.compile(r"/tmp/([^/]*cache[^/]*|\.[^/]*|(tsx|jiti|hsperfdata|uv)[^/]*)(/.*)?")
 # These are looked for in every folder above a program, or above its working folder.
 _ANYWHERE = frozenset(
     (
@@ -38,6 +41,20 @@ def is_routine_lookup(operation: str, path: Path, user: Path) -> bool:
     """For a path that exists outside, and that the sandbox was told is missing."""
     if _SYSTEM.fullmatch(str(path)) or (operation == "find" and path.is_relative_to("/etc")):
         return True
-    if not _ANYWHERE.isdisjoint(path.parts[-2:]):
+    if is_marker(path) or (operation == "find" and is_settings_probe(path)):
         return True
-    return any(path.is_relative_to(user / name) for name in _AT_HOME)
+    if path.is_relative_to(user):
+        return any(path.is_relative_to(user / name) for name in (*_AT_HOME, *known.CACHES))
+    # A program looks for its own folder in /tmp, and makes it if it is missing.
+    is_own_folder = operation == "find" and path.parent == Path("/tmp") and path.is_dir()
+    return is_own_folder or bool(_TEMPORARY.fullmatch(str(path)))
+
+
+def is_marker(path: Path) -> bool:
+    """Whether programs look for this path in order to find the top of a project."""
+    return not _ANYWHERE.isdisjoint(path.parts[-2:])
+
+
+def is_settings_probe(path: Path) -> bool:
+    """Many libraries load a .env if there is one, and no grant of its folder would show it."""
+    return path.name.startswith(".env") or path.name == ".npmrc"

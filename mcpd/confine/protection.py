@@ -30,7 +30,7 @@ def layout_for_broker(rights: FileRights, runtime: Collection[Path], user: Path)
 
     Hidden folders are covered as well, because a lookup can slip past the broker.
     """
-    folders = [*rights.granted, *runtime]
+    folders = [*filter(Path.exists, rights.granted), *runtime]  # a granted file may be a new one
     hidden = [path for path in rights.hidden if containing(path, folders) and path.is_dir()]
     return lay_out(read=folders, write=(), hide=[*hidden, user], guard=())
 

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from uv import find_uv_bin
+
 from mcpd.base.json_store import StoreError
 from mcpd.base.symlinks import containing, follow, real
 from mcpd.config.schema import Fault
@@ -54,6 +56,11 @@ def interpreter_for(
 def beside(program: Path, name: str, system: SystemPaths) -> Path:
     """The program `name` of the same runtime as `program`. Raises ConfinementError."""
     return programs.behind_shim(programs.neighbour(program, name, system), system)
+
+
+def is_prefix(folder: Path) -> bool:
+    """Whether the folder holds one runtime, such as a venv or one version of Node."""
+    return any(any(folder.glob(sign)) for sign in _PREFIX_SIGNS)
 
 
 class Runtime:
@@ -126,10 +133,19 @@ class Runtime:
             self.path.append(str(self.program.parent))
             self.mounts.append(Bind(MOUNT, shelf.path(lock.current)))
             self._add_program(Path(lock.current.interpreter))
+            if package.manager == "uv":
+                self._add_uv()
         else:  # a start installs it first
             self.program = MOUNT / "not-installed"
             if self._resolves_shims:
                 self._add_program(interpreter_for(command, package, self._system))
+
+    def _add_uv(self) -> None:
+        """A server that is made to be started by uvx may count on uv being there."""
+        uv = real(find_uv_bin())
+        for program in filter(Path.exists, (uv, uv.with_name("uvx"))):
+            self.mounts.append(Bind(known.OWN_PROGRAMS / program.name, program))
+        self.path.append(str(known.OWN_PROGRAMS))
 
     def _show(self, path: Path) -> Path:
         pointers.check_links(path, self._system.writers, self._granted)
@@ -186,7 +202,7 @@ class Runtime:
                 for packages in prefix.glob("lib/python3*"):
                     self._show(packages)
                 self.environment["PYTHONUSERBASE"] = str(prefix)
-        elif any(any(prefix.glob(sign)) for sign in _PREFIX_SIGNS):
+        elif is_prefix(prefix):
             for part in (prefix / name for name in known.RUNTIME_PARTS):
                 if part.is_symlink():  # such as lib64; not followed, lest it lead out of the prefix
                     self.links[part] = os.readlink(part)

@@ -92,6 +92,14 @@ class DiskWatch:
             with contextlib.suppress(PermissionError):  # The user's own limit is lower.
                 resource.prlimit(pid, resource.RLIMIT_FSIZE, (limit, limit))
 
+    def widen(self, others: Sequence[Path]) -> None:
+        """Watch these places instead of the storage's `others`. This reads the disk."""
+        self._storage = self._storage._replace(others=others)
+        known = {disk.device: disk for disk in self._disks}
+        for disk in _find_disks(self._storage):
+            known.setdefault(disk.device, disk).has_others = disk.has_others
+        self._disks = list(known.values())
+
     async def watch(self, processes: SandboxProcesses) -> str:
         """Wait until the sandbox has taken too much, and say so. The caller then kills it."""
         own_thread = trio.CapacityLimiter(1)  # This must not use up the threads that others share.

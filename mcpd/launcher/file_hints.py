@@ -6,8 +6,8 @@ from pathlib import Path
 
 from mcpd.base.symlinks import containing, real
 from mcpd.base.text import one_line
-from mcpd.confine import probes
 from mcpd.confine.exposure import risk_of
+from mcpd.confine.offers import Offer, Offers, is_write
 from mcpd.confine.plan import SandboxPlan
 from mcpd.confine.system import SystemPaths
 from mcpd.launcher.hints import Hint
@@ -15,7 +15,6 @@ from mcpd_sandbox.broker.client import FileRefusal
 from mcpd_sandbox.broker.rules import Reason
 
 _MAX_PATH = 1000
-_READS = ("find", "read", "connect")
 _VERBS = {"find": "see", "connect": "connect to"}
 _EXPLANATIONS = {
     Reason.PROTECTED: "it is protected, since programs outside the sandbox run or trust it",
@@ -25,38 +24,45 @@ _EXPLANATIONS = {
 }
 
 
-def is_worth_telling(refusal: FileRefusal, system: SystemPaths) -> bool:
+def hint_for(
+    unit: str, refusal: FileRefusal, plan: SandboxPlan, system: SystemPaths, *, is_in_call: bool
+) -> Hint | None:
+    """Return None for a routine miss. The server must never see a hint: its path exists."""
     path = Path(refusal.path)
-    if refusal.reason is Reason.NOT_GRANTED and refusal.operation in _READS:
-        return not probes.is_routine_lookup(refusal.operation, path, system.user)
-    return not probes.is_routine_write(path)
+    writes = is_write(refusal.operation)
+    offers = Offers(unit, plan, system)
+    wanted = []
+    if refusal.reason not in _EXPLANATIONS:
+        wanted = offers.for_operation(refusal.operation, path, is_in_call=is_in_call)
+    may_be_routine = writes or refusal.reason is Reason.NOT_GRANTED
+    is_routine = offers.is_routine(refusal.operation, path, is_in_call=is_in_call)
+    if may_be_routine and is_routine and not wanted:
+        return None
 
-
-def hint_for(unit: str, refusal: FileRefusal, plan: SandboxPlan, system: SystemPaths) -> Hint:
-    """The server must never see this, since it tells that the path exists."""
-    path = real(refusal.path)
     verb = _VERBS.get(refusal.operation, refusal.operation)
     refused = f"{unit} may not {verb} {one_line(refusal.path, _MAX_PATH)}."
-    is_write = refusal.operation not in _READS
-    # A new file needs a grant of its folder.
-    grant = next(each for each in (path, *path.parents) if os.path.lexists(each))
-    explanation = (
-        _code_in(path, plan, is_write=is_write)
-        or _EXPLANATIONS.get(refusal.reason)
-        or risk_of(path, system, is_write=is_write)
-        or risk_of(grant, system, is_write=is_write)
-    )
+    explanation = _code_in(real(path), plan, writes=writes) or _EXPLANATIONS.get(refusal.reason)
+    if not (explanation or wanted):
+        explanation = risk_of(real(path), system, is_write=writes)
     if explanation:
         return Hint(f"{refused} That is meant to be so: {explanation}.")
-    # A server chooses the path, so it must not get mcpd to advise a system folder.
-    if len(grant.parts) <= 2 or not str(grant).isprintable():
+    return _with_cure(unit, refused, wanted)
+
+
+def _with_cure(unit: str, refused: str, offers: list[Offer]) -> Hint:
+    options = []
+    for need, grant in offers:
+        if need.risk:  # A server chooses the path, so it must not get mcpd to advise this.
+            return Hint(f"{refused} That is meant to be so: {need.risk}.")
+        if os.path.lexists(need.subject):
+            options += [f"--{need.kind}", str(grant.written)]
+    if not options:
         return Hint(refused)
-    option = "--write" if is_write else "--read"
-    return Hint(refused, shlex.join(["mcpd", "allow", unit, option, str(grant)]))
+    return Hint(refused, shlex.join(["mcpd", "allow", unit, *options]))
 
 
-def _code_in(path: Path, plan: SandboxPlan, *, is_write: bool) -> str | None:
-    if not is_write:
+def _code_in(path: Path, plan: SandboxPlan, *, writes: bool) -> str | None:
+    if not writes:
         return None
     others = containing(path, plan.others_code)
     if others:

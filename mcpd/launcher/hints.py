@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 class Hint(NamedTuple):
     refused: str
     command: str | None = None
+    is_for_model: bool = True  # If not, it tells what exists outside, and is only for the user.
 
     def __str__(self) -> str:
         if self.command:

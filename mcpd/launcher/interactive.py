@@ -16,6 +16,7 @@ import trio
 
 from mcpd.config.references import literal, needs_workspace
 from mcpd.config.unit import Unit
+from mcpd.confine.known import OWN_PROGRAMS
 from mcpd.confine.system import SystemPaths
 from mcpd.launcher import hints
 from mcpd.launcher.launch import LaunchContext, LaunchError, command_context
@@ -31,7 +32,7 @@ from mcpd_sandbox.spec import Spec
 Say = Callable[[str], None]
 
 _URL = re.compile(rb"""https?://[^\s"'<>\\]+""")
-_OPENER = File(Path("/mcpd/bin/xdg-open"), b'#!/bin/sh\necho "$1" >/proc/2/fd/2\n', 0o755)
+_OPENER = File(OWN_PROGRAMS / "xdg-open", b'#!/bin/sh\necho "$1" >/proc/2/fd/2\n', 0o755)
 
 
 async def visit(

@@ -7,17 +7,19 @@ adds what every sandbox gets: a cgroup, a task limit, a network, and a watchdog 
    needs the sandbox's namespaces is set up there. If that fails, the program never runs.
 2. `run_sandbox` owns the cgroup, the network's tasks and the processes. When its block ends, it
    cancels the tasks, kills the processes and removes the cgroup, in that order.
-3. The caller owns the three streams and the home folder, and closes them after the block.
+3. Every operation that the file broker holds is resumed, whatever `on_held` does.
+4. The caller owns the three streams and the home folder, and closes them after the block.
 """
 
 import contextlib
 import math
 import os
 import signal
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import structlog
 import trio
 
 from mcpd.base.errors import McpdError
@@ -29,7 +31,8 @@ from mcpd.launcher.disk_watch import DiskWatch, Storage
 from mcpd.launcher.network import SandboxNetwork
 from mcpd.launcher.watchdog import Watchdog, out_of_memory
 from mcpd.policy.redaction import AllSecrets
-from mcpd_sandbox.broker.client import BrokerChannel, FileRefusal
+from mcpd_sandbox.broker.client import FileRefusal
+from mcpd_sandbox.broker.rules import Rules
 from mcpd_sandbox.cgroups import Budget, Cgroups, open_cgroups
 from mcpd_sandbox.egress.namespace import Namespace
 from mcpd_sandbox.errors import SandboxError
@@ -37,9 +40,12 @@ from mcpd_sandbox.launch import Sandbox, launch
 from mcpd_sandbox.mounts import Scratch
 from mcpd_sandbox.priority import lower_priority, lower_sessions
 from mcpd_sandbox.processes import SandboxProcesses
+from mcpd_sandbox.spec import Spec
 from mcpd_sandbox.usage import Gauge, Usage, limit_tasks, oom_kills
 
 Streams = tuple[int, int, int]  # These are the descriptors of stdin, stdout and stderr.
+
+log = structlog.get_logger()
 
 
 class LaunchError(McpdError):
@@ -86,6 +92,8 @@ class LaunchRequest:
     deadline: float = math.inf  # The program must have started by then, on trio's clock.
     at_gate: Callable[[int], None] = lambda pid: None
     on_file_refusal: Callable[[FileRefusal], None] = lambda refusal: None
+    # If this is given, an operation that lacks a grant waits until it returns.
+    on_held: Callable[[FileRefusal], Awaitable[None]] | None = None
 
 
 @dataclass(frozen=True)
@@ -143,7 +151,33 @@ class RunningSandbox:
     def look_for_file_refusals(self) -> bool:
         """Report those that are waiting. Return False if the file broker has died."""
         broker = self._processes.broker
-        return broker is None or broker.catch_up(self.request.on_file_refusal)
+        return broker is None or broker.catch_up(self._on_refusal)
+
+    async def follow_broker(self) -> None:
+        if self._processes.broker:
+            await self._processes.broker.report(self._on_refusal)
+            # Without the broker every file operation fails, so the program is better started anew.
+            self._processes.init.signal(signal.SIGKILL)
+
+    def _on_refusal(self, refusal: FileRefusal) -> None:
+        if refusal.is_held:
+            self.nursery.start_soon(self._settle, refusal)
+        else:
+            self.request.on_file_refusal(refusal)
+
+    async def _settle(self, held: FileRefusal) -> None:
+        assert self._processes.broker and self.request.on_held
+        try:
+            await self.request.on_held(held)
+        except Exception:
+            log.exception("bug while a server was held", unit=self.request.name)
+        await self._processes.broker.resume(held)
+
+    async def widen(self, rules: Rules, writable: Sequence[Path]) -> None:
+        """Give the sandbox more grants. Raises SandboxError or OSError."""
+        assert self._processes.broker
+        await trio.to_thread.run_sync(self._disk.widen, writable)
+        await self._processes.broker.widen(rules)
 
     def why_killed(self) -> str | None:
         """Say why the sandbox was ended from outside, if it was."""
@@ -199,14 +233,15 @@ async def _start(
     budget = Budget(limits.memory, limits.cpu, limits.tasks)
     cgroup = await cleanup.enter_async_context(context.cgroups.group(request.name, budget))
     with trio.fail_at(request.deadline):
-        launching = launch(request.plan.spec, request.streams, cgroup, at_gate)
+        launching = launch(_spec_of(request), request.streams, cgroup, at_gate)
         processes = await cleanup.enter_async_context(launching)
-    if processes.broker:
-        nursery.start_soon(_follow_broker, processes.broker, processes, request)
-    return RunningSandbox(request, nursery, context, processes, cgroup, disk)
+    running = RunningSandbox(request, nursery, context, processes, cgroup, disk)
+    nursery.start_soon(running.follow_broker)
+    return running
 
 
-async def _follow_broker(broker: BrokerChannel, processes: Sandbox, request: LaunchRequest) -> None:
-    await broker.report(request.on_file_refusal)
-    # Without the broker every file operation fails, so the program is better started anew.
-    processes.init.signal(signal.SIGKILL)
+def _spec_of(request: LaunchRequest) -> Spec:
+    spec = request.plan.spec
+    if spec.file_rules and request.on_held:
+        return replace(spec, file_rules=spec.file_rules._replace(asks=True))
+    return spec

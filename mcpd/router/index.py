@@ -37,6 +37,7 @@ class Route(Struct, frozen=True):
     ask_rule: str | None = None  # If set, it names the rule by which the user is asked first.
     task_support: str | None = None
     mirrors: tuple[Mirror, ...] = ()
+    is_read_only: bool = False  # The tool says so of itself.
 
 
 class _NamedItem(NamedTuple):
@@ -115,7 +116,9 @@ class ViewIndex:
             if ask_rule is None and asks(rules, *spellings):
                 ask_rule = place
         task_support = get(get(item.fields, "execution", Fields), "taskSupport", str)
-        return Route(backend, name, refusal, ask_rule, task_support, mirrors_of(item.fields))
+        is_read_only = bool(get(get(item.fields, "annotations", Fields), "readOnlyHint", bool))
+        mirrors = mirrors_of(item.fields)
+        return Route(backend, name, refusal, ask_rule, task_support, mirrors, is_read_only)
 
     def _rule_sources(self, item: _NamedItem) -> Iterator[_RuleSource]:
         unit = item.backend.name

@@ -31,6 +31,7 @@ from mcpd.base.errors import McpdError
 from mcpd.base.text import may_hold_tags, one_line, spell_tags, spell_tags_in_json
 from mcpd.config.unit import Limits
 from mcpd.confine.plan import SandboxPlan
+from mcpd.launcher.file_questions import RunningGrants
 from mcpd.launcher.hints import Hint
 from mcpd.policy.needs import AskForGrant
 from mcpd.protocol import parsing
@@ -84,6 +85,7 @@ class MessageHandler(Protocol):
 
     def on_request(self, request: Message) -> None: ...
     def on_notification(self, method: str, params: Fields) -> None: ...
+    def on_widened(self) -> None: ...
     def has_work(self) -> bool: ...
 
 
@@ -136,6 +138,7 @@ class Instance:
         self.pid: int | None = None
         self.address: str | None = None  # Only a remote server has one.
         self.plan: SandboxPlan | None = None
+        self.grants: RunningGrants | None = None
         self.stderr: list[str] = []
         self.redact: Callable[[bytes], bytes] = bytes  # It removes the unit's secrets.
         # Given a server's error, this looks for anything that the sandbox refused.
@@ -148,7 +151,8 @@ class Instance:
 
     def on_refused(self, hint: Hint) -> None:
         self.unit_log.hint(hint)
-        self._refusals.append((self._now(), hint))
+        if hint.is_for_model:
+            self._refusals.append((self._now(), hint))
 
     def refused_since(self, time: float) -> list[Hint]:
         return list(dict.fromkeys(hint for at, hint in self._refusals if at >= time))

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import datetime
 import os
+import re
 import time
 from pathlib import Path
 
@@ -18,6 +19,10 @@ from mcpd.supervisor import abuse_limits
 
 MAX_SIZE = 2 << 20  # A full log is renamed, and one such file is kept.
 _TAIL_LINES = 8
+_SEARCHED_LINES = 200  # of each chunk
+_FRAME = re.compile(r'\s+(at |File "|[~^]+\s*$)')
+# An indented line is quoted code, or a field of the error.
+_ERROR = re.compile(r"(?!\s).{0,80}?(Error|Exception|ERROR|FATAL|\b(error|fatal|panic))\b")
 _MAX_HINTS = 8
 _MAX_INCIDENTS = 5
 
@@ -98,5 +103,15 @@ class StreamLog:
         if lines.strip():
             text = self._redact(lines).decode(errors="replace")
             self._unit_log.write(self._source, text)
-            last = [one_line(line, 300) for line in text.rsplit("\n", _TAIL_LINES)[-_TAIL_LINES:]]
-            self._tail[:] = [*self._tail, *filter(None, last)][-_TAIL_LINES:]
+            last = text.rsplit("\n", _SEARCHED_LINES)[-_SEARCHED_LINES:]
+            self._tail[:] = worth_quoting([*self._tail, *last])
+
+
+def worth_quoting(lines: list[str]) -> list[str]:
+    """Return the last few lines, without a stack trace's frames, and with the last error line."""
+    kept = [line for line in lines if line.strip() and not _FRAME.match(line)]
+    last = kept[-_TAIL_LINES:]
+    errors = [line for line in kept if _ERROR.match(line)]
+    if errors and errors[-1] not in last:
+        last[0] = errors[-1]
+    return list(filter(None, (one_line(line, 300) for line in last)))

@@ -16,7 +16,10 @@ from typing import TYPE_CHECKING
 import trio
 
 from mcpd.config.unit import Unit
+from mcpd.confine.offers import Offer
+from mcpd.confine.plan import SandboxPlan
 from mcpd.launcher import hints
+from mcpd.launcher.file_questions import FileQuestions
 from mcpd.launcher.launch import LaunchContext, LaunchError, RunningSandbox
 from mcpd.launcher.unit_sandbox import UnitSandbox
 from mcpd.policy.redaction import Redactor
@@ -48,6 +51,7 @@ class StdioTransport:
         self.launch_context = launch_context
         self._host_rules: Sequence[HostRule] = unit.reach()
         self._running: dict[Instance, RunningSandbox] = {}
+        self._for_next_start: dict[Path | None, Sequence[Offer]] = {}  # The key is a project.
 
     async def __call__(self, instance: Instance) -> None:
         """Run the process until it ends or `instance` is closed. Each of those causes the other."""
@@ -67,9 +71,10 @@ class StdioTransport:
             self.launch_context,
             instance.note,
             on_refusal,
-            instance.unit_log.hint,
+            instance.on_refused,
             instance.unit_log.record,
             project=instance.project,
+            file_questions=self._file_questions(instance),
         )
         instance.redact = unit_sandbox.redactor
         instance.diagnose = lambda error: self._diagnose(instance, error)
@@ -85,11 +90,30 @@ class StdioTransport:
         finally:
             self._running.pop(instance, None)
 
+    def _file_questions(self, instance: Instance) -> FileQuestions:
+        def on_widened(plan: SandboxPlan) -> None:
+            instance.plan = plan
+            instance.listener.on_widened()
+
+        def restart(granted: Sequence[Offer]) -> None:
+            self._for_next_start[instance.project] = granted
+            cause = "it must start anew to get what the user allowed, so the call can be made again"
+            instance.close(FailureKind.NOBODY, cause, is_urgent=True)
+
+        return FileQuestions(
+            instance.ask_for_grant,
+            lambda: instance.is_ready and bool(instance.open_requests),
+            on_widened,
+            restart,
+            self._for_next_start.pop(instance.project, ()),
+        )
+
     async def _run(self, instance: Instance, unit_sandbox: UnitSandbox, pipes: _Pipes) -> None:
         try:
             async with unit_sandbox.running(pipes.theirs) as sandbox:
                 pipes.release(*pipes.theirs)
                 self._running[instance] = sandbox
+                instance.grants = unit_sandbox.grants
                 sandbox.request.network.allow(self._host_rules)  # They may have changed.
                 await _ProcessRelay(instance, sandbox, unit_sandbox.redactor, pipes).run()
         except LaunchError as error:

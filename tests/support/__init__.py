@@ -31,9 +31,9 @@ def text_of(result):
 
 
 def value_of(result):
-    """Decode what a tool of the puppet returned."""
+    """Decode what a tool of the puppet returned. A note of mcpd's may follow it."""
     assert not result.get("isError"), result
-    return json.loads(text_of(result))
+    return json.loads(result["content"][0]["text"])
 
 
 def failure_of(result):

@@ -22,6 +22,7 @@ from mcpd.policy import trifecta
 from mcpd.policy.pins import DefinitionKey, DefinitionKind
 from mcpd.protocol.messages import Fields
 from mcpd.router.calls.call import Call
+from mcpd.router.calls.path_arguments import may_hold_paths, unseen_paths
 from mcpd.router.conversation import Conversation
 from mcpd.router.index import Route
 from mcpd.router.questions import consent
@@ -68,6 +69,8 @@ def admit(call: Call) -> None:
         return
 
     if upstream.held and _refuse_if_held(call, upstream):
+        return
+    if may_hold_paths(call.params.get("arguments", b"")) and _wait_for_paths(call, upstream):
         return
     if index.has_rates and _refuse_if_over_rate(call):
         return
@@ -196,6 +199,26 @@ def _refuse_if_held(call: Call, upstream: Upstream) -> bool:
     if key not in upstream.held:
         return False
     call.refuse(key.why_held(call.backend.name))
+    return True
+
+
+def _wait_for_paths(call: Call, upstream: Upstream) -> bool:
+    """Ask for the paths in the arguments that the server cannot see, before it fails on them."""
+    grants = upstream.instance.grants
+    if grants is None or call.are_paths_checked or call.request.method != "tools/call":
+        return False
+    call.are_paths_checked = True
+    paths = unseen_paths(call.params["arguments"], grants.plan, grants.user_home)
+    if not paths:
+        return False
+
+    async def ask_and_readmit() -> None:
+        ask = partial(upstream.needs.ask, caller=call.conversation.caller, call=call)
+        await grants.ask_for_arguments(paths, not call.route.is_read_only, ask)
+        await upstream.questions.wait_for_new_roots()
+        readmit(call)
+
+    call.continue_in_task(ask_and_readmit)
     return True
 
 

@@ -52,6 +52,7 @@ class Call(OpenCall):
         "_task",
         "_upstream",
         "_upstream_id",
+        "are_paths_checked",
         "backend",
         "consents",
         "conversation",
@@ -78,6 +79,7 @@ class Call(OpenCall):
         self.params = params
         self.refusal_note = ""
         self.consents = _NO_CONSENTS
+        self.are_paths_checked = False
         self.is_counted = False  # It is counted against the unit's rate only once.
         self._readmit = readmit
         self._upstream: Upstream | None = None

@@ -18,6 +18,8 @@ from mcpd.supervisor.instance import Instance
 
 MAX_QUESTIONS = 256
 _ROOTS_TIMEOUT = 5  # No person is involved, and some clients never answer.
+_NEW_ROOTS_TIMEOUT = 1
+_NEW_ROOTS_DELAY = 0.1  # A server checks new roots on the disk, and never says when it is done.
 
 
 class QuestionRelay:
@@ -37,6 +39,8 @@ class QuestionRelay:
         self._calls_of = calls_of
         self._background = background
         self._open: dict[object, trio.CancelScope] = {}
+        self.uses_roots = False
+        self._roots_told = trio.Event()
         self._page_visitors: dict[str, Caller] = {}  # The key is an elicitationId.
 
     @property
@@ -69,6 +73,19 @@ class QuestionRelay:
         finally:
             del self._open[request.id]
 
+    def announce_roots(self) -> None:
+        """Tell a legacy server that has asked for its roots that it has more of them."""
+        if self.uses_roots and not self._instance.is_modern:
+            self._roots_told = trio.Event()
+            self._instance.send(Message(method="notifications/roots/list_changed"))
+
+    async def wait_for_new_roots(self) -> None:
+        if self.uses_roots and not self._roots_told.is_set():
+            with trio.move_on_after(_NEW_ROOTS_TIMEOUT):
+                await self._roots_told.wait()
+            self._roots_told.set()  # A server that ignores the announcement delays only one call.
+            await trio.sleep(_NEW_ROOTS_DELAY)
+
     def cancel(self, ident: Id | None) -> None:
         if ident in self._open:
             self._open[ident].cancel()
@@ -99,6 +116,8 @@ class QuestionRelay:
             answer: Fields = {}
             with contextlib.suppress(RpcError), trio.move_on_after(_ROOTS_TIMEOUT):
                 answer = await self._deliver(caller, call, method, params)
+            self.uses_roots = True
+            self._roots_told.set()
             return roots.visible(answer, self._instance.plan)
         answer = await self._deliver(caller, call, method, params)
         downgrade_answer(method, answer, self._instance.server_info.revision)

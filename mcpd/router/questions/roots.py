@@ -49,6 +49,10 @@ def visible(answer: Fields, plan: SandboxPlan | None) -> Fields:
             roots[path] = root | pack(uri=path.as_uri())
         else:
             roots |= {folder: _root(folder) for folder in folders if containing(folder, [path])}
+    if roots and plan:  # The user has just allowed these, so the server is meant to use them.
+        for folder in plan.asked:
+            if folder in folders:
+                roots.setdefault(folder, _root(folder))
     shown = list(roots.values()) or [_root(folder) for folder in folders]
     return answer | {"roots": raw(shown)}
 

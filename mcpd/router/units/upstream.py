@@ -175,6 +175,9 @@ class Upstream:
         if has_level and level and LOG_LEVELS.index(level) < min(earlier, default=math.inf):
             self.instance.begin("logging/setLevel", pack(level=level))
 
+    def on_widened(self) -> None:
+        self.questions.announce_roots()
+
     def on_roots_changed(self) -> None:
         if self._run.private and not self.instance.is_modern:
             self.instance.send(Message(method="notifications/roots/list_changed"))
@@ -201,7 +204,7 @@ class Upstream:
         refused = self.instance.refused_since(call.since)
         # The connection may be for an earlier call, and its host may be that client's secret.
         if refused and call.request.caller is not self._sole_caller:
-            return f"A connection was refused meanwhile; see `mcpd status {self._unit}`."
+            return f"Something was refused meanwhile; see `mcpd status {self._unit}`."
         return "\n".join(map(str, refused))
 
     def on_request(self, request: Message) -> None:
