@@ -43,7 +43,8 @@ class GrantAnswers:
 
 
 def _includes_refused(need: Need, refused: Need) -> bool:
-    if "host" in (need.kind, refused.kind):
+    # A no to the whole home folder says nothing about a project in it.
+    if "host" in (need.kind, refused.kind) or refused.risk:
         return need.kind == refused.kind and need.subject == refused.subject
     is_within = Path(need.subject).is_relative_to(refused.subject)
     return is_within and refused.kind in ("read", need.kind)

@@ -7,8 +7,10 @@ import trio
 
 from mcpd.approvals.grants import MAX_QUESTIONS, MAX_REFUSALS
 from mcpd.approvals.queue import MAX_UNATTENDED
+from mcpd.daemon import reviews
 from mcpd.loader.snapshot import read_files
 from mcpd.policy.needs import Need
+from mcpd.protocol.messages import encode, pack
 from mcpd.supervisor.instance import FailureKind
 
 HOST = Need("host", "api.example.org")
@@ -180,3 +182,51 @@ async def test_a_shared_server_asks_only_a_client_that_is_certain_and_says_so(
     world.need = HOST
     note = note_of(await other.call("a__echo"))
     assert "Nobody could be asked" in note and HOST.subject not in note
+
+
+async def test_a_no_to_a_risky_folder_is_no_answer_about_what_is_in_it(
+    world, client, autojump_clock
+):
+    queue = world.router.registry.queue
+    world.need = Need("read", "/srv", risk="it is everything")
+    await client.call("a__echo")
+    await queue.answer(queue.unanswered()[0], "no")
+    assert "did not allow" in note_of(await client.call("a__echo"))
+    world.need = DATA
+    assert "inputRequests" in await client.call("a__echo")
+
+
+async def test_a_script_approves_a_risk_only_by_its_id(world, client, autojump_clock):
+    registry = world.router.registry
+    world.need = Need("read", "/srv/keys", risk="it holds keys")
+    await client.call("a__echo")
+    await reviews.show(registry, None, None, "program")
+    reply = await reviews.approve(registry, registry.entries["a"], pack(audiences=["program"]))
+    [request] = reply.risky
+    assert not reply.answered
+    named = pack(audiences=["program"], names=[request.id])
+    assert (await reviews.approve(registry, registry.entries["a"], named)).answered
+
+
+async def test_a_name_that_is_not_text_can_be_reviewed_but_not_kept(world, client, autojump_clock):
+    world.need = Need("read", "/srv/\udcff")
+    await world.client(can_elicit=False).call("a__echo")
+    review = await reviews.show(world.router.registry, None, None, None)
+    assert b'"answers":["no","yes"]' in encode(review)
+
+
+async def test_a_secret_in_a_name_reaches_nobody(world, client, autojump_clock):
+    await client.call("a__echo")
+    world.servers["a"].instance.redact = lambda data: data.replace(b"swordfish", b"...")
+    world.need = Need("host", "swordfish.example.org")
+    assert "swordfish" not in str(await client.call("a__echo"))
+    assert world.servers["a"].granted == [False] and not world.router.registry.queue.unanswered()
+
+
+async def test_a_grant_for_the_session_counts_for_the_trifecta(world, client, autojump_clock):
+    world.declare("web", network={"allow": ["public"]})
+    await client.list_tools()
+    await client.call("web__echo")
+    world.need = DATA
+    await answered(client, "yes")
+    assert "private data (in a)" in form_of(await client.call("web__echo"))["message"]

@@ -8,6 +8,7 @@
    client's project, because any other name would tell the model what exists outside the sandbox.
 """
 
+import os
 import shlex
 import weakref
 from collections.abc import Callable
@@ -20,6 +21,7 @@ from mcpd.approvals import grants
 from mcpd.approvals.grants import GrantAnswers
 from mcpd.approvals.question import Answer, Question
 from mcpd.approvals.queue import RequestQueue
+from mcpd.base.text import inert
 from mcpd.config.unit import Unit
 from mcpd.confine.system import SystemPaths
 from mcpd.loader import unit_edits
@@ -97,6 +99,11 @@ class NeedHandler:
         `caller` is None if it is not certain whose need it is. `call` is given if the need was
         found in a call that has not been sent yet.
         """
+        subject = os.fsencode(need.subject)
+        if self._instance.redact(subject) != subject:
+            return False  # A question would carry the unit's secret to the client and the logs.
+        if not need.subject.isprintable():
+            need = need._replace(can_be_kept=False)
         answer = self._known_answer(need, caller)
         if answer is None:
             with self._instance.timeouts_stopped():
@@ -140,7 +147,8 @@ class NeedHandler:
         calls = [call] if call else self._calls_of(caller)
         question = self._question(need, calls)
         # A start that only reads the server's lists must leave a yes for the client that follows.
-        answer = queue.take_late_answer(question, caller, is_used_up=bool(calls))
+        has_called = bool(calls or (caller and caller.name))
+        answer = queue.take_late_answer(question, caller, is_used_up=has_called)
         was_shown = False
         if answer is None and all(session.may_ask(need) for session in sessions):
             carriers = [each for each in calls if caller and elicitation.can_ask(each)]
@@ -164,7 +172,7 @@ class NeedHandler:
         return Question(
             unit,
             need.kind,
-            need.subject,
+            inert(need.subject),
             grants.wording(unit, need, tool, is_shared=self._is_shared),
             key=(need, self._is_shared),
             keep=partial(self._requests.keep, need) if need.can_be_kept else None,
