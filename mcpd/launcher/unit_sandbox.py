@@ -26,6 +26,7 @@ from mcpd.launcher.file_questions import FileQuestions, RunningGrants
 from mcpd.launcher.first_install import ensure_package
 from mcpd.launcher.hints import Hint
 from mcpd.launcher.homes import open_home
+from mcpd.launcher.host_questions import HostQuestions
 from mcpd.launcher.launch import (
     LaunchContext,
     LaunchError,
@@ -69,6 +70,7 @@ class UnitSandbox:
         *,
         project: Path | None = None,
         file_questions: FileQuestions | None = None,
+        host_questions: HostQuestions | None = None,
     ) -> None:
         self.redactor = Redactor(context.secrets)
         self.grants: RunningGrants | None = None  # Only a sandbox that can be widened has this.
@@ -78,6 +80,7 @@ class UnitSandbox:
         self._workspace = workspace
         self._project = project
         self._file_questions = file_questions
+        self._host_questions = host_questions
         self._first_grants: list[Offer] = []
         self._request: LaunchRequest  # `running` sets these.
         self._make_plan: Callable[[SystemPaths, Sequence[AskedGrant]], SandboxPlan]
@@ -130,6 +133,7 @@ class UnitSandbox:
             on_refusal=self._report_refusal,
             on_connection=self._report_connection,
             note=self._note,
+            questions=self._host_questions,
         )
         home = await cleanup.enter_async_context(
             open_home(system.paths, self._name, unit, self._workspace)

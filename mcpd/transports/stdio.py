@@ -20,6 +20,7 @@ from mcpd.confine.offers import Offer
 from mcpd.confine.plan import SandboxPlan
 from mcpd.launcher import hints
 from mcpd.launcher.file_questions import FileQuestions
+from mcpd.launcher.host_questions import HostQuestions
 from mcpd.launcher.launch import LaunchContext, LaunchError, RunningSandbox
 from mcpd.launcher.unit_sandbox import UnitSandbox
 from mcpd.policy.redaction import Redactor
@@ -56,13 +57,22 @@ class StdioTransport:
     async def __call__(self, instance: Instance) -> None:
         """Run the process until it ends or `instance` is closed. Each of those causes the other."""
 
+        def redact(text: str) -> str:
+            return unit_sandbox.redactor.text(text)
+
         def on_refusal(refusal: BlockedAttempt) -> None:
             hint = hints.for_refusal(self.name, refusal)
-            redacted = unit_sandbox.redactor.text(hint.refused)
+            redacted = redact(hint.refused)
             if redacted != hint.refused:  # The server put a secret in the host's name.
                 hint = hints.Hint(redacted)
             instance.on_refused(hint)
 
+        host_questions = HostQuestions(
+            instance.ask_for_grant,
+            is_starting=lambda: not instance.is_ready,
+            has_open_call=lambda: bool(instance.open_requests),
+            redact=redact,
+        )
         unit_sandbox = UnitSandbox(
             self.name,
             self.unit,
@@ -75,6 +85,7 @@ class StdioTransport:
             instance.unit_log.record,
             project=instance.project,
             file_questions=self._file_questions(instance),
+            host_questions=host_questions,
         )
         instance.redact = unit_sandbox.redactor
         instance.diagnose = lambda error: self._diagnose(instance, error)

@@ -1,5 +1,6 @@
 """These helpers use the network from inside a sandbox."""
 
+import json
 import sys
 
 from tests.support import SERVERS
@@ -11,7 +12,9 @@ def with_libraries(home, **keys):
 
 
 def evaluate(client, code):
-    [outcome] = client.value("p__evaluate", code=code).values()
+    """Return the code's value. mcpd's note about a refusal may follow it in the result."""
+    first = client.call("p__evaluate", code=code)["content"][0]
+    [outcome] = json.loads(first["text"]).values()
     return outcome
 
 

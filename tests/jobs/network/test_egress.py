@@ -8,7 +8,7 @@ import pytest
 
 from tests.jobs.network import mocks
 from tests.jobs.network.clients import curl, evaluate, failing_call, with_libraries
-from tests.support import CACHE, SERVERS, eventually, failure_of, text_of
+from tests.support import CACHE, SERVERS, failure_of, text_of
 
 PAGE = "<title>Mock</title>hello"
 NO_SUCH_HOST, REFUSED = 6, 7  # These are curl's exit statuses.
@@ -130,7 +130,7 @@ def test_a_lookup_of_an_unlisted_name_does_not_leave_the_machine(home):
     client = home.client()
     with socket.socket(type=socket.SOCK_DGRAM) as resolver:
         resolver.bind(("127.0.0.1", 53))
-        assert curl(client, "http://stolen-data.example.net") == NO_SUCH_HOST
+        assert curl(client, "http://stolen-data.example.net") == REFUSED
         curl(client, "http://listed.example.net")
         assert b"listed" in resolver.recv(512)  # This is the first thing that it received.
 
@@ -187,14 +187,13 @@ def test_a_refusal_names_the_command_that_allows_it_with_no_restart(home, web):
     client = home.client()
     process = client.value("p__pid")
 
-    assert "tried to use the network" in failure_of(failing_call(client, "http://api.example.org"))
     for url, entry in [
         ("http://api.example.org", "api.example.org"),
         ("http://api.example.org:8080", "api.example.org:8080"),
         ("http://localhost:8081", "localhost:8081"),
     ]:
         command = f"mcpd allow p --host {entry}"
-        eventually(lambda: failure_of(failing_call(client, url)).endswith(command))  # noqa: B023
+        assert f"`{command}`" in failure_of(failing_call(client, url))
         assert command in home.run("status", "p") and command in home.log("p")
         home.run(*command.split()[1:])
         assert curl(client, url) == PAGE
@@ -221,7 +220,7 @@ def test_one_client_is_not_told_what_anothers_call_tried_to_reach(home, web):
     curl(one, "http://secret-plan.example.net")
     one.call("p__evaluate", code="answer(held.pop(), content=[], isError=True)")
     said = failure_of(other.result(waiting))
-    assert "mcpd status p" in said and "secret-plan" not in said
+    assert "was refused" in said and "secret-plan" not in said
 
 
 def test_the_real_fetch_server_with_public_is_refused_a_loopback_page(home, web):

@@ -97,3 +97,13 @@ def test_playwright_opens_a_page(home, add, page):
     confine_to(home, "playwright", page)
     client = home.client("playwright")
     assert "Local" in text_of(client.call("browser_navigate", url=f"http://{page}/"))
+
+
+def test_playwright_saves_a_screenshot_under_a_grant(home, add):
+    project = home.folder("user/project")
+    add("playwright")
+    home.run("allow", "playwright", "--write", project)
+    client = home.client("playwright", cwd=project)
+    client.call("browser_navigate", url="about:blank")
+    said = client.call("browser_take_screenshot", filename=str(project / "page.png"))
+    assert (project / "page.png").exists(), said
