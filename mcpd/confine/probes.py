@@ -41,6 +41,8 @@ def is_routine_lookup(operation: str, path: Path, user: Path) -> bool:
     """For a path that exists outside, and that the sandbox was told is missing."""
     if _SYSTEM.fullmatch(str(path)) or (operation == "find" and path.is_relative_to("/etc")):
         return True
+    if path.name == "openssl.cnf":  # A packaged OpenSSL looks in the folder where it was built.
+        return True
     if is_marker(path) or (operation == "find" and is_settings_probe(path)):
         return True
     if path.is_relative_to(user):

@@ -39,7 +39,8 @@ class QuestionRelay:
         self._calls_of = calls_of
         self._background = background
         self._open: dict[object, trio.CancelScope] = {}
-        self.uses_roots = False
+        self._uses_roots = False
+        self._has_new_roots = False  # The server may not have put them to use yet.
         self._roots_told = trio.Event()
         self._page_visitors: dict[str, Caller] = {}  # The key is an elicitationId.
 
@@ -55,6 +56,9 @@ class QuestionRelay:
             return
         scope = trio.CancelScope()
         self._open[request.id] = scope
+        if request.method == ROOTS:
+            self._uses_roots = True
+            self._has_new_roots = True
         self._background.spawn(self._answer, request, caller, scope)
 
     async def _answer(
@@ -75,16 +79,18 @@ class QuestionRelay:
 
     def announce_roots(self) -> None:
         """Tell a legacy server that has asked for its roots that it has more of them."""
-        if self.uses_roots and not self._instance.is_modern:
+        if self._uses_roots and not self._instance.is_modern:
+            self._has_new_roots = True
             self._roots_told = trio.Event()
             self._instance.send(Message(method="notifications/roots/list_changed"))
 
     async def wait_for_new_roots(self) -> None:
-        if self.uses_roots and not self._roots_told.is_set():
+        """Wait until a server that refuses paths outside its roots has taken the latest."""
+        if self._has_new_roots:
             with trio.move_on_after(_NEW_ROOTS_TIMEOUT):
                 await self._roots_told.wait()
-            self._roots_told.set()  # A server that ignores the announcement delays only one call.
             await trio.sleep(_NEW_ROOTS_DELAY)
+            self._has_new_roots = False
 
     def cancel(self, ident: Id | None) -> None:
         if ident in self._open:
@@ -116,7 +122,6 @@ class QuestionRelay:
             answer: Fields = {}
             with contextlib.suppress(RpcError), trio.move_on_after(_ROOTS_TIMEOUT):
                 answer = await self._deliver(caller, call, method, params)
-            self.uses_roots = True
             self._roots_told.set()
             return roots.visible(answer, self._instance.plan)
         answer = await self._deliver(caller, call, method, params)

@@ -99,6 +99,8 @@ class Upstream:
         handshake = self._run.handshake
         await self.subscriptions.sync()
         await self.lists.load(self._catalog.last_offered(handshake))
+        if self.instance.plan and self.instance.plan.folders:
+            await self.questions.wait_for_new_roots()
         self.has_resources = self.instance.server_info.offers("resources")
         self._startup_ends = trio.current_time() + STARTUP_WINDOW
         if not self.instance.exit_reason:
