@@ -5,7 +5,8 @@ One run takes these steps in order, and holds the lock of the import record thro
 1. Plan. Read the files, and draft a unit for each server. This changes nothing.
 2. Ask which hosts each unknown server may reach, show the plan, and ask for consent. Anyone may
    have written a project's file, so each of its entries needs consent of its own.
-3. Write each unit, and test that it starts. A server that fails keeps its entries.
+3. Write each unit, and test that it starts. Offer what it lacked, and then start it again. A server
+   that fails keeps its entries.
 4. Replace the entries of the servers that started, one file at a time.
 
 So a client is never pointed at a unit that has not been seen to work.
@@ -247,7 +248,15 @@ class Importer:
         workspace = next(filter(None, workspaces), None)
         if draft:
             questions = self._questions.about(unit)
-            tools = create_unit(paths, unit, draft, workspace, questions, self._reporter)
+            tools = create_unit(
+                paths,
+                unit,
+                draft,
+                workspace,
+                questions,
+                self._reporter,
+                is_untrusted=server.is_untrusted,
+            )
             network = draft.listed("network", "allow") or None
             imported = ImportedUnit(unit, server.undecided, network, identity(draft.keys))
             imports.forget_unit(unit)

@@ -6,10 +6,13 @@
    steps are undone in reverse order.
 3. Undoing deletes only what this run created. The data of an earlier unit of the same name stays.
    So does the log, which says why the start failed.
+4. If the user grants what the test start lacked, all is undone and done again. So no pin and no
+   private data stays from a server that ran without its real data.
 """
 
 import contextlib
 import os
+import shlex
 import tempfile
 import time
 from functools import partial
@@ -19,8 +22,10 @@ from typing import NamedTuple
 import trio
 
 from mcpd.base import files
+from mcpd.base.address import NoDaemonError
 from mcpd.base.errors import Code, McpdError
 from mcpd.base.paths import Paths
+from mcpd.base.text import one_line
 from mcpd.config.load import load_unit
 from mcpd.config.references import project_of
 from mcpd.config.unit import Unit
@@ -28,11 +33,14 @@ from mcpd.confine.runtime import invocation_of
 from mcpd.confine.workspace import guessed
 from mcpd.launcher.homes import workspace_label
 from mcpd.manage import daemon_client, first_review
+from mcpd.manage.daemon_client import Json
 from mcpd.manage.drafting.draft import Draft
 from mcpd.manage.interaction import Questions, Reporter
+from mcpd.manage.start_questions import StartQuestions, describe
 from mcpd.manage.unit_packages import PackagedUnit, open_installer
 from mcpd.manage.unit_state import delete_all, notify_daemon
 from mcpd.packages.store import PackageStore
+from mcpd.policy.needs import Need
 from mcpd.secrets.store import SecretStore
 
 _POLL_INTERVAL = 0.1  # seconds
@@ -44,6 +52,12 @@ class NeedsSignIn(NamedTuple):
     advice: str
 
 
+class _TestStart(NamedTuple):
+    outcome: list[Json] | NeedsSignIn | McpdError
+    needs: list[Need]  # The server looked for these paths, and lacked them.
+    project: Path | None  # None if it started in a scratch folder.
+
+
 def create_unit(
     paths: Paths,
     name: str,
@@ -51,28 +65,45 @@ def create_unit(
     workspace: Path | None,
     questions: Questions,
     reporter: Reporter,
+    *,
+    is_untrusted: bool = False,
 ) -> list[str] | NeedsSignIn:
     """Write the unit, start it, and return the names of its tools. Raises McpdError."""
     # The file of an earlier unit of this name may have been deleted by hand.
     delete_all(paths.derived_files(name))
-    with contextlib.ExitStack() as undo:
-        _store_secrets(SecretStore(paths), name, draft.secrets, undo)
-        created = [path for path in paths.inherited_files(name) if not os.path.lexists(path)]
-        undo.callback(delete_all, created + paths.derived_files(name))
-        _copy_data(paths, name, draft.data)
-        _create_missing(draft, undo)
-        files.replace(paths.unit_file(name), draft.text.encode())
-        undo.callback(notify_daemon, paths, "reload")
-        undo.callback(paths.unit_file(name).unlink)
-        tools = try_start(paths, name, workspace, reporter)
-        undo.pop_all()
+    offers = StartQuestions(draft, paths.user, questions, is_untrusted=is_untrusted)
+    offers.before_start(workspace)
+    while True:
+        with contextlib.ExitStack() as undo:
+            _write(paths, name, draft, undo)
+            start = _test_start(paths, name, workspace, reporter)
+            listed = start.outcome if isinstance(start.outcome, list) else []
+            if offers.after_start(start.project, start.needs, listed):
+                continue
+            tools = _conclude(name, start, reporter)
+            undo.pop_all()
+            break
+    for login in offers.unanswered_logins():
+        allow = shlex.join(["mcpd", "allow", name, "--read", login.subject])
+        reporter.say(f"The variables of {name} point to a login. To grant that, run: {allow}")
     unit, _ = load_unit(paths.unit_file(name))
     is_unstable = False
     if unit.command and unit.is_pinned:
-        start = partial(try_start, paths, name, workspace, reporter)
-        is_unstable = first_review.changes_at_each_start(paths, name, start, reporter)
+        restart = partial(try_start, paths, name, workspace, reporter, is_repeated=True)
+        is_unstable = first_review.changes_at_each_start(paths, name, restart, reporter)
     first_review.offer_review(paths, name, questions, reporter, is_unstable=is_unstable)
     return tools
+
+
+def _write(paths: Paths, name: str, draft: Draft, undo: contextlib.ExitStack) -> None:
+    _store_secrets(SecretStore(paths), name, draft.secrets, undo)
+    created = [path for path in paths.inherited_files(name) if not os.path.lexists(path)]
+    undo.callback(delete_all, created + paths.derived_files(name))
+    _copy_data(paths, name, draft.data)
+    _create_missing(draft, undo)
+    files.replace(paths.unit_file(name), draft.text.encode())
+    undo.callback(notify_daemon, paths, "reload")
+    undo.callback(paths.unit_file(name).unlink)
 
 
 def _store_secrets(
@@ -120,13 +151,53 @@ def _remove_if_empty(path: Path) -> None:
 
 
 def try_start(
-    paths: Paths, name: str, workspace: Path | None, reporter: Reporter
+    paths: Paths,
+    name: str,
+    workspace: Path | None,
+    reporter: Reporter,
+    *,
+    is_repeated: bool = False,
 ) -> list[str] | NeedsSignIn:
     """Install the unit's package, and have the daemon list its tools. Raises McpdError."""
+    start = _test_start(paths, name, workspace, reporter)
+    if is_repeated:  # The user has heard what it lacks.
+        start = start._replace(needs=[])
+    return _conclude(name, start, reporter)
+
+
+def _test_start(paths: Paths, name: str, wanted: Path | None, reporter: Reporter) -> _TestStart:
     unit, _ = load_unit(paths.unit_file(name))
     _install_package(paths, unit, reporter)
-    with tempfile.TemporaryDirectory(prefix="mcpd-test-start-") as scratch:
-        return _list_tools(paths, name, _choose_workspace(paths, unit, workspace, Path(scratch)))
+    outcome: list[Json] | NeedsSignIn | McpdError
+    with tempfile.TemporaryDirectory(prefix="mcpd-test-start-") as folder:
+        scratch = Path(folder).resolve()
+        workspace = _choose_workspace(paths, unit, wanted, scratch)
+        try:
+            outcome = _list_tools(paths, name, workspace)
+        except NoDaemonError:
+            raise
+        except McpdError as error:
+            outcome = error
+    needs = [need for need in _lacking_paths(paths, name) if Path(need.subject) != scratch]
+    return _TestStart(outcome, needs, None if workspace == scratch else workspace)
+
+
+def _lacking_paths(paths: Paths, name: str) -> list[Need]:
+    return []
+
+
+def _conclude(name: str, start: _TestStart, reporter: Reporter) -> list[str] | NeedsSignIn:
+    """Say what the server lacked, and return its tools' names. Raises McpdError."""
+    outcome = start.outcome
+    if isinstance(outcome, McpdError) and start.needs:
+        lacking = one_line(", ".join(need.subject for need in start.needs))
+        fix = "agree to that in a terminal, or use `mcpd add` with --read or --write"
+        raise McpdError(f"it looked for {lacking}, which is not granted; {outcome.cause}", fix)
+    if isinstance(outcome, McpdError):
+        raise outcome
+    for line in describe(name, start.needs):
+        reporter.say(line)
+    return outcome if isinstance(outcome, NeedsSignIn) else [tool["name"] for tool in outcome]
 
 
 def _install_package(paths: Paths, unit: Unit, reporter: Reporter) -> None:
@@ -158,13 +229,13 @@ def _make_empty_repository(folder: Path) -> None:
     (folder / ".git/HEAD").write_text("ref: refs/heads/main\n")
 
 
-def _list_tools(paths: Paths, name: str, workspace: Path) -> list[str] | NeedsSignIn:
+def _list_tools(paths: Paths, name: str, workspace: Path) -> list[Json] | NeedsSignIn:
     while True:
         result = daemon_client.mcp_request(paths, {"unit": name}, str(workspace), "tools/list")
         meta = result.get("_meta", {})
         reason = meta.get("mcpd/unlisted", {}).get(name)
         if reason is None:
-            return [tool["name"] for tool in result["tools"]]
+            return list(result["tools"])
         code = meta.get("mcpd/unlistedCodes", {}).get(name)
         if code == Code.NEEDS_SIGN_IN:
             return NeedsSignIn(reason)

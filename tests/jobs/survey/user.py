@@ -14,6 +14,7 @@ from tests.jobs.survey.isolation import ENVIRONMENT, MCPD
 # A prompt is an unfinished line that ends like this, after which the command prints nothing.
 _PROMPT = re.compile(r"[:?>\]] $")
 _YES_OR_NO = re.compile(r"\[y/n\b", re.IGNORECASE)
+_ACCESS = re.compile(r"none, read or write")
 # Import asks this once, however many servers there are, so it counts against none of them.
 _ABOUT_ALL_SERVERS = re.compile(r"Write these units")
 # A path such as /mcpd/home is the server's own text.
@@ -26,6 +27,8 @@ _TIMEOUT = 300
 
 def _typed_answer(prompt):
     """Say yes, or else take the default."""
+    if _ACCESS.search(prompt):
+        return "write"
     return "y" if _YES_OR_NO.search(prompt) else ""
 
 

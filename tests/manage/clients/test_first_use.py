@@ -6,6 +6,10 @@ import tomllib
 
 import pytest
 
+from mcpd.manage.drafting.draft import Draft
+from mcpd.manage.interaction import Questions
+from mcpd.manage.start_questions import StartQuestions
+from mcpd.policy.needs import Need
 from tests.support import PYTHON
 
 # This server lists the tools that its first argument gives, after it has run its second.
@@ -105,3 +109,72 @@ def test_a_database_at_home_is_not_given_a_second_write_ahead_log(home):
     database.close()
     write_entry(home, command(home, "", "~/shop.db"))
     assert "a folder of its own" in home.run("import", "--dry-run")
+
+
+READS_ITS_DATA = "open(os.path.expanduser('~/recipes/bread')).read()"
+
+
+def test_a_server_that_failed_for_want_of_its_data_is_offered_it_and_starts(home):
+    home.file("user/recipes/bread", "rye")
+    said = home.run("add", "s", "--", *command(home, READS_ITS_DATA), stdin="y\n")
+    assert "it looked for ~/recipes. May it read there?" in said
+    assert "~/recipes" in unit_of(home)["files"]["read"]
+
+
+def test_tools_that_appear_with_the_data_are_not_held_as_a_change(home):
+    home.file("user/recipes/bread", "rye")
+    code = f"try: {READS_ITS_DATA}; tools['bake'] = 'text'\nexcept OSError: pass"
+    assert "work, bake" in home.run("add", "s", "--", *command(home, code), stdin="y\n")
+
+
+def test_yes_grants_nothing_and_says_what_the_server_looked_for(home):
+    home.file("user/recipes/bread", "rye")
+    write_entry(home, command(home, READS_ITS_DATA))
+    said = home.run("import", "--yes", "--network=s=none")
+    assert f"it looked for {home.user}/recipes, which is not granted" in said
+
+    write_entry(home, command(home, f"try: {READS_ITS_DATA}\nexcept OSError: pass"))
+    said = home.run("import", "--yes", "--network=s=none")
+    assert f"mcpd allow s --read {home.user}/recipes" in said
+    assert "recipes" not in str(unit_of(home)["files"])
+
+
+@pytest.mark.parametrize("answer", ["y", "n"])
+def test_a_login_that_a_variable_implies_is_offered_with_its_risk(home, answer):
+    home.file("user/.aws/config")
+    said = home.run("add", "s", "-e", "AWS_PROFILE=a", "--", *command(home), stdin=f"{answer}\n")
+    assert "~/.aws. Risky: it holds keys or logins" in said
+    assert ("~/.aws" in unit_of(home)["files"]["read"]) == (answer == "y")
+
+
+def test_a_projects_entry_is_offered_nothing_but_its_project(tmp_path):
+    asked = []
+
+    class Agreeing(Questions):
+        def confirm(self, question):
+            asked.append(question)
+            return True
+
+    (tmp_path / ".aws").mkdir()
+    draft = Draft({"command": ["s"], "cwd": ".", "env": {"AWS_PROFILE": "a"}})
+    questions = StartQuestions(draft, tmp_path, Agreeing(), is_untrusted=True)
+    questions.before_start(tmp_path / "project")
+    assert not questions.after_start(None, [Need("read", str(tmp_path / "notes"))], [])
+    assert not asked and not draft.paths
+
+
+@pytest.mark.parametrize("answer", ["none", "read", "write"])
+def test_one_question_settles_the_project_and_a_client_without_one_still_works(home, answer):
+    project = home.folder("user/shop")
+    words = command(home, parameter="filePath")
+    said = home.run("add", "s", "--", *words, stdin=f"{answer}\n", cwd=project)
+
+    assert said.count("may it use the project") == 1
+    granted = [access for access, paths in unit_of(home)["files"].items() if "~/shop" in paths]
+    assert granted == ([] if answer == "none" else [answer])
+    assert home.client("s", cwd="/").request("tools/list")["tools"]
+
+
+def test_a_server_without_paths_in_its_tools_is_not_asked_about_the_project(home):
+    said = home.run("add", "s", "--", *command(home), cwd=home.folder("user/shop"))
+    assert "may it use" not in said
