@@ -13,7 +13,6 @@ from mcpd.manage.drafting import binding, heuristics
 from mcpd.manage.drafting.adding import AddOptions, as_template, grant_options
 from mcpd.manage.drafting.draft import NETWORK_QUESTION, Draft, chosen_hosts
 from mcpd.manage.drafting.errors import DraftError
-from mcpd.manage.drafting.inferring import ValueReader
 from mcpd.manage.drafting.inputs import Inputs, InputValue, check_legible
 from mcpd.manage.drafting.launch import RUNTIME_VARIABLES, Launch, Origin
 from mcpd.manage.drafting.presets import all_presets, recognise
@@ -25,6 +24,7 @@ from mcpd.manage.drafting.serverjson import (
     RegistryEntry,
 )
 from mcpd.manage.drafting.untrusted import is_named_exactly
+from mcpd.manage.drafting.value_reader import ValueReader
 from mcpd.manage.interaction import Questions
 from mcpd_sandbox.egress.rules import LOCALHOST, address_of, is_public
 
