@@ -17,7 +17,7 @@ import tempfile
 import time
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import trio
 
@@ -32,7 +32,7 @@ from mcpd.config.unit import Unit
 from mcpd.confine.runtime import invocation_of
 from mcpd.confine.workspace import guessed
 from mcpd.launcher.homes import workspace_label
-from mcpd.manage import daemon_client, first_review
+from mcpd.manage import daemon_client, daemon_control, first_review
 from mcpd.manage.daemon_client import Json
 from mcpd.manage.drafting.draft import Draft
 from mcpd.manage.interaction import Questions, Reporter
@@ -183,7 +183,12 @@ def _test_start(paths: Paths, name: str, wanted: Path | None, reporter: Reporter
 
 
 def _lacking_paths(paths: Paths, name: str) -> list[Need]:
-    return []
+    needs = []
+    for request in daemon_control.waiting_requests(paths, name):
+        if request.kind in ("read", "write"):
+            kind: Literal["read", "write"] = "write" if request.kind == "write" else "read"
+            needs.append(Need(kind, request.subject, "always" in request.answers, request.risk))
+    return list(dict.fromkeys(needs))
 
 
 def _conclude(name: str, start: _TestStart, reporter: Reporter) -> list[str] | NeedsSignIn:

@@ -118,6 +118,7 @@ def test_a_server_that_failed_for_want_of_its_data_is_offered_it_and_starts(home
     home.file("user/recipes/bread", "rye")
     said = home.run("add", "s", "--", *command(home, READS_ITS_DATA), stdin="y\n")
     assert "it looked for ~/recipes. May it read there?" in said
+    assert "may not" not in said
     assert "~/recipes" in unit_of(home)["files"]["read"]
 
 
