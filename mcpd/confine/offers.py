@@ -87,7 +87,9 @@ class Offers:
     def is_routine(self, operation: str, path: Path, *, is_in_call: bool) -> bool:
         """Whether a server does its job without this, so that the user need not hear of it."""
         if is_write(operation):
-            return probes.is_routine_write(path)
+            # Where no grant covers a cache, the server writes to a copy of its own.
+            is_cache = containing(path, [self._user / name for name in known.CACHES])
+            return probes.is_routine_write(path) or bool(is_cache and not self._plan.shows(path))
         project = self._plan.project
         if project and containing(path, [project]):
             # A runtime may look for these at its start. In a call, the server wants the project.

@@ -40,3 +40,12 @@ def test_a_link_that_a_server_could_have_made_shows_nothing(home):
     (cache / "chromium-1").symlink_to(diary.parent)
     home.puppet(files={"write": [cache]})
     assert attempt(home.client(), f"os.path.exists('{diary}')") is False
+
+
+def test_a_cache_that_the_user_also_has_causes_no_question(home):
+    lock = home.file("user/.cache/fontconfig/lock", "the user's")
+    home.puppet()
+    client = home.client(capabilities={"elicitation": {}})
+    code = f"open('{lock}', 'r+').write('x')"
+    questions, _ = client.converse("p__evaluate", {"action": "decline"}, code=code)
+    assert not questions
