@@ -20,7 +20,7 @@ from mcpd.supervisor import abuse_limits
 MAX_SIZE = 2 << 20  # A full log is renamed, and one such file is kept.
 _TAIL_LINES = 8
 _SEARCHED_LINES = 200  # of each chunk
-_FRAME = re.compile(r'\s+(at |File "|[~^]+\s*$)')
+_FRAME = re.compile(r'\s+(at |File "|[~^]+\s*$)|[│╭╰]')
 # An indented line is quoted code, or a field of the error.
 _ERROR = re.compile(r"(?!\s).{0,80}?(Error|Exception|ERROR|FATAL|\b(error|fatal|panic))\b")
 _MAX_HINTS = 8
