@@ -35,7 +35,8 @@ def offer_review(
     if is_unstable:
         _offer_to_unpin(paths, name, questions, reporter)
     elif status.held and questions.confirm("Approve the definitions above, so that they work?"):
-        daemon_control.approve(paths, name, (), audiences=["person"])
+        # The review also shows requests for grants, and this answer is not about those.
+        daemon_control.approve(paths, name, (), digests=[item.digest for item in review.items])
 
 
 def _offer_to_unpin(paths: Paths, name: str, questions: Questions, reporter: Reporter) -> None:

@@ -49,10 +49,11 @@ class StartQuestions:
         self._questions = questions
         self._is_untrusted = is_untrusted
         self._offered: list[object] = []
+        self._has_key = bool(draft.secrets) or any(self._logins())
 
     def before_start(self, project: Path | None) -> None:
         """A server that only one project uses is likely about it, unless it has a service's key."""
-        if project and "project" in self._draft.keys and not self._draft.secrets:
+        if project and "project" in self._draft.keys and not self._has_key:
             self._offer_project(project)
         for need in self._logins():
             self._offer(need, "its variables point to")
@@ -87,7 +88,7 @@ class StartQuestions:
 
     def _works_on_files(self, tools: Sequence[Json]) -> bool:
         """With a key or a folder of its own, a server more likely means the files there."""
-        if self._draft.secrets or not _names_paths(tools):
+        if self._has_key or not _names_paths(tools):
             return False
         arguments = " ".join(self._draft.keys["command"])
         named = [path for path in self._draft.paths if path in arguments]

@@ -179,3 +179,13 @@ def test_one_question_settles_the_project_and_a_client_without_one_still_works(h
 def test_a_server_without_paths_in_its_tools_is_not_asked_about_the_project(home):
     said = home.run("add", "s", "--", *command(home), cwd=home.folder("user/shop"))
     assert "may it use" not in said
+
+
+def test_approving_definitions_does_not_grant_what_the_user_has_just_declined(home):
+    home.file("user/recipes/bread", "rye")
+    code = f"tools['work'] = 'read ~/.ssh/id_rsa'\ntry: {READS_ITS_DATA}\nexcept OSError: pass"
+    said = home.run("add", "s", "--", *command(home, code), stdin="n\ny\n")
+
+    assert "Approve the definitions above" in said
+    status = home.status("s")
+    assert not status["held"] and status["requests"]
