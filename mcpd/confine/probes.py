@@ -23,6 +23,8 @@ _ANYWHERE = frozenset(
     )
 )
 _AT_HOME = (
+    *(".profile", ".bashrc", ".bash_profile", ".bash_login", ".bash_logout", ".bash_history"),
+    *(".zshrc", ".zshenv", ".zprofile", ".zlogin", ".config/fish"),
     *(".gitconfig", ".config/git", ".netrc", ".curlrc", ".wgetrc", ".inputrc", ".terminfo"),
     *(".local/lib", ".local/bin", ".node_modules", ".node_libraries", ".pip", ".config/pip"),
     *(".config/uv", ".yarnrc", ".yarnrc.yml", ".bunfig.toml", ".pyenv", ".nvm", ".mime.types"),

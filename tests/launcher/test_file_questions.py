@@ -95,7 +95,7 @@ def test_a_folder_is_reached_through_the_users_own_link(home, client):
     assert outcome == "mine" and "disk/notes" in question
 
 
-@pytest.mark.parametrize("name", [".gitconfig", ".npmrc", ".cache/app/data", "src/package.json"])
+@pytest.mark.parametrize("name", [".profile", ".npmrc", ".cache/app/data", "src/package.json"])
 def test_a_routine_miss_causes_no_question_and_no_hint(home, client, name):
     file = home.file(f"user/{name}")
     assert run(client, f"os.path.exists('{file}')") == (False, [])
