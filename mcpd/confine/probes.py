@@ -6,7 +6,7 @@ from pathlib import Path
 from mcpd.confine import known
 
 _SYSTEM = re.compile(
-    r"/(sys|run|snap|nix|var/(run|cache|lib/(dbus|snapd|flatpak)))(/.*)?"
+    r"/var|/(sys|run|snap|nix|var/(run|cache|lib/(dbus|snapd|flatpak)))(/.*)?"
     r"|/etc/([\w.-]*(release|version)|ld\.so.*|python.*|java.*|perl|php|git(config|attributes)"
     r"|ssl|pki|ca-certificates.*|gnutls|gcrypt|krb5.*|gss|selinux|apparmor.*|machine-id|hostname"
     r"|issue|gai\.conf|host\.conf|(net)?svc\.conf|profile.*|bash.*|inputrc|shells|login\.defs"
@@ -36,6 +36,8 @@ _AT_HOME = (
 
 def is_routine_write(path: Path) -> bool:
     """Python caches its bytecode and `git status` its index, and both carry on if they cannot."""
+    if path.is_relative_to("/var/cache"):  # as fontconfig does
+        return True
     return "__pycache__" in path.parts[-2:] or path.name == "index.lock"
 
 
