@@ -7,8 +7,7 @@
 """
 
 import contextlib
-import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,20 +44,14 @@ class HostQuestions:
             return not self.is_starting()
         return not (routine_hosts.is_browser_default(host) and _runs_browser(pid))
 
-    async def ask(
-        self, target: Target, rules: Sequence[HostRule], pid: int, closed_ports: Collection[int]
-    ) -> bool:
-        """Return whether the user grants a target that `rules` do not allow."""
+    async def ask(self, target: Target, rules: Sequence[HostRule], pid: int) -> bool:
+        """Return whether the user grants a target that could be reached if `rules` allowed it."""
         if target.port in _UNASKED_PORTS or not self.may_ask_about(target.host, pid):
             return False
         public = [rule for rule in rules if rule.host == PUBLIC]
         if any(rule.covers(Target(target.host, None)) for rule in public):
             return False
         if target.host == LOCALHOST:
-            if target.port in closed_ports:
-                return False
-            if target.port not in await trio.to_thread.run_sync(loopback_listeners, os.getpid()):
-                return False
             is_gateways = any(target.port in rule.ports for rule in public)
             inside = await trio.to_thread.run_sync(loopback_listeners, pid)
             if target.port in inside and not is_gateways:

@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 
 # The sandbox's own address and the placeholders are in this range, and mean nothing outside.
 _INSIDE_ONLY = ipaddress.ip_network("11.0.0.0/15")
-_LISTENERS_LIFETIME = 1  # A flood of refusals reads the kernel's tables once in this many seconds.
+# The kernel's tables are slow to read, and a server may try many ports under a short timeout.
+_LISTENERS_LIFETIME = 1
 
 
 class SandboxNetwork:
@@ -126,7 +127,6 @@ class SandboxNetwork:
     async def before_dial(self, destination: str) -> None:
         """Prepare for a held connection to ADDRESS:PORT. This may wait for the user."""
         self._sees_dials = True
-        self._local_ports_expiry = -math.inf
         address, _, port = destination.rpartition(":")
         target = self._target_at(address.strip("[]"), int(port))
         if target is None:
@@ -153,18 +153,17 @@ class SandboxNetwork:
         return None if address.is_loopback or address in _INSIDE_ONLY else target
 
     async def _ask(self, target: Target) -> bool:
-        if self._questions is None:
+        if self._questions is None or self._is_routine(target):
             return False
-        pid = self.namespace.pid
-        return await self._questions.ask(target, self._rules, pid, self._closed_ports())
+        return await self._questions.ask(target, self._rules, self.namespace.pid)
 
     async def _stays_inside(self, target: Target) -> bool:
         """Whether the connection needs no gateway, since no grant could matter to it."""
-        if target.host == LOCALHOST:
-            own = await trio.to_thread.run_sync(loopback_listeners, self.namespace.pid)
-            if target.port in own:
-                return True
-        return self._is_routine(target)
+        if self._is_routine(target):
+            return True
+        if target.host != LOCALHOST:
+            return False
+        return target.port in await trio.to_thread.run_sync(loopback_listeners, self.namespace.pid)
 
     def _may_be_allowed(self, name: str) -> bool:
         # If connections are not held, no question would follow.
