@@ -196,7 +196,7 @@ def _conclude(name: str, start: _TestStart, reporter: Reporter) -> list[str] | N
     outcome = start.outcome
     if isinstance(outcome, McpdError) and start.needs:
         lacking = one_line(", ".join(need.subject for need in start.needs))
-        fix = "agree to that in a terminal, or use `mcpd add` with --read or --write"
+        fix = "if you trust it, declare it with `mcpd add` in a terminal, which offers that"
         raise McpdError(f"it looked for {lacking}, which is not granted; {outcome.cause}", fix)
     if isinstance(outcome, McpdError):
         raise outcome
