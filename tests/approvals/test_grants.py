@@ -41,7 +41,4 @@ def test_a_headless_client_is_told_the_commands_that_allow_it(home, code, flags)
     assert "Nobody could be asked" in refused and "milk" not in refused
     assert "notes" in home.run("review", "p")
     home.run("approve", "p", *flags)
-    # The broker does not report the same path twice in a short time, so this reads its neighbour.
-    home.file("user/notes/done.txt", "eggs")
-    neighbour = code.replace("todo"[::-1], "done"[::-1])
-    assert list(client.value("evaluate", code=neighbour).values()) == ["eggs"]
+    assert list(client.value("evaluate", code=code).values()) == ["milk"]

@@ -8,6 +8,7 @@ import contextlib
 import marshal
 import socket
 import time
+from collections.abc import Callable
 
 from mcpd_sandbox.broker.notices import Notice
 from mcpd_sandbox.broker.rules import Reason
@@ -34,11 +35,15 @@ class Reports:
         self._channel = channel
         self._reported: set[Key] = set()
         self._held: dict[Key, list[Notice]] = {}
+        self._resumed: Key | None = None
         self._period_start = 0.0
+        self._count = 0  # of the reports in this period
 
     def report(self, operation: str, path: str, reason: Reason) -> None:
         """Raises Held, in which case the caller must pass the call to `hold`."""
         key = operation, path, reason.value
+        if key == self._resumed:
+            return
         can_hold = self.holds and reason in _GRANTABLE and self._has_room()
         if key in self._held:
             if can_hold:
@@ -48,9 +53,11 @@ class Reports:
         if now - self._period_start > _PERIOD:
             self._period_start = now
             self._reported.clear()
-        if key in self._reported or len(self._reported) >= _MAX_REPORTS:
+            self._count = 0
+        if key in self._reported or self._count >= _MAX_REPORTS:
             return
         self._reported.add(key)
+        self._count += 1
         with contextlib.suppress(OSError):  # an owner that falls behind must not stall the broker
             self._channel.send(marshal.dumps(("refusal", *key, can_hold)), socket.MSG_DONTWAIT)
             if can_hold:
@@ -60,11 +67,13 @@ class Reports:
         notice.close()
         self._held.setdefault(key, []).append(notice)
 
-    def release(self, key: Key) -> list[Notice]:
-        """Return the calls that were held for this refusal."""
-        self._period_start = max(self._period_start, time.monotonic() - _PERIOD + 1)
-        self._reported.add(key)
-        return self._held.pop(key, [])
+    def resume(self, key: Key, handle: Callable[[Notice], None]) -> None:
+        """Handle the calls that were held for this refusal."""
+        self._resumed = key
+        for notice in self._held.pop(key, []):
+            handle(notice)
+        self._resumed = None
+        self._reported.discard(key)  # The owner may answer the next attempt differently.
 
     def _has_room(self) -> bool:
         return sum(map(len, self._held.values())) < _MAX_HELD

@@ -110,8 +110,7 @@ class _Served:
                     problem = self._enforce(*marshal.load(file))
                 self._channel.send(marshal.dumps(("enforced", problem)))
             elif message:
-                for notice in self._reports.release(marshal.loads(message)):
-                    self._answer(notice)
+                self._reports.resume(marshal.loads(message), self._answer)
             return bool(message)
         return False
 

@@ -70,7 +70,7 @@ async def test_a_held_call_goes_on_once_its_folder_is_granted(tmp_path, name):
     assert (project / "new").exists()
 
 
-async def test_a_call_that_is_resumed_without_a_grant_fails_and_is_held_once(tmp_path):
+async def test_a_call_that_is_resumed_without_a_grant_fails_and_each_attempt_is_held(tmp_path):
     (tmp_path / "user/notes").mkdir(parents=True)
     code = (
         f"import os, socket; print([os.path.exists('{tmp_path}/user/notes') for _ in 'ab'])\n"
@@ -78,5 +78,5 @@ async def test_a_call_that_is_resumed_without_a_grant_fails_and_is_held_once(tmp
     )
     output, held = await run(tmp_path, code, lambda *_: None)
     assert output == "[False, False]\n111\n"
-    assert held.count(("find", f"{tmp_path}/user/notes")) == 1
+    assert held.count(("find", f"{tmp_path}/user/notes")) == 2
     assert ("dial", "127.0.0.1:9") in held
