@@ -166,3 +166,17 @@ def test_a_program_on_the_users_path_runs_once_it_is_granted(home):
     assert run(client, "os.popen('ls /nothing; unknown').read()") == ("", [])
     outcome, [question] = run(client, "os.popen('greet').read()")
     assert outcome == "hello\n" and ".local/bin" in question
+
+
+def test_a_program_that_is_run_without_a_shell_is_asked_for(home):
+    home.file("user/.local/bin/greet", "#!/bin/sh\necho hello\n").chmod(0o755)
+    home.puppet()
+    code = "import subprocess\nsubprocess.check_output('greet', text=True)"
+    assert run(home.client(capabilities=ASKABLE), code)[0] == "hello\n"
+
+
+@pytest.mark.parametrize("first", ["1", "os.listdir()"])
+def test_a_server_that_checks_whether_it_may_write_in_the_project_causes_a_question(client, first):
+    run(client, first)
+    outcome, questions = run(client, "os.access('.', os.W_OK)")
+    assert outcome is True and len(questions) == 1

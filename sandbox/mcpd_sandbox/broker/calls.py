@@ -72,6 +72,7 @@ def _lookups(fstat: int) -> dict[str, Handler]:
         "readlink": (lookups.read_link, lambda p, to, n, *_: (_HERE, p, to, _int(n))),
         "readlinkat": (lookups.read_link, lambda d, p, to, n, *_: (_int(d), p, to, _int(n))),
         "chdir": (lookups.look, lambda p, *_: (_HERE, p, 0)),
+        "execve": (lookups.look, lambda p, *_: (_HERE, p, 0)),
         "inotify_add_watch": (lookups.look, lambda _, p, *__: (_HERE, p, _NO_FOLLOW)),
     }
     return {name: Handler("find", *row) for name, row in table.items()}

@@ -28,6 +28,7 @@ _PATH_CALLS = (
     " inotify_add_watch mkdir mkdirat mknod mknodat symlink symlinkat unlink rmdir unlinkat"
     " link linkat rename renameat renameat2 chmod fchmodat chown lchown fchownat truncate"
     " utime utimes futimesat utimensat setxattr lsetxattr removexattr lremovexattr"
+    " execve"
 )
 # A sandbox without grants has no descriptor or socket from outside.
 _GRANT_CALLS = "fchmod fchown fsetxattr fremovexattr connect bind"

@@ -13,6 +13,7 @@ from mcpd_sandbox.broker.checks import Refusal
 from mcpd_sandbox.broker.guard import Guard
 from mcpd_sandbox.broker.kernel import AT_EMPTY_PATH, AT_SYMLINK_NOFOLLOW, libc
 from mcpd_sandbox.broker.notices import PASS_ON, Answer, Notice
+from mcpd_sandbox.broker.rules import Reason
 from mcpd_sandbox.broker.view import Found
 
 _STAT_SIZE = 144 if os.uname().machine == "x86_64" else 128
@@ -88,6 +89,8 @@ def access(
     guard: Guard, notice: Notice, folder: int, address: int, mode: int, flags: int
 ) -> Answer:
     found = _granted(guard, notice, folder, address, flags, is_exact=bool(mode & os.W_OK))
+    if mode & os.W_OK:
+        _note_unwritable_project(guard, notice, folder, address)
     if found is None or found.grant is None:
         return PASS_ON
     handle = found.existing()
@@ -103,3 +106,14 @@ def access(
         handle = guard.view.for_change(notice, found)
     kernel.checked(libc.access(kernel.path_to(handle).encode(), mode))
     return 0
+
+
+def _note_unwritable_project(guard: Guard, notice: Notice, folder: int, address: int) -> None:
+    """A program that is told that it cannot write in its working folder never tries to."""
+    text = notice.read_text(address)
+    path = os.path.normpath(guard.absolute(notice, folder, text or "."))
+    grant = guard.policy.grant_of(path)
+    if path in guard.policy.rules.empty_folders:
+        guard.report("write", path, Reason.NOT_GRANTED)
+    elif grant and not grant.is_writable and path == notice.path_of(kernel.AT_FDCWD):
+        guard.report("write", path, Reason.READ_ONLY)
