@@ -48,7 +48,7 @@ def check(pointer: Path, target: Path, writers: Writers, granted: Sequence[Path]
             or _is_workspace_package(pointer, end, untrusted)
         )
         if not is_allowed:
-            cause = f"{pointer} is in {untrusted[0]}, where others can write, and it points too far outside"
+            cause = f"{pointer} is in {untrusted[0]}, where others can write, and points outside"
             fix = "if you made it so, name the real program or interpreter in the command"
             raise ConfinementError(Fault(FIRST_WORD, cause, fix))
 

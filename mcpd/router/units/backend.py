@@ -8,7 +8,7 @@ restart never changes a backend. The registry makes a new backend, and retires t
 3. A client's calls go to the server in the order in which they came. While some wait for a start,
    later ones wait behind them.
 4. A retiring backend takes no new client. It stops when its open calls have ended.
-5. A shared server may lock its data files, so it starts only after its earlier versions have stopped.
+5. A shared server may lock its data, so it starts only after its earlier versions have stopped.
 """
 
 import contextlib

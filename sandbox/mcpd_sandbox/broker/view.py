@@ -138,6 +138,9 @@ class View:
             own = _own_descriptor(notice, found.path) if opens and not ahead else None
             if own is not None:
                 return found._replace(descriptor=own)
+            pipe = self._others_pipe(notice, found) if opens and not ahead else None
+            if pipe:
+                return pipe
             links += 1
             if links > kernel.MAX_LINKS:
                 raise kernel.error(errno.ELOOP)
@@ -146,6 +149,14 @@ class View:
             here = "" if text.startswith("/") else here
             ahead += text.split("/")[::-1]
         return self.find(notice, here or "/")
+
+    def _others_pipe(self, notice: Notice, link: Found) -> Found | None:
+        """A child may write to its parent's stderr as /proc/PID/fd/2. A pipe has no path."""
+        if not _DESCRIPTOR_LINK.fullmatch(link.path):
+            return None
+        handle = notice.hold(os.open(link.path[1:], os.O_PATH, dir_fd=self._root))
+        is_pipe = os.readlink(kernel.path_to(handle)).startswith("pipe:")
+        return Found(link.path, None, handle, stat.S_IFIFO) if is_pipe else None
 
     def _missing(self, found: Found, ahead: list[str]) -> Found:
         """A step of the way is missing. The whole path is kept, since a refusal names it."""
