@@ -6,8 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import CACHE
-
 FAILING = {"install": "echo no compiler; exit 1"}
 ADDON = {
     "binding.gyp": json.dumps({"targets": [{"target_name": "addon", "sources": ["addon.c"]}]}),
@@ -50,11 +48,17 @@ def test_a_required_dependency_whose_script_fails_still_fails_the_install(home, 
     assert not list(home.mcpd.glob("state/packages/*/release-*"))
 
 
-@pytest.mark.skipif(not shutil.which("g++"), reason="there is no compiler")
-@pytest.mark.parametrize("prefix", [Path("/usr"), CACHE / "node22"], ids=["system", "own folder"])
-def test_native_code_is_built_with_the_headers_beside_its_node(home, registry, prefix):
-    if not (prefix / "include/node/node.h").exists():
-        pytest.skip(f"{prefix} has no Node headers")
+def node_in_its_own_folder(home):
+    """Lay out the system's Node as a version manager does."""
+    prefix = home.folder("node")
+    shutil.copy(shutil.which("node", path="/usr/bin"), home.folder("node/bin"))
+    shutil.copytree("/usr/include/node", prefix / "include/node")
+    return prefix
+
+
+@pytest.mark.parametrize("is_system", [True, False], ids=["system", "own folder"])
+def test_native_code_is_built_with_the_headers_beside_its_node(home, registry, is_system):
+    prefix = Path("/usr") if is_system else node_in_its_own_folder(home)
     registry.npm("server", "1.0.0", ADDON, scripts={"install": "node-gyp rebuild"})
     home.environment["PATH"] = f"{prefix}/bin:/usr/bin"
     home.unit("p", command=["npx", "server", "{}"])

@@ -13,10 +13,10 @@ from mcpd.systemd.manager import SystemdError
 from tests.support import PYTHON, WAIT_TIMEOUT, value_of
 
 
-def check(home, status, within=()):
+def check(home, status):
     """Return what `mcpd check` says when it has 256 MiB for its data."""
     done = subprocess.run(
-        [*within, "prlimit", f"--data={256 << 20}", home.program, "check"],
+        ["prlimit", f"--data={256 << 20}", home.program, "check"],
         env=home.environment,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -73,32 +73,19 @@ def test_a_secrets_value(home, capped):
     assert "over 64 KiB" in home.run("start", "q", status=1)
 
 
-def test_folders_in_a_write_grant(home):
-    """One tree is mounted many times over, which is much quicker than making as many."""
-    for n in range(9900):
-        (home.root / f"tree/{n % 99}/{n}").mkdir(parents=True)
+def test_a_write_grant_may_hold_any_number_of_repositories(home):
+    def count_mounts():
+        return home.run("shell", "p", "--", "cat", "/proc/self/mountinfo").count("\n")
+
     grant = home.folder("grant")
     home.puppet(files={"write": [grant]})
+    with_none = count_mounts()
+    for n in range(5000):
+        home.folder(f"grant/{n}/.git/hooks")
 
-    def with_trees(count):
-        mounts = [w for n in range(count) for w in ("--bind", home.root / "tree", grant / str(n))]
-        return ["bwrap", "--dev-bind", "/", "/", *mounts]
-
-    check(home, 0, with_trees(19))
-    assert "over 200,000 folders" in check(home, 1, with_trees(200))
-
-
-def test_mounts_in_a_sandbox(home):
-    def add_repositories(count):  # Each takes two mounts.
-        for n in range(count):
-            home.folder(f"grant/{n}/.git")
-
-    add_repositories(970)
-    home.puppet(files={"write": [home.root / "grant"]}, limits={"start_timeout": "200s"})
-    mounts = home.run("shell", "p", "--", "cat", "/proc/self/mountinfo", timeout=200)
-    assert mounts.count("\n") > 1940
-    add_repositories(5000)
-    assert "over 2000 mounts" in check(home, 1)
+    assert count_mounts() == with_none
+    home.run("shell", "p", "--", "touch", f"{grant}/4999/notes")
+    home.run("shell", "p", "--", "touch", f"{grant}/4999/.git/hooks/pre-commit", status=1)
 
 
 def test_listeners_in_a_sandbox(home):
