@@ -183,10 +183,8 @@ class Installer:
             runtime.beside, node, "npm", system, abandon_on_cancel=True
         )
         sandbox.use(package, install_settings.of_npm(package, command[0], npm, node, system))
-        # An npm that the user did not install could name any host as its default registry.
-        is_trusted = all(install_settings.is_installed(real(each), system) for each in (npm, node))
-        if is_trusted and "registry" not in sandbox.registries.settings:
-            await install_steps.allow_default_registry(sandbox, npm)
+        if "registry" not in sandbox.registries.settings:
+            await self._allow_default_registry(sandbox, npm, node)
 
         wanted: list[str] | NpmLock
         if like is None:
@@ -198,6 +196,14 @@ class Installer:
         lock = await install_steps.with_npm(sandbox, npm, node, wanted)
         files.replace(self._store.npm_lock(sandbox.folder.name), lock.content)
         return lock.contents(package, sandbox.folder)
+
+    async def _allow_default_registry(self, sandbox: InstallSandbox, npm: Path, node: Path) -> None:
+        """An npm that the user did not install could name any host as its default registry."""
+        if all(install_settings.is_installed(real(each), self._system) for each in (npm, node)):
+            await install_steps.allow_default_registry(sandbox, npm)
+        elif not self._unit.network.allow:
+            cause = f"{npm} lies in a project or a checkout, so it may not choose the registry"
+            raise InstallError(cause, "name yours with `npm config set registry URL`")
 
     async def _with_uv(
         self, sandbox: InstallSandbox, python: Path, like: Release | None

@@ -116,3 +116,12 @@ def test_settings_that_a_server_can_write_are_refused(home, registry):
 
     assert f"{kept.parent}, where a server has had write access" in home.run("update", status=1)
     assert registry.requests == []
+
+
+def test_an_npm_in_a_checkout_does_not_choose_the_registry(home):
+    home.folder("clone/.git")
+    for program in "node", "npm", "npx":
+        home.file(f"clone/bin/{program}", "#!/bin/sh\n").chmod(0o755)
+    home.unit("p", command=[home.root / "clone/bin/npx", "server"])
+
+    assert "npm config set registry" in home.run("update", status=1)
