@@ -1,7 +1,5 @@
 """Any server can start a browser that the user has installed."""
 
-import os
-
 import pytest
 
 from tests.support.attempts import attempt
@@ -9,7 +7,6 @@ from tests.support.attempts import attempt
 PAGE = "data:text/html,<script>document.write(6*7)</script>"
 
 
-@pytest.mark.skipif(not os.path.exists("/usr/lib/chromium"), reason="it needs Debian's Chromium")
 @pytest.mark.parametrize("program", ["/usr/bin/chromium", "/usr/lib/chromium/chromium"])
 def test_chromium_starts_with_no_flag_and_saves_to_a_grant(home, program):
     project = home.file("user/project/notes", "").parent

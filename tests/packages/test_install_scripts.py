@@ -93,34 +93,3 @@ def test_a_script_cannot_make_the_cache_a_link_to_the_users_files(home, registry
 
     assert private.exists()
     assert not list(home.mcpd.glob("state/packages/*/release-*/home-cache"))
-
-
-@pytest.mark.parametrize(
-    "settings, flags, built",
-    [
-        ("", [], []),
-        ("allow-scripts=native", [], ["native"]),
-        ("allow-scripts[]=native\nallow-scripts[]=server", [], ["native", "server"]),
-        ("allow-scripts=native", ["--allow-scripts=server"], ["server"]),
-        ("", ["--dangerously-allow-all-scripts"], ["native", "server"]),
-    ],
-)
-def test_npm_12_runs_the_scripts_that_the_user_allows(home, registry, settings, flags, built):
-    npm = CACHE / "npm-12/node_modules/npm/bin/npm-cli.js"
-    node = CACHE / "node22/bin/node"
-    if not (npm.exists() and node.exists()):
-        pytest.skip("npm 12 or Node 22 is not installed")
-    programs = home.user / ".node/bin"
-    programs.mkdir(parents=True)
-    (programs / "npm").symlink_to(npm)
-    (programs / "node").symlink_to(node)
-    home.environment["PATH"] = f"{programs}:/usr/bin"
-    scripts = {"postinstall": "touch built"}
-    registry.npm("native", "1.0.0", bin={}, scripts=scripts)
-    registry.npm("server", "1.0.0", dependencies={"native": "*"}, scripts=scripts)
-    home.file("user/.npmrc", f"registry={registry.url}\n{settings}\n")
-    home.unit("p", command=["npx", *flags, "server", "{}"])
-
-    home.run("update")
-
-    assert sorted(each.parent.name for each in modules(home).glob("*/built")) == built

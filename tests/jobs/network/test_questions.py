@@ -1,6 +1,5 @@
 """A connection to a host that is not granted waits while the user is asked."""
 
-import os
 import shutil
 import socket
 
@@ -127,7 +126,6 @@ def test_a_secret_in_a_name_reaches_no_question(home):
     assert TOKEN.lower() not in home.run("review").lower()
 
 
-@pytest.mark.skipif(not os.path.exists("/usr/bin/chromium"), reason="it needs Debian's Chromium")
 def test_a_browser_causes_a_question_only_for_its_page(home, web):
     home.puppet()
     command = ["chromium", "--headless", "--dump-dom", "http://api.example.org"]
