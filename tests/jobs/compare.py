@@ -124,8 +124,8 @@ def memory(home):
             clients.enter_context(contextlib.closing(Session(home, "small"))).time_call(
                 "echo", text=""
             )
-        ours = [daemon, *(each for each in daemon.children() if "broker" in str(each.cmdline()))]
-        total = sum(each.memory_full_info().pss for each in ours) / 2**20
+        brokers = [each for each in daemon.children() if "broker.serving" in str(each.cmdline())]
+        total = sum(each.memory_full_info().pss for each in (daemon, *brokers)) / 2**20
     return figures | {f"Daemon and broker with {SANDBOXES} sandboxes, MiB": total}
 
 

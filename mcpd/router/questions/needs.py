@@ -24,7 +24,6 @@ from mcpd.approvals.queue import RequestQueue
 from mcpd.base.text import inert
 from mcpd.config.unit import Unit
 from mcpd.confine.system import SystemPaths
-from mcpd.loader import unit_edits
 from mcpd.policy import trifecta
 from mcpd.policy.needs import Need
 from mcpd.router.caller import Caller
@@ -56,6 +55,8 @@ class UnitRequests:
 
     async def keep(self, need: Need) -> None:
         """Write a grant to the unit's file. Raises McpdError."""
+        from mcpd.loader import unit_edits  # Most daemons never edit a unit.
+
         system = self.system()
         if need.kind == "host":
             added = {"hosts": [need.subject]}
@@ -67,6 +68,8 @@ class UnitRequests:
 
     async def turn_off_trifecta_guard(self) -> None:
         """Raises McpdError."""
+        from mcpd.loader import unit_edits
+
         await trio.to_thread.run_sync(unit_edits.turn_off_trifecta_guard, self.file)
 
 

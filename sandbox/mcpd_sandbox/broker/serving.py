@@ -30,6 +30,7 @@ _MAX_ORDER = 32 << 10
 _MAX_BLOCKED = 64  # calls of one sandbox that wait for a pipe or a connection
 _BLOCKED_INTERVAL = 200  # milliseconds between looks for blocked calls whose caller has gone
 _STACK_SIZE = 256 << 10
+_M_ARENA_MAX = -8
 _INTERRUPT = signal.SIGUSR1
 
 
@@ -41,6 +42,8 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     signal.signal(_INTERRUPT, lambda *_: None)
     _thread.stack_size(_STACK_SIZE)
+    if hasattr(kernel.libc, "mallopt"):  # glibc would give each thread a heap of its own
+        kernel.libc.mallopt(_M_ARENA_MAX, 1)
     while True:
         message, descriptors, _, _ = socket.recv_fds(owner, 1, 2)
         if not message:
