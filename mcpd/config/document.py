@@ -5,18 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-import tomlkit
-from tomlkit.exceptions import TOMLKitError
-from tomlkit.items import AoT, Table
-
 from mcpd.base.errors import Code, McpdError
 from mcpd.base.text import one_line
 from mcpd.config import schema, toml
-from mcpd.config.values import Key, Section
+from mcpd.config.values import Section
 
 MAX_SIZE = 256 << 10
 MAX_PROBLEMS = 10
-_MARK = "mcpd-line-mark-4c1d"
 
 S = TypeVar("S", bound=Section)
 
@@ -52,7 +47,7 @@ class Document:
         self._text = self._read()
         try:
             self._data = toml.parse(self._text)
-        except TOMLKitError as error:
+        except toml.TomlError as error:
             raise ConfigError(self._syntax_problem(error)) from error
 
     def decode(self, section: type[S]) -> S:
@@ -68,7 +63,10 @@ class Document:
             raise ConfigError(*map(self.problem, faults[:MAX_PROBLEMS]))
 
     def problem(self, fault: schema.Fault) -> Problem:
-        return Problem(self.file, self._line(fault.key), fault.cause, fault.fix, fault.code)
+        from mcpd.config.key_lines import line_of  # A valid file never needs its tomlkit.
+
+        line = line_of(fault.key, self._text)
+        return Problem(self.file, line, fault.cause, fault.fix, fault.code)
 
     def _read(self) -> str:
         try:
@@ -84,9 +82,9 @@ class Document:
             problem = Problem(self.file, line, "the file is not UTF-8", "save it as UTF-8")
             raise ConfigError(problem) from error
 
-    def _syntax_problem(self, error: TOMLKitError) -> Problem:
+    def _syntax_problem(self, error: toml.TomlError) -> Problem:
         lines = self._text.split("\n")
-        line = min(getattr(error, "line", len(lines)), len(lines))
+        line = min(error.line or len(lines), len(lines))
         cause = re.sub(r"\.? at line \d+ col \d+$", "", str(error))
         repeated = re.match(r'Key "(.+)" already exists', cause)
         lookalike = re.search(r"[\u201c\u201d\u2018\u2019\u00a0]", lines[line - 1])
@@ -101,29 +99,3 @@ class Document:
         else:
             fix = 'write key = "value", with text in straight quotes that close on the same line'
         return Problem(self.file, line, f"this is not valid TOML: {cause}", fix)
-
-    def _line(self, key: Key) -> int:
-        """tomlkit keeps no positions, but it keeps the text: mark the item and look for it."""
-        if not key:
-            return 1
-        try:
-            document = tomlkit.parse(self._text)
-        except TOMLKitError:  # It refuses a few valid files, such as very deeply nested ones.
-            return 1
-        item: Any = document
-        for step in key:
-            parent = item
-            item = item[step]
-        while isinstance(item, dict | AoT) and item and not _has_header(item):
-            step = next(iter(item)) if isinstance(item, dict) else 0
-            parent = item
-            item = item[step]
-        if _has_header(item):
-            item.trivia.indent += _MARK
-        else:
-            parent[step] = _MARK
-        return document.as_string().partition(_MARK)[0].count("\n") + 1
-
-
-def _has_header(item: object) -> bool:
-    return isinstance(item, Table) and not item.is_super_table()

@@ -12,7 +12,6 @@ from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
 import msgspec
-from tomlkit.exceptions import TOMLKitError
 
 from mcpd.config import toml
 from mcpd.packages.launchers import Package
@@ -146,7 +145,7 @@ def _uv_settings(
         try:
             own = toml.parse(read(file).removeprefix("\ufeff"))
             msgspec.convert(own, _UvSources)
-        except (TOMLKitError, msgspec.DecodeError) as error:
+        except (toml.TomlError, msgspec.DecodeError) as error:
             raise InstallError(f"{file} cannot be read: {error}", "correct it") from error
         for key, value in own.items():  # uv joins lists, and puts the user's entries first.
             settings[key] = value + settings.get(key, []) if isinstance(value, list) else value

@@ -1,9 +1,9 @@
 """The one TOML reader, and the editor that keeps comments."""
 
 import pytest
-from tomlkit.exceptions import TOMLKitError
 
 from mcpd.config import toml
+from mcpd.config.editing import toml_edits
 
 
 def test_an_inline_table_over_several_lines_is_read():
@@ -14,13 +14,13 @@ def test_an_inline_table_over_several_lines_is_read():
     "text", ["a" + ".a" * 5000 + " = 1", "a = " + "[" * 5000], ids=["key", "list"]
 )
 def test_extreme_nesting_is_refused(text):
-    with pytest.raises(TOMLKitError, match="nested"):
+    with pytest.raises(toml.TomlError, match="nested"):
         toml.parse(text)
 
 
 def test_a_longer_list_keeps_its_lines_and_their_comments():
     text = '[files]\nread = [\n    "/a",  # notes\n]\n'
 
-    edited = toml.assign(text, ("files", "read"), ["/a", "/b"])
+    edited = toml_edits.assign(text, ("files", "read"), ["/a", "/b"])
 
     assert edited == '[files]\nread = [\n    "/a",  # notes\n    "/b",\n]\n'

@@ -20,7 +20,7 @@ from tomlkit.exceptions import TOMLKitError
 
 from mcpd.base.errors import McpdError
 from mcpd.config import toml
-from mcpd.config.editing import jsonc
+from mcpd.config.editing import jsonc, toml_edits
 from mcpd.config.editing.reversals import Reversal, reversal_between
 
 Table = dict[str, Any]
@@ -59,10 +59,12 @@ class ConfigFile:
         self.original = b""
         if path.exists() or not may_be_absent:
             self.original = read_regular_file(path, limit)
-        self._syntax = toml if path.suffix.lower() == ".toml" else jsonc
+        is_toml = path.suffix.lower() == ".toml"
+        self._parse = toml.parse if is_toml else jsonc.parse
+        self._assign = toml_edits.assign if is_toml else jsonc.assign
         try:
             self._text = self.original.decode("utf-8-sig").replace("\r\n", "\n")
-            self.data: Table = self._syntax.parse(self._text)
+            self.data: Table = self._parse(self._text)
         except UnicodeDecodeError as error:
             raise ConfigFileError(f"{path} is not UTF-8", "save it as UTF-8") from error
         except json.JSONDecodeError as error:
@@ -90,8 +92,8 @@ class ConfigFile:
             return
         expected = _with_value(self.data, path, value)
         try:
-            text = self._syntax.assign(self._text, path, value)
-            data = self._syntax.parse(text)
+            text = self._assign(self._text, path, value)
+            data = self._parse(text)
         except (*_SYNTAX_ERRORS, IndexError):
             data = None
         if data != expected and _without_empty_tables(data) != _without_empty_tables(expected):
@@ -132,7 +134,7 @@ class ConfigFile:
 
     def means_the_same_as(self, text: str) -> bool:
         try:
-            return bool(self._syntax.parse(text) == self.data)
+            return bool(self._parse(text) == self.data)
         except _SYNTAX_ERRORS:
             return False
 
