@@ -70,7 +70,7 @@ def _covers(grant: Need, need: Need) -> bool:
         return given.host == wanted.host and wanted.ports <= given.ports
     if need.kind == "host" or grant.kind not in ("write", need.kind):
         return False
-    if need.risk:
+    if need.risk or need.is_read_only:
         return Path(grant.subject) == Path(need.subject)
     return holds(Path(grant.subject), Path(need.subject))
 

@@ -169,9 +169,11 @@ class Offers:
             risk = risk_of(subject, self._system, is_write=writes)
             # A unit does not start if a grant is missing, and these may soon be.
             can_be_kept = subject.is_dir() or (subject.exists() and subject.parent != _TMP)
-            return Offer(
-                Need("write" if writes else "read", str(subject), can_be_kept, risk), asked
+            is_read_only = writes and bool(containing(subject, self._plan.rights.read))
+            need = Need(
+                "write" if writes else "read", str(subject), can_be_kept, risk, is_read_only
             )
+            return Offer(need, asked)
         return None
 
 

@@ -11,6 +11,7 @@ class Need(NamedTuple):
     subject: str  # A real path, or a host as a unit would name it.
     can_be_kept: bool = True  # Whether `always` may write it to the unit.
     risk: str | None = None  # If there is one, the user can grant this only in a terminal.
+    is_read_only: bool = False  # A read grant holds the path, so a wider write grant is no yes.
 
 
 # Returns whether the need is granted. It may wait for the user.

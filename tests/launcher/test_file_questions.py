@@ -180,3 +180,12 @@ def test_a_server_that_checks_whether_it_may_write_in_the_project_causes_a_quest
     run(client, first)
     outcome, questions = run(client, "os.access('.', os.W_OK)")
     assert outcome is True and len(questions) == 1
+
+
+@pytest.mark.parametrize("answer", [NO, YES])
+def test_a_read_grant_inside_a_write_grant_is_not_lifted_without_a_yes(home, project, answer):
+    file = home.file("user/src/shop/vendor/list", "mine")
+    home.puppet(files={"write": [project], "read": [file.parent]})
+    client = home.client(capabilities=ASKABLE)
+    outcome, questions = run(client, f"open('{file}', 'a').write('!')", answer)
+    assert (outcome, len(questions)) == (1 if answer is YES else "EROFS", 1)
