@@ -22,6 +22,9 @@ OWN_PROGRAMS = Path("/mcpd/bin")
 TRUST_BUNDLE = Path("/mcpd/trusted.pem")
 RESERVED = tuple(map(Path, ("/proc", "/sys", "/dev", "/mcpd")))
 
+# A folder in /tmp whose name starts with this is the TMPDIR of one sandbox.
+SHARED_TEMP_PREFIX = "mcpd-tmp-"
+
 # Between them, these tell every common TLS library and tool which certificates to trust.
 TRUST_VARIABLES = (
     *("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),

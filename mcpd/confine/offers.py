@@ -161,7 +161,10 @@ class Offers:
 
     def _offer(self, unit: Path, *, writes: bool) -> Offer | None:
         with contextlib.suppress(ConfinementError, OSError):
-            subject = follow(unit).real
+            way = follow(unit)
+            subject = way.real
+            if any(map(_is_in_shared_temp, (subject, *way.links))):
+                return None
             asked = AskedGrant(unit, subject, writes)
             grants.resolve_asked(asked, self._system, self._plan.project)
             if not str(subject).isprintable() or (writes and self._is_held_back(subject)):
@@ -175,6 +178,11 @@ class Offers:
             )
             return Offer(need, asked)
         return None
+
+
+def _is_in_shared_temp(path: Path) -> bool:
+    """Its own server has it already, and may have put links there."""
+    return str(path).startswith(str(real(_TMP) / known.SHARED_TEMP_PREFIX))
 
 
 def _words(names: Iterable[str]) -> set[str]:

@@ -14,13 +14,13 @@ from pathlib import Path
 
 from mcpd.base.symlinks import real
 from mcpd.config.unit import Unit
+from mcpd.confine.known import SHARED_TEMP_PREFIX
 from mcpd.launcher.homes import remove_if_abandoned, removed_afterwards
 from mcpd_sandbox.egress.rules import LOCALHOST
 from mcpd_sandbox.mounts import Bind
 from mcpd_sandbox.spec import Spec
 
 _PARENT = Path("/tmp")
-_PREFIX = "mcpd-tmp-"
 
 
 @contextlib.asynccontextmanager
@@ -30,7 +30,7 @@ async def open_shared_temp(unit: Unit) -> AsyncIterator[Path | None]:
     if not (has_local_port or unit.files.sockets or unit.files.display):
         yield None
         return
-    folder = Path(tempfile.mkdtemp(prefix=f"{_PREFIX}{os.getpid()}-", dir=real(_PARENT)))
+    folder = Path(tempfile.mkdtemp(prefix=f"{SHARED_TEMP_PREFIX}{os.getpid()}-", dir=real(_PARENT)))
     async with removed_afterwards(folder):
         yield folder
 
@@ -48,8 +48,8 @@ def with_shared_temp(spec: Spec, folder: Path | None) -> Spec:
 
 def clear_shared_temps() -> None:
     """Remove the folders that a crash has left. Other users can make entries of the same name."""
-    for folder in _PARENT.glob(f"{_PREFIX}*"):
+    for folder in _PARENT.glob(f"{SHARED_TEMP_PREFIX}*"):
         with contextlib.suppress(OSError):
             status = folder.lstat()
             if stat.S_ISDIR(status.st_mode) and status.st_uid == os.getuid():
-                remove_if_abandoned(folder, _PREFIX)
+                remove_if_abandoned(folder, SHARED_TEMP_PREFIX)

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support import eventually
 from tests.support.attempts import attempt
+from tests.support.questions import ASKABLE, YES
 
 LOCAL_PORT = {"network": {"allow": ["localhost:9876"]}}
 TEMPORARY = "import tempfile\ntempfile.gettempdir()"
@@ -36,3 +37,15 @@ def test_the_folder_counts_against_the_disk_limit(home):
     fill = f"import time\nopen('{folder}/big', 'wb').write(bytes(8 << 20))\n"
     fill += f"open('{folder}/more', 'wb').write(bytes(4 << 20))\ntime.sleep(20)"
     assert "with its TMPDIR" in str(client.call("p__evaluate", code=fill))
+
+
+@pytest.mark.parametrize("name", ["picture.png", "link/README"])
+def test_a_path_in_the_folder_causes_no_question(home, name):
+    diary = home.folder("user/diary/.git").parent
+    (diary / "README").touch()
+    home.puppet(**LOCAL_PORT)
+    client = home.client(capabilities=ASKABLE)
+    folder = Path(attempt(client, TEMPORARY))
+    (folder / "picture.png").touch()
+    (folder / "link").symlink_to(diary)
+    assert client.converse("p__echo", YES, path=str(folder / name))[0] == []
