@@ -22,7 +22,7 @@ from mcpd.approvals.question import Answer, Question
 from mcpd.base.errors import McpdError
 
 MAX_UNATTENDED = 16  # Each unit may have this many requests for which nothing waits.
-TERMINAL_TIMEOUT = 900  # A request waits this long for an answer from an open terminal.
+ANSWER_TIMEOUT = 900  # A request waits this long for an answer, wherever it is shown.
 LATE_ANSWER_LIFETIME = 3600
 _TERMINAL_LEASE = 3  # A terminal counts as open for this many seconds after it has polled.
 
@@ -134,14 +134,14 @@ class RequestQueue:
         return Outcome(request.answer, request.was_shown)
 
     async def _show(self, request: QueuedRequest, prompts: Sequence[Prompt]) -> None:
-        deadline = trio.current_time() + TERMINAL_TIMEOUT
-        async with trio.open_nursery() as nursery:
-            for prompt in prompts:
-                nursery.start_soon(self._show_in, prompt, request)
-        with trio.move_on_at(deadline):
+        with trio.move_on_after(ANSWER_TIMEOUT) as timeout:
+            async with trio.open_nursery() as nursery:
+                for prompt in prompts:
+                    nursery.start_soon(self._show_in, prompt, request)
             while trio.current_time() < self._terminal_open_until(request):
                 request.was_shown = True
                 await trio.sleep_until(self._terminal_open_until(request))
+        request.was_shown |= timeout.cancelled_caught
 
     def _terminal_open_until(self, request: QueuedRequest) -> float:
         return max(self._terminals.get(unit, -math.inf) for unit in (None, request.question.unit))
