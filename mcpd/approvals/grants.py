@@ -9,7 +9,7 @@ from mcpd.config.edits import holds
 from mcpd.config.references import expand, needs_workspace
 from mcpd.config.unit import Unit
 from mcpd.policy.needs import Need
-from mcpd_sandbox.egress.rules import HostRule
+from mcpd_sandbox.egress.rules import LOCALHOST, HostRule, address_of, is_public
 
 # A server can cause only so many questions in a session. Later needs go straight to the review.
 MAX_QUESTIONS = 12
@@ -80,6 +80,8 @@ def wording(unit: str, need: Need, tool: str | None, *, is_shared: bool) -> str:
     if tool:
         lines.append(f"It needs this for a call of {quoted(tool)}.")
     lines.append(_CONSEQUENCES[need.kind])
+    if need.kind == "host":
+        lines += _private_reach(HostRule.parse(need.subject).host)
     if need.risk:
         lines.append(f"Risky: {need.risk}.")
     if is_shared:
@@ -90,3 +92,13 @@ def wording(unit: str, need: Need, tool: str | None, *, is_shared: bool) -> str:
     if need.can_be_kept:
         lines[-1] += " `always` writes it to the unit, for every client and project."
     return "\n".join(lines)
+
+
+def _private_reach(host: str) -> list[str]:
+    """A name is not looked up before a yes, since the lookup itself could carry data out."""
+    address = address_of(host)
+    if address and is_public(address):
+        return []
+    if address or host == LOCALHOST:
+        return ["It is on this machine or a private network, where services often trust anyone."]
+    return ["Whoever owns the name can point it at this machine or a private network."]

@@ -230,3 +230,23 @@ async def test_a_grant_for_the_session_counts_for_the_trifecta(world, client, au
     world.need = DATA
     await answered(client, "yes")
     assert "private data (in a)" in form_of(await client.call("web__echo"))["message"]
+
+
+@pytest.mark.parametrize(
+    ("host", "warns"),
+    [("api.example.org", True), ("localhost:80", True), ("10.0.0.1", True), ("9.9.9.9", False)],
+)
+async def test_a_question_says_if_a_yes_may_reach_a_private_address(
+    world, client, host, warns, autojump_clock
+):
+    world.need = Need("host", host)
+    form, _ = await answered(client, "no")
+    assert ("private network" in form["message"]) == warns
+
+
+async def test_a_form_that_is_never_answered_grants_nothing(world, client, autojump_clock):
+    world.need = HOST
+    await client.call("a__echo")
+    await trio.sleep(1000)
+    assert not any(world.servers["a"].granted)
+    assert "inputRequests" not in await client.call("a__echo")
