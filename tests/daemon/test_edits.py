@@ -88,7 +88,8 @@ def test_a_refused_path_gets_a_hint_that_only_the_user_sees(home):
         assert client.value("p__evaluate", code=f"open('{path}')") == {"errno": "ENOENT"}
 
     [hint] = eventually(lambda: home.status("p")["refused"])
-    assert hint["command"] == f"mcpd allow p --read '{note}'" and hint["command"] in home.log("p")
+    assert hint["command"] == f"mcpd allow p --read '{note.parent}'"
+    assert hint["command"] in home.log("p")
     assert home.run("allow", "p", "--read", note) == "p now reads ~/my notes/todo.\n"
     assert client.value("p__evaluate", code=f"open('{note}').read()") == {"value": "buy milk"}
 

@@ -91,6 +91,7 @@ class ConfigFile:
         if self.table(path[:-1]).get(path[-1]) == value:
             return
         expected = _with_value(self.data, path, value)
+        data: Any
         try:
             text = self._assign(self._text, path, value)
             data = self._parse(text)

@@ -14,7 +14,15 @@ from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined
 import h11
 import trio
 
-from mcpd_sandbox.egress.rules import LOCALHOST, Address, HostRule, Target, address_of, is_public
+from mcpd_sandbox.egress.rules import (
+    LOCALHOST,
+    Address,
+    HostRule,
+    Target,
+    address_of,
+    is_public,
+    may_be_link_local,
+)
 
 _CONNECT_TIMEOUT = 30
 _HEAD_START = 0.25  # The next address is tried after this long, as RFC 8305 advises.
@@ -66,6 +74,10 @@ async def _connect(target: Target, rule: HostRule, outside: OutboundSettings) ->
         addresses = [each for each in addresses if is_public(each) and not _is_own(each)]
         if not addresses:
             raise BlockedError("it has no public address, so only an entry of its own can allow it")
+    elif not may_be_link_local(target.host):
+        addresses = [each for each in addresses if not each.is_link_local]
+        if not addresses:
+            raise BlockedError("it is link-local, so only an entry with its address can allow it")
     if target.port in outside.closed_ports() and any(map(_is_own, addresses)):
         raise BlockedError("no grant reaches that port of this machine")
     if is_proxied:  # The proxy gets the address, since its own lookup could lead elsewhere.

@@ -79,6 +79,11 @@ def best_rule(rules: Iterable[HostRule], target: Target) -> HostRule | None:
     return max((r for r in rules if r.covers(target)), key=lambda r: r.is_exact, default=None)
 
 
+def may_be_link_local(host: str) -> bool:
+    """A stranger could point any other name at a cloud's metadata service."""
+    return bool(address_of(host)) or "." not in host or host.endswith((".local", ".internal"))
+
+
 def is_name(text: str) -> bool:
     return _NAME.fullmatch(text) is not None
 

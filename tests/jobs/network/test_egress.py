@@ -115,6 +115,15 @@ def test_only_an_exact_entry_reaches_an_address_that_is_not_public(home, web, en
     assert (curl(client, f"http://{mocks.PUBLIC}") == PAGE) == (entry == "public")
 
 
+def test_a_name_that_a_stranger_could_own_does_not_lead_to_a_link_local_address(home, web):
+    home.puppet(network={"allow": ["link.example.org", mocks.LINK_LOCAL]})
+    client = home.client()
+
+    assert isinstance(curl(client, "http://link.example.org"), int)
+    assert web.requests == []
+    assert curl(client, f"http://{mocks.LINK_LOCAL}") == PAGE
+
+
 def test_mcpds_own_port_is_never_reachable(home):
     home.settings(http={"listen": "127.0.0.1:8931", "auth": "same-user"})
     names = "localhost", "loop.example.org", "mapped.example.org", "0.0.0.0"
