@@ -8,6 +8,7 @@ from tests.support import eventually, text_of
 HEAVY = {
     *("click", "cryptography", "dnslib", "dotenv", "email", "h11", "httptools", "httpx2", "mcp"),
     *("mcpd.cli", "mcpd.manage", "pyroute2", "secretstorage", "tabulate", "tree_sitter"),
+    "tomlkit",
 }
 
 

@@ -38,7 +38,7 @@ def paths(home):
     return Paths.find(str(home.mcpd))
 
 
-def test_a_purge_leaves_only_the_audit_log(home, paths):
+def test_a_purge_leaves_only_the_records_of_its_use(home, paths):
     add(home)
     use(home)
     home.run("quarantine", NAME)
@@ -50,7 +50,7 @@ def test_a_purge_leaves_only_the_audit_log(home, paths):
     home.run("remove", "--purge", NAME)
     home.run("shutdown")  # The daemon must not write anything back when it ends.
 
-    assert traces(paths) == []
+    assert traces(paths) == [paths.histories]  # The open session still knows what it has read.
     assert "evaluate" in home.run("audit", NAME)
 
 

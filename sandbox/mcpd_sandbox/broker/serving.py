@@ -36,7 +36,10 @@ _INTERRUPT = signal.SIGUSR1
 
 def main() -> None:
     owner = socket.socket(fileno=0)
-    handlers = calls.handlers(marshal.loads(owner.recv(_MAX_MESSAGE)))
+    numbers = owner.recv(_MAX_MESSAGE)
+    if not numbers:  # the owner has gone already
+        return
+    handlers = calls.handlers(marshal.loads(numbers))
     kernel.drop_capabilities()
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
