@@ -99,7 +99,9 @@ class Upstream:
         handshake = self._run.handshake
         await self.subscriptions.sync()
         await self.lists.load(self._catalog.last_offered(handshake))
-        if self.instance.plan and self.instance.plan.folders:
+        plan = self.instance.plan
+        # A server knows the folders in its command without its roots.
+        if plan and not set(map(str, plan.folders)) <= set(plan.spec.command):
             await self.questions.wait_for_new_roots()
         self.has_resources = self.instance.server_info.offers("resources")
         self._startup_ends = trio.current_time() + STARTUP_WINDOW

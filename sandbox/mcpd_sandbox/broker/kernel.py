@@ -27,6 +27,8 @@ MOUNT_SETATTR = 442
 
 _RESOLVE_NO_SYMLINKS = 0x04
 _HOW_TO_FIND = struct.pack("QQQ", os.O_PATH | os.O_NOFOLLOW | os.O_CLOEXEC, 0, _RESOLVE_NO_SYMLINKS)
+_HOW_SIZE = ctypes.c_size_t(len(_HOW_TO_FIND))
+_StatxBuffer = ctypes.c_char * 256
 _STATX_WANTED = 0x1103  # type, mode, inode and mount
 _STATX = struct.Struct("28xH2xQ96xIIQ")
 _CAPABILITY_VERSION = 0x20080522
@@ -64,12 +66,11 @@ def syscall(number: int, *arguments: object) -> int:
 
 def find(folder: int, path: str) -> int:
     """An O_PATH handle. It fails with ELOOP if any folder on the way is a link."""
-    size = ctypes.c_size_t(len(_HOW_TO_FIND))
-    return checked(libc.syscall(OPENAT2, folder, os.fsencode(path), _HOW_TO_FIND, size))
+    return checked(libc.syscall(OPENAT2, folder, os.fsencode(path), _HOW_TO_FIND, _HOW_SIZE))
 
 
 def facts_of(handle: int) -> Facts:
-    buffer = ctypes.create_string_buffer(256)
+    buffer = _StatxBuffer()
     checked(libc.statx(handle, b"", AT_EMPTY_PATH, _STATX_WANTED, buffer))
     return Facts(*_STATX.unpack_from(buffer))
 

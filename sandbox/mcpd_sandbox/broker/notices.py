@@ -29,6 +29,8 @@ _ANSWER = struct.Struct("QqiI")
 _DESCRIPTOR = struct.Struct("QIIII")
 _VECTOR = struct.Struct("PN")
 _PAGE = 4096  # no page is smaller, and it is also the longest path
+_SHORT_TEXT = 256  # most paths are shorter, and copying a whole page would double a read's time
+_ShortText = ctypes.c_char * _SHORT_TEXT
 _ONE, _NONE = ctypes.c_ulong(1), ctypes.c_ulong(0)
 
 
@@ -90,11 +92,18 @@ class Notice:
 
     def read(self, address: int, size: int) -> bytes:
         buffer = ctypes.create_string_buffer(size)
-        self._transfer(libc.process_vm_readv, buffer, address)
+        self._transfer(libc.process_vm_readv, buffer, address, size)
         return buffer.raw
 
     def read_text(self, address: int) -> str:
         """A path, or the text of a link."""
+        buffer = _ShortText()
+        size = min(_SHORT_TEXT, _PAGE - address % _PAGE)
+        self._transfer(libc.process_vm_readv, buffer, address, size)
+        text = buffer.value
+        return os.fsdecode(text) if len(text) < size else self._read_long_text(address)
+
+    def _read_long_text(self, address: int) -> str:
         text, end, _ = self.read(address, _PAGE - address % _PAGE).partition(b"\0")
         if not end:
             rest, end, _ = self.read(address + len(text), _PAGE).partition(b"\0")
@@ -105,12 +114,15 @@ class Notice:
 
     def write(self, address: int, buffer: ctypes.Array[ctypes.c_char]) -> None:
         self.confirm()
-        self._transfer(libc.process_vm_writev, buffer, address)
+        self._transfer(libc.process_vm_writev, buffer, address, len(buffer))
 
     def _transfer(
-        self, function: "ctypes._NamedFuncPointer", ours: ctypes.Array[ctypes.c_char], theirs: int
+        self,
+        function: "ctypes._NamedFuncPointer",
+        ours: ctypes.Array[ctypes.c_char],
+        theirs: int,
+        size: int,
     ) -> None:
-        size = len(ours)
         vectors = _VECTOR.pack(ctypes.addressof(ours), size), _VECTOR.pack(theirs, size)
         if kernel.checked(function(self.thread, vectors[0], _ONE, vectors[1], _ONE, _NONE)) < size:
             raise kernel.error(errno.EFAULT)
