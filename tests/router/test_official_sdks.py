@@ -71,11 +71,11 @@ def test_the_typescript_client_uses_five_real_servers(home, calls):
 @pytest.mark.parametrize("transport", ["stdio", "http"])
 @pytest.mark.parametrize("server", ["legacy", "modern"])
 @pytest.mark.parametrize("era", MODES)
-async def test_questions_cross_every_pairing_of_eras(home, era, server, transport, monkeypatch):
+async def test_questions_cross_every_pairing_of_eras(home, era, server, transport):
     project = home.folder("user/project")
-    monkeypatch.chdir(project)  # It is the workspace of a modern client.
     command = [sys.executable, SERVERS / "asking.py"]
-    home.unit("asking", command=command, protocol=server, files={"read": [project]})
+    # This Python looks for modules in the checkout, which would cause a question of mcpd's own.
+    home.unit("asking", command=command, protocol=server, files={"read": [project, CACHE.parent]})
     home.settings(http={"listen": "127.0.0.1:0", "auth": "same-user"})
     url = home.status()["daemon"]["http"]
 

@@ -40,7 +40,8 @@ def check_a_second_start(home, connect):
     first = dict(definitions(home))
     assert {unit for unit, *_ in first} == all_presets().keys()
     home.run("shutdown")
-    for name in all_presets():
+    # These clients are one session, so the trifecta guard would stop a later unit with `public`.
+    for name in sorted(all_presets(), key=lambda name: '"public"' not in all_presets()[name].text):
         # Only the server can say that it has no such prompt, so this starts it.
         connect(name).error("prompts/get", name="absent")
     assert all(unit["instances"] for unit in home.status()["units"])
