@@ -30,8 +30,8 @@ _BROWSER_DEFAULTS = """
     safebrowsing*.googleapis.com translate.googleapis.com dns.google *.cloudflare-dns.com
     duckduckgo.com *.duckduckgo.com
 """
-# A server that is starting looks there for a newer version of itself.
-_RELEASES = "registry.npmjs.org registry.yarnpkg.com pypi.org"
+# A server that is starting looks in a package registry for a newer version of itself.
+_REGISTRIES = "registry.* pypi.*"
 # A cloud's library tries these when it has found no login. The login is what it lacks.
 _METADATA = "metadata metadata.google.internal metadata.goog fd00:ec2::254 100.100.100.200"
 # A program connects a datagram socket to one of these to learn its own address.
@@ -46,6 +46,7 @@ def _pattern(*lists: str) -> re.Pattern[str]:
 
 _ALWAYS = _pattern(_TELEMETRY, _BROWSER_SERVICES, _METADATA, _ROUTE_PROBES)
 _OF_BROWSERS = _pattern(_BROWSER_DEFAULTS)
+_OF_RELEASES = _pattern(_REGISTRIES)
 
 
 def is_background(host: str) -> bool:
@@ -61,4 +62,4 @@ def is_browser_default(host: str) -> bool:
 
 
 def is_release_host(host: str) -> bool:
-    return host in _RELEASES.split()
+    return bool(_OF_RELEASES.match(host))
