@@ -3,11 +3,12 @@
 1. The lookup of an ungranted name gets a placeholder address. So nothing leaves the machine, and
    the connection that follows gives the host and the port for one question.
 2. A question is asked only while somebody waits for the server, and only if a yes could help.
-3. Whatever is not asked about is refused as if there were no questions.
+3. The lookup is answered after a pause. A call that ends meanwhile did not need the host.
+4. Whatever is not asked about is refused as if there were no questions.
 """
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from mcpd_sandbox.egress.rules import LOCALHOST, PUBLIC, HostRule, Target
 _BROWSERS = ("chrom", "headless_shell", "msedge", "brave", "firefox")  # These start process names.
 # A resolver is not reached by a grant. The C library and Go use the others to sort addresses.
 _UNASKED_PORTS = 0, 9, 53, 65535
+_PAUSE = 1  # seconds; a resolver waits five for its answer
 
 
 @dataclass(frozen=True)
@@ -29,12 +31,21 @@ class HostQuestions:
 
     ask_for_grant: AskForGrant
     is_starting: Callable[[], bool]
-    has_open_call: Callable[[], bool]
+    open_calls: Callable[[], Collection[object]]
     redact: Callable[[str], str]
 
-    def may_ask_about(self, host: str, pid: int) -> bool:
+    async def is_worth_an_address(self, name: str, pid: int) -> bool:
+        """Return whether the start or a call seems to wait for the lookup of an ungranted name."""
+        if not self._may_ask_about(name, pid):
+            return False
+        earlier = list(self.open_calls())
+        await trio.sleep(_PAUSE)
+        still_open = set(map(id, self.open_calls()))
+        return self.is_starting() or not still_open.isdisjoint(map(id, earlier))
+
+    def _may_ask_about(self, host: str, pid: int) -> bool:
         """`pid` is a process of the sandbox."""
-        if not (self.is_starting() or self.has_open_call()):
+        if not (self.is_starting() or self.open_calls()):
             return False
         if host == PUBLIC:  # In a grant, that name would mean every host.
             return False
@@ -46,7 +57,7 @@ class HostQuestions:
 
     async def ask(self, target: Target, rules: Sequence[HostRule], pid: int) -> bool:
         """Return whether the user grants a target that could be reached if `rules` allowed it."""
-        if target.port in _UNASKED_PORTS or not self.may_ask_about(target.host, pid):
+        if target.port in _UNASKED_PORTS or not self._may_ask_about(target.host, pid):
             return False
         public = [rule for rule in rules if rule.host == PUBLIC]
         if any(rule.covers(Target(target.host, None)) for rule in public):

@@ -165,11 +165,11 @@ class SandboxNetwork:
             return False
         return target.port in await trio.to_thread.run_sync(loopback_listeners, self.namespace.pid)
 
-    def _may_be_allowed(self, name: str) -> bool:
+    async def _may_be_allowed(self, name: str) -> bool:
         # If connections are not held, no question would follow.
         if self._questions is None or not self._sees_dials:
             return False
-        return self._questions.may_ask_about(name, self.namespace.pid)
+        return await self._questions.is_worth_an_address(name, self.namespace.pid)
 
     def _report_refusal(self, refusal: BlockedAttempt) -> None:
         is_routine = refusal.cause is None and self._is_routine(refusal.target)

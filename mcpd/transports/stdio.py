@@ -70,7 +70,7 @@ class StdioTransport:
         host_questions = HostQuestions(
             instance.ask_for_grant,
             is_starting=lambda: not instance.is_ready,
-            has_open_call=lambda: bool(instance.open_requests),
+            open_calls=lambda: instance.open_requests,
             redact=redact,
         )
         unit_sandbox = UnitSandbox(

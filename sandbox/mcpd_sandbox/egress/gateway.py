@@ -13,7 +13,7 @@ from __future__ import annotations
 import contextlib
 import socket
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import h11
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from mcpd_sandbox.egress.tls import CertificateAuthority
 
 MAX_CONNECTIONS = 1024
+_LOOKUPS_AT_ONCE = 64
 _RESETS_AT_ONCE = 256
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 _BROKEN = (OSError, trio.BrokenResourceError, trio.ClosedResourceError)
@@ -52,7 +53,7 @@ class Gateway:
         authority: CertificateAuthority | None,
         on_refusal: Callable[[BlockedAttempt], None],
         on_connection: Callable[[Target], None],
-        may_be_allowed: Callable[[str], bool] = lambda name: False,
+        may_be_allowed: Callable[[str], Awaitable[bool]] | None = None,
     ) -> None:
         """A name that `may_be_allowed` gets an address even if no rule covers it yet."""
         self._may_be_allowed = may_be_allowed
@@ -139,11 +140,19 @@ class Gateway:
                 self._nursery.start_soon(self._accept, listener, scope)
 
     async def _answer_lookups(self, lookups: trio.socket.SocketType) -> None:
-        while True:
-            packet, asker = await lookups.recvfrom(512)
+        """`may_be_allowed` can take a while, and other names must not wait for it."""
+        room = trio.Semaphore(_LOOKUPS_AT_ONCE)
+
+        async def answer(packet: bytes, asker: tuple[str, int]) -> None:
             with contextlib.suppress(ValueError, OSError):
                 query = Query(packet)
                 await lookups.sendto(query.answer(await self._look_up(query.name)), asker)
+            room.release()
+
+        async with trio.open_nursery() as nursery:
+            while True:
+                await room.acquire()
+                nursery.start_soon(answer, *await lookups.recvfrom(512))
 
     async def _look_up(self, name: str) -> str | None:
         """No lookup leaves the machine: a name is resolved only when it is connected to."""
@@ -151,7 +160,7 @@ class Gateway:
             return None
         target = Target(name, None)
         rules = [rule for rule in self._rules if rule.covers(target)]
-        if not rules and not self._may_be_allowed(name):
+        if not rules and not (self._may_be_allowed and await self._may_be_allowed(name)):
             self._on_refusal(BlockedAttempt(target, None))
             return None
         address = self._addresses.enter(name, keep={rule.host for rule in self._rules})

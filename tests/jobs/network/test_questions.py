@@ -119,6 +119,17 @@ def test_nothing_is_asked_between_calls(home, greeter):
     assert "db.example.org" not in home.run("review")
 
 
+def test_a_host_that_the_call_ends_without_gets_no_question(home, greeter):
+    home.puppet(network={"allow": ["api.example.org"]})
+    code = """
+import socket, threading, time
+threading.Thread(target=socket.create_connection, args=[('db.example.org', 2222)]).start()
+time.sleep(0.2)"""
+    assert not run(asking_client(home), code)[0]
+    eventually(lambda: "may not reach db.example.org" in home.log("p"))
+    assert "db.example.org" not in home.run("review")
+
+
 def test_a_secret_in_a_name_reaches_no_question(home):
     home.puppet(secrets={"TOKEN": {"command": ["echo", TOKEN]}})
     code = "import socket\nsocket.create_connection((os.environ['TOKEN'] + '.example.org', 443))"
