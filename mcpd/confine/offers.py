@@ -68,7 +68,9 @@ class Offers:
         unit = self._natural_unit(path, writes=writes)
         if unit is None:
             return []
-        offer = self._offer(unit, writes=writes or self._is_own_data(unit, path))
+        # A server makes sure that the folder for downloads exists, and then saves a file there.
+        will_save = operation == "find" and path == self._user / "Downloads"
+        offer = self._offer(unit, writes=writes or will_save or self._is_own_data(unit, path))
         return [offer] if offer else []
 
     def for_argument(self, path: Path, *, writes: bool) -> Offer | None:

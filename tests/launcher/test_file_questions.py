@@ -89,6 +89,13 @@ def test_the_natural_unit_is_offered_and_can_be_kept(home, client, name, unit):
     assert f'read = ["~/{unit}"]' in (home.mcpd / "units/p.toml").read_text()
 
 
+def test_one_question_covers_a_look_at_the_downloads_and_the_file_saved_there(home, client):
+    folder = home.folder("user/Downloads")
+    code = f"os.path.isdir('{folder}') and open('{folder}/page', 'w').write('x')"
+    outcome, [question] = run(client, code)
+    assert outcome == 1 and "read and change" in question
+
+
 def test_a_folder_is_reached_through_the_users_own_link(home, client):
     (home.user / "notes").symlink_to(home.file("disk/notes/list", "mine").parent)
     outcome, [question] = run(client, f"open('{home.user}/notes/list').read()")
