@@ -21,6 +21,7 @@ from typing import Literal, NamedTuple
 
 import trio
 
+from mcpd.approvals.grants import is_covered, own_grants
 from mcpd.base import files
 from mcpd.base.address import NoDaemonError
 from mcpd.base.errors import Code, McpdError
@@ -57,6 +58,12 @@ class _TestStart(NamedTuple):
     needs: list[Need]  # The server looked for these paths, and lacked them.
     project: Path | None  # None if it started in a scratch folder.
 
+    @property
+    def tools(self) -> list[Json] | None:
+        if isinstance(self.outcome, McpdError):
+            return None
+        return [] if isinstance(self.outcome, NeedsSignIn) else self.outcome
+
 
 def create_unit(
     paths: Paths,
@@ -77,8 +84,7 @@ def create_unit(
         with contextlib.ExitStack() as undo:
             _write(paths, name, draft, undo)
             start = _test_start(paths, name, workspace, reporter)
-            listed = start.outcome if isinstance(start.outcome, list) else []
-            if offers.after_start(start.project, start.needs, listed):
+            if offers.after_start(start.project, start.needs, start.tools):
                 continue
             tools = _conclude(name, start, reporter)
             undo.pop_all()
@@ -178,7 +184,9 @@ def _test_start(paths: Paths, name: str, wanted: Path | None, reporter: Reporter
             raise
         except McpdError as error:
             outcome = error
-    needs = [need for need in _lacking_paths(paths, name) if Path(need.subject) != scratch]
+    # The queue may still hold a request from an earlier start, which lacked what is now granted.
+    granted = [*own_grants(unit, paths.user, workspace), Need("write", str(scratch))]
+    needs = [need for need in _lacking_paths(paths, name) if not is_covered(need, granted)]
     return _TestStart(outcome, needs, None if workspace == scratch else workspace)
 
 

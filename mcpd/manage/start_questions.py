@@ -2,7 +2,8 @@
 
 1. The offers are the logins that its variables point to, the paths that the server looked for,
    and the project if the server is likely to work on it. Everything else waits for its first need.
-2. Each thing is offered once, and a server gets few questions in all.
+2. Each thing is offered once, and a server gets few questions in all. One question lists the paths
+   that a start lacked, but each risky path has its own.
 3. Nothing is granted without an answer. A project's entry is offered only that project.
 """
 
@@ -13,6 +14,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
+from mcpd.approvals.question import quoted
 from mcpd.base.symlinks import containing, real
 from mcpd.base.text import one_line
 from mcpd.config.references import WORKSPACE, expand, references
@@ -26,6 +28,10 @@ from mcpd.policy.needs import Need
 _Access = Literal["read", "write"]
 
 _MAX_QUESTIONS = 3
+# A longer question would not be read, and the terminal would cut it off.
+_MAX_LISTED = 4
+_MAX_PATH = 200
+_VERBS = {"read": "read", "write": "read and write"}
 # Each row has a login's folder, the variables that imply it, and those that replace it.
 _LOGINS = (
     (".aws", r"AWS_(DEFAULT_)?(PROFILE|REGION)", r"AWS_(ACCESS_KEY_ID|SHARED_CREDENTIALS_FILE)"),
@@ -49,26 +55,35 @@ class StartQuestions:
         self._questions = questions
         self._is_untrusted = is_untrusted
         self._offered: list[object] = []
+        self._asked = 0
+        self._has_own_data = False
         self._has_key = bool(draft.secrets) or any(self._logins())
 
     def before_start(self, project: Path | None) -> None:
         """A server that only one project uses is likely about it, unless it has a service's key."""
         if project and "project" in self._draft.keys and not self._has_key:
             self._offer_project(project)
-        for need in self._logins():
-            self._offer(need, "its variables point to")
+        if not self._is_untrusted:
+            for need in self._logins():
+                self._offer([need], "its variables point to")
 
     def after_start(
-        self, project: Path | None, needs: Sequence[Need], tools: Sequence[Json]
+        self, project: Path | None, needs: Sequence[Need], tools: Sequence[Json] | None
     ) -> bool:
-        """Return whether the draft has a new grant, so that the server must start again."""
+        """Return whether the draft has a new grant, so that the server must start again.
+
+        `tools` is None if the start failed.
+        """
         before = self._draft.text
-        for need in needs:
-            if Path(need.subject) == project and self._draft.keys.get("cwd") == ".":
-                self._offer_project(Path(need.subject))
-            else:
-                self._offer(need, "it looked for")
-        if project and self._works_on_files(tools):
+        starts_in = project if self._draft.keys.get("cwd") == "." else None
+        outside = [need for need in needs if Path(need.subject) != starts_in]
+        if not self._is_untrusted:
+            self._offer_paths(outside)
+
+        # A server that starts with data of its own has more likely just glanced at the project.
+        is_content = tools is not None and self._has_own_data
+        wants_project = len(outside) < len(needs) and not is_content
+        if project and (wants_project or self._works_on_files(tools or ())):
             self._offer_project(project)
         return self._draft.text != before
 
@@ -98,7 +113,9 @@ class StartQuestions:
         """The grant names the path, because ${workspace} would need every client to have one."""
         writable = self._draft.listed("files", "write")
         is_settled = WORKSPACE in self._draft.paths or containing(project, self._granted(writable))
-        if self._draft.keys.get("cwd") != "." or is_settled or not self._take_turn(project):
+        if self._draft.keys.get("cwd") != "." or is_settled or project in self._offered:
+            return
+        if not self._take_turn([project]):
             return
         question = f"may it use the project {project}? none, read or write"
         answer = self._questions.text(question, "none").lower()
@@ -108,21 +125,53 @@ class StartQuestions:
             access: _Access = "write" if answer == "write" else "read"
             self._draft.grant(access, grant_of(project, self._user))
 
-    def _offer(self, need: Need, lead: str) -> None:
-        if self._is_untrusted or not need.can_be_kept or not self._take_turn(need):
-            return
-        grant = grant_of(Path(need.subject), self._user)
-        access: _Access = "write" if need.kind == "write" else "read"
-        risk = f" Risky: {need.risk}." if need.risk else ""
-        verb = "read and write" if access == "write" else "read"
-        if self._questions.confirm(f"{lead} {grant}.{risk} May it {verb} there?"):
-            self._draft.grant(access, grant)
+    def _offer_paths(self, needs: Sequence[Need]) -> None:
+        lead = "it looked for"
+        written = {need.subject for need in needs if need.kind == "write" and not need.risk}
+        new = [
+            need
+            for need in needs
+            if need.can_be_kept
+            and len(need.subject) <= _MAX_PATH
+            and not self._was_offered(need)
+            and not (need.kind == "read" and need.subject in written)
+        ]
+        plain = [need for need in new if not need.risk][:_MAX_LISTED]
+        if plain and self._offer(plain, lead):
+            self._has_own_data |= any(need.kind == "write" for need in plain)
+        for need in new:
+            if need.risk:
+                self._offer([need], lead)
 
-    def _take_turn(self, subject: Path | Need) -> bool:
-        key = subject[:2] if isinstance(subject, Need) else subject
-        if key in self._offered or len(self._offered) >= _MAX_QUESTIONS:
+    def _offer(self, needs: Sequence[Need], lead: str) -> bool:
+        """Ask one question, and return whether the user has granted all of `needs`."""
+        if not self._take_turn(needs):
             return False
-        self._offered.append(key)
+        grants: list[tuple[_Access, str]] = []
+        for need in needs:
+            access: _Access = "write" if need.kind == "write" else "read"
+            grants.append((access, grant_of(Path(need.subject), self._user)))
+        if len(grants) == 1:
+            [(access, path)] = grants
+            risk = f" Risky: {needs[0].risk}." if needs[0].risk else ""
+            question = f"{lead} {path}.{risk} May it {_VERBS[access]} there?"
+        else:
+            listed = "; ".join(f"{_VERBS[access]} {quoted(path)}" for access, path in grants)
+            question = f"{lead} {len(grants)} paths. May it do all of this: {listed}?"
+        if not self._questions.confirm(question):
+            return False
+        for access, path in grants:
+            self._draft.grant(access, path)
+        return True
+
+    def _was_offered(self, need: Need) -> bool:
+        return any(isinstance(each, Need) and each[:2] == need[:2] for each in self._offered)
+
+    def _take_turn(self, subjects: Sequence[Path | Need]) -> bool:
+        if self._asked >= _MAX_QUESTIONS:
+            return False
+        self._asked += 1
+        self._offered += subjects
         return True
 
     def _granted(self, templates: Sequence[str]) -> list[Path]:

@@ -148,20 +148,53 @@ def test_a_login_that_a_variable_implies_is_offered_with_its_risk(home, answer):
     assert ("~/.aws" in unit_of(home)["files"]["read"]) == (answer == "y")
 
 
+class Agreeing(Questions):
+    def __init__(self):
+        self.asked = []
+
+    def confirm(self, question):
+        self.asked.append(question)
+        return True
+
+    def text(self, question, default=""):
+        self.asked.append(question)
+        return "write"
+
+
 def test_a_projects_entry_is_offered_nothing_but_its_project(tmp_path):
-    asked = []
-
-    class Agreeing(Questions):
-        def confirm(self, question):
-            asked.append(question)
-            return True
-
     (tmp_path / ".aws").mkdir()
+    user = Agreeing()
     draft = Draft({"command": ["s"], "cwd": ".", "env": {"AWS_PROFILE": "a"}})
-    questions = StartQuestions(draft, tmp_path, Agreeing(), is_untrusted=True)
+    questions = StartQuestions(draft, tmp_path, user, is_untrusted=True)
     questions.before_start(tmp_path / "project")
-    assert not questions.after_start(None, [Need("read", str(tmp_path / "notes"))], [])
-    assert not asked and not draft.paths
+    assert not questions.after_start(None, [Need("read", str(tmp_path / "notes"))], None)
+    assert not user.asked and not draft.paths
+
+
+def test_one_question_names_all_that_a_start_lacked_but_for_risky_paths(tmp_path):
+    user = Agreeing()
+    draft = Draft({"command": ["s"]})
+    needs = [
+        Need("read", f"{tmp_path}/notes"),
+        Need("read", f"{tmp_path}/.aws", risk="keys"),
+        Need("read", f"{tmp_path}/recipes"),
+        Need("write", f"{tmp_path}/notes"),
+    ]
+    assert StartQuestions(draft, tmp_path, user).after_start(None, needs, [])
+    plain, risky = user.asked
+    assert plain.endswith('read "~/recipes"; read and write "~/notes"?')
+    assert "~/.aws. Risky" in risky
+    assert draft.keys["files"] == {"read": ["~/recipes", "~/.aws"], "write": ["~/notes"]}
+
+
+@pytest.mark.parametrize(("tools", "is_offered"), [([], False), (None, True)])
+def test_a_server_that_starts_with_its_own_data_is_not_offered_the_project(
+    tmp_path, tools, is_offered
+):
+    draft = Draft({"command": ["s"], "cwd": "."})
+    needs = [Need("read", f"{tmp_path}/shop"), Need("write", f"{tmp_path}/notes")]
+    StartQuestions(draft, tmp_path, Agreeing()).after_start(tmp_path / "shop", needs, tools)
+    assert ("~/shop" in draft.paths) == is_offered
 
 
 @pytest.mark.parametrize("answer", ["none", "read", "write"])
