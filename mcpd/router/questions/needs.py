@@ -42,6 +42,7 @@ class UnitRequests:
         self.file = file
         self.queue = queue
         self.system = system
+        self.is_removed = False
         self.kept_paths: set[str] = set()  # `always` wrote these, and they are not loaded yet.
         # A key is a caller, or else an instance that has no client.
         self._answers = weakref.WeakKeyDictionary[object, GrantAnswers]()
@@ -102,6 +103,8 @@ class NeedHandler:
         `caller` is None if it is not certain whose need it is. `call` is given if the need was
         found in a call that has not been sent yet.
         """
+        if self._requests.is_removed:
+            return False  # Its request would pass for that of the next unit of this name.
         subject = os.fsencode(need.subject)
         if self._instance.redact(subject) != subject:
             return False  # A question would carry the unit's secret to the client and the logs.

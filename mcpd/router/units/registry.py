@@ -140,6 +140,7 @@ class UnitRegistry:
             log.error("invalid settings", problem=str(problem))
         for name in self.entries.keys() - self.snapshot.units.keys():
             self._retire(self.entries[name], Effect.STOP)
+            self.entries[name].requests.is_removed = True
             self.entries[name].requests.forget()
         earlier = self.entries
         self.entries = {}

@@ -222,3 +222,15 @@ def test_approving_definitions_does_not_grant_what_the_user_has_just_declined(ho
     assert "Approve the definitions above" in said
     status = home.status("s")
     assert not status["held"] and status["requests"]
+
+
+def test_no_request_stays_from_a_start_that_was_made_again(home):
+    home.file("user/recipes/bread", "rye")
+    look = "os.path.exists(os.path.expanduser('~/recipes/bread'))"
+    code = f"""
+import atexit, signal
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+{look}
+atexit.register(lambda: [{look} for _ in range(200)])"""
+    home.run("add", "s", "--", *command(home, code), stdin="y\n")
+    assert not home.status("s")["requests"]
