@@ -17,6 +17,7 @@ from typing import Literal
 from mcpd.approvals.question import quoted
 from mcpd.base.symlinks import containing, real
 from mcpd.base.text import one_line
+from mcpd.config.edits import holds
 from mcpd.config.references import WORKSPACE, expand, references
 from mcpd.loader.unit_edits import grant_of
 from mcpd.manage.daemon_client import Json
@@ -56,7 +57,7 @@ class StartQuestions:
         self._is_untrusted = is_untrusted
         self._offered: list[object] = []
         self._asked = 0
-        self._has_own_data = False
+        self._has_documents = False
         self._has_key = bool(draft.secrets) or any(self._logins())
 
     def before_start(self, project: Path | None) -> None:
@@ -80,10 +81,10 @@ class StartQuestions:
         if not self._is_untrusted:
             self._offer_paths(outside)
 
-        # A server that starts with data of its own has more likely just glanced at the project.
-        is_content = tools is not None and self._has_own_data
-        wants_project = len(outside) < len(needs) and not is_content
-        if project and (wants_project or self._works_on_files(tools or ())):
+        # A server that starts with a folder of documents more likely works there.
+        works_elsewhere = tools is not None and self._has_documents
+        has_looked = len(outside) < len(needs)
+        if project and not works_elsewhere and (has_looked or self._works_on_files(tools or ())):
             self._offer_project(project)
         return self._draft.text != before
 
@@ -138,7 +139,7 @@ class StartQuestions:
         ]
         plain = [need for need in new if not need.risk][:_MAX_LISTED]
         if plain and self._offer(plain, lead):
-            self._has_own_data |= any(need.kind == "write" for need in plain)
+            self._has_documents |= any(map(self._is_for_documents, plain))
         for need in new:
             if need.risk:
                 self._offer([need], lead)
@@ -163,6 +164,11 @@ class StartQuestions:
         for access, path in grants:
             self._draft.grant(access, path)
         return True
+
+    def _is_for_documents(self, need: Need) -> bool:
+        """A hidden folder holds a program's settings."""
+        folder = Path(need.subject)
+        return need.kind == "write" and folder.is_dir() and holds(real(self._user), folder)
 
     def _was_offered(self, need: Need) -> bool:
         return any(isinstance(each, Need) and each[:2] == need[:2] for each in self._offered)

@@ -187,12 +187,16 @@ def test_one_question_names_all_that_a_start_lacked_but_for_risky_paths(tmp_path
     assert draft.keys["files"] == {"read": ["~/recipes", "~/.aws"], "write": ["~/notes"]}
 
 
-@pytest.mark.parametrize(("tools", "is_offered"), [([], False), (None, True)])
-def test_a_server_that_starts_with_its_own_data_is_not_offered_the_project(
-    tmp_path, tools, is_offered
+@pytest.mark.parametrize(
+    ("folder", "tools", "is_offered"),
+    [("notes", [], False), ("notes", None, True), (".notes", [], True)],
+)
+def test_a_server_that_starts_with_a_folder_of_documents_is_not_offered_the_project(
+    tmp_path, folder, tools, is_offered
 ):
+    (tmp_path / folder).mkdir()
     draft = Draft({"command": ["s"], "cwd": "."})
-    needs = [Need("read", f"{tmp_path}/shop"), Need("write", f"{tmp_path}/notes")]
+    needs = [Need("read", f"{tmp_path}/shop"), Need("write", f"{tmp_path}/{folder}")]
     StartQuestions(draft, tmp_path, Agreeing()).after_start(tmp_path / "shop", needs, tools)
     assert ("~/shop" in draft.paths) == is_offered
 
