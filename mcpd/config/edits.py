@@ -17,7 +17,7 @@ class Effect(enum.Enum):
     STOP = "stop"  # The servers hold a right that has been removed, so they end at once.
 
 
-def essence(unit: Unit) -> Unit:
+def without_live_keys(unit: Unit) -> Unit:
     """Return the unit without the keys that can change while its server runs."""
     blank = Unit(unit.command)
     return msgspec.structs.replace(unit, **{key: getattr(blank, key) for key in _LIVE_KEYS})
@@ -26,7 +26,7 @@ def essence(unit: Unit) -> Unit:
 def effect(old: Unit, new: Unit | None) -> Effect:
     if new is None or not new.enabled or _removes_rights(old, new):
         return Effect.STOP
-    return Effect.AMEND if essence(old) == essence(new) else Effect.DRAIN
+    return Effect.AMEND if without_live_keys(old) == without_live_keys(new) else Effect.DRAIN
 
 
 def without_new_paths(old: Unit, new: Unit, paths: Collection[str]) -> Unit:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from mcpd.base.symlinks import containing, real
-from mcpd.config.edits import essence
+from mcpd.config.edits import without_live_keys
 from mcpd.config.references import expand, needs_workspace
 from mcpd.config.unit import Unit
 from mcpd.confine import programs
@@ -31,9 +31,9 @@ def of_others(unit: Unit, system: SystemPaths, writable: Collection[Path]) -> di
     found: dict[Path, str] = {}
     if not writable:
         return found
-    own = essence(unit)
+    own = without_live_keys(unit)
     for name, other in system.units.items():
-        if not other.command or essence(other) == own:
+        if not other.command or without_live_keys(other) == own:
             continue
         workspaces: list[Path | None] = [*writable] if needs_workspace(other) else [None]
         for workspace in workspaces:

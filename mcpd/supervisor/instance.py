@@ -69,7 +69,7 @@ class FailureKind(enum.Enum):
     SETUP = "setup"  # Nothing ran, and only the user can correct that.
     SIGN_IN = "sign-in"  # A remote server needs the user to sign in.
     OUTAGE = "outage"  # A remote server cannot be reached. This is not misbehaviour.
-    NOBODY = "nobody"  # Nothing failed: mcpd ended the instance.
+    NONE = "none"  # Nothing failed: mcpd ended the instance.
 
 
 class ExitReason(NamedTuple):

@@ -176,7 +176,7 @@ class Service(Generic[User, HandlerT]):
         if run:
             run.users.remove(user)
             if not run.users and run.private:
-                run.instance.close(FailureKind.NOBODY, "its client has gone")
+                run.instance.close(FailureKind.NONE, "its client has gone")
             elif not run.users and not self._keep_warm:
                 run.idle.deadline = trio.current_time() + linger
         self._reconcile()
@@ -235,7 +235,7 @@ class Service(Generic[User, HandlerT]):
 
     def close_all(self, cause: str, *, is_urgent: bool = False) -> None:
         for run in self.runs:
-            run.instance.close(FailureKind.NOBODY, cause, is_urgent=is_urgent)
+            run.instance.close(FailureKind.NONE, cause, is_urgent=is_urgent)
 
     async def _tick_at(self, time: float) -> None:
         await trio.sleep_until(time)
@@ -348,7 +348,7 @@ class Service(Generic[User, HandlerT]):
                 run.idle = trio.CancelScope()
             with run.idle:
                 await trio.sleep_forever()
-        instance.close(FailureKind.NOBODY, "no client uses it")
+        instance.close(FailureKind.NONE, "no client uses it")
 
     async def _perform_handshake(
         self, run: SupervisedInstance[User, HandlerT], wanted: Handshake
@@ -389,13 +389,13 @@ class Service(Generic[User, HandlerT]):
         for user in users:
             self.serving.pop(user, None)
         instance.note(f"ended: {reason.cause}")
-        outcome = "ended" if reason.kind is FailureKind.NOBODY else "failed"
+        outcome = "ended" if reason.kind is FailureKind.NONE else "failed"
         self._unit_log.record("state", outcome, f"instance {instance.serial}: {reason.cause}")
         run.handler.on_end()
         if reason.kind is FailureKind.SERVER and run.is_probing:
             instance.note("it may have died of the probe; starting it as a legacy server")
             self.speaks[Era.MODERN] = False
-        elif reason.kind is not FailureKind.NOBODY:
+        elif reason.kind is not FailureKind.NONE:
             run.failed_to_start = reason.kind is FailureKind.SIGN_IN or not run.ready
             self._on_failure(reason, users)
         self._reconcile()

@@ -109,7 +109,7 @@ class StdioTransport:
         def restart(granted: Sequence[Offer]) -> None:
             self._for_next_start[instance.project] = granted
             cause = "it must start anew to get what the user allowed, so the call can be made again"
-            instance.close(FailureKind.NOBODY, cause, is_urgent=True)
+            instance.close(FailureKind.NONE, cause, is_urgent=True)
 
         return FileQuestions(
             instance.ask_for_grant,

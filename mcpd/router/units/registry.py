@@ -21,7 +21,7 @@ from mcpd.approvals.queue import RequestQueue
 from mcpd.audit.writer import AuditLog
 from mcpd.catalog.cache import CatalogCache
 from mcpd.catalog.pins import Pins
-from mcpd.config.edits import Effect, effect, essence, voids_answers, without_new_paths
+from mcpd.config.edits import Effect, effect, voids_answers, without_live_keys, without_new_paths
 from mcpd.config.references import needs_workspace
 from mcpd.config.settings import Profile
 from mcpd.config.unit import Unit
@@ -270,7 +270,7 @@ class UnitRegistry:
         unit, workspace = backend.unit, backend.workspace
         try:
             version = await read_version(unit, self.snapshot.system, workspace)
-            await trio.to_thread.run_sync(cache.load, essence(unit), *version)
+            await trio.to_thread.run_sync(cache.load, without_live_keys(unit), *version)
         finally:
             backend.on_cache_loaded()
         while unit.watch and backend in entry.backends.values():
