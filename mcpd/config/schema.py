@@ -1,6 +1,5 @@
 """This module checks parsed TOML against a Section. It names each wrong key, with a fix."""
 
-import difflib
 import re
 from collections.abc import Iterator
 from types import UnionType
@@ -80,6 +79,8 @@ def _fix_for_unknown(name: str, section: type[Section], at: Key) -> str:
         inner = _section_of(field.type)
         if inner and name in inner.__struct_fields__:
             return f"move it under [{field.name}]"
+    import difflib  # A valid file never needs it.
+
     known = [field.name for field in fields]
     near = difflib.get_close_matches(name.lower(), known, n=1)
     if near:

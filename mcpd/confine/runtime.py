@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from uv import find_uv_bin
-
 from mcpd.base.json_store import StoreError
 from mcpd.base.symlinks import containing, follow, real
 from mcpd.config.schema import Fault
@@ -142,6 +140,8 @@ class Runtime:
 
     def _add_uv(self) -> None:
         """A server that is made to be started by uvx may count on uv being there."""
+        from uv import find_uv_bin  # Many daemons have no uvx unit.
+
         uv = real(find_uv_bin())
         for program in filter(Path.exists, (uv, uv.with_name("uvx"))):
             self.mounts.append(Bind(known.OWN_PROGRAMS / program.name, program))
